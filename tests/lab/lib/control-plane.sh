@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# The lab's network, certificates, etcd, API server, controller manager and scheduler.
+
+new_certificate() { # name subject [openssl option...]
+  openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 30 -subj "$2" \
+    -keyout "$STATE/$1.key" -out "$STATE/$1.crt" "${@:3}" 2>>"$STATE/openssl.log"
+}
+
+signed_certificate() {
+  new_certificate "$@" -CA "$STATE/ca.crt" -CAkey "$STATE/ca.key" -addext basicConstraints=CA:FALSE
+}
+
+kubeconfig_for() { # name subject
+  signed_certificate "$1" "$2"
+  cat <<YAML
+apiVersion: v1
+kind: Config
+current-context: lab
+contexts: [{name: lab, context: {cluster: lab, user: $1}}]
+clusters:
+- name: lab
+  cluster:
+    server: $API
+    certificate-authority-data: $(base64 -w0 "$STATE/ca.crt")
+users:
+- name: $1
+  user:
+    client-certificate-data: $(base64 -w0 "$STATE/$1.crt")
+    client-key-data: $(base64 -w0 "$STATE/$1.key")
+YAML
+}
+
+# The bridge also holds the address of the `kubernetes` Service. Pods then reach the API server with
+# no kube-proxy, and deploy/ is installed just as users get it.
+create_network() {
+  ip netns add "$NETNS"
+  inside ip -batch - <<BATCH
+link set lo up
+link add lan address 02:00:00:00:00:01 type bridge
+address add $NODE_NET.1/24 dev lan
+address add $SERVICE_NET.1/32 dev lan
+link set lan up
+BATCH
+}
+
+start_control_plane() {
+  create_network
+  ssh-keygen -q -t ed25519 -N '' -f "$STATE/ssh"
+  new_certificate ca /CN=nodeconfig-lab
+  signed_certificate apiserver /CN=apiserver -addext "subjectAltName=IP:$NODE_NET.1,IP:$SERVICE_NET.1"
+  kubeconfig_for admin /O=system:masters/CN=admin >"$KUBECONFIG"
+  openssl genrsa -out "$STATE/tokens.key" 2048 2>>"$STATE/openssl.log"
+  cat >"$STATE/audit.yaml" <<YAML
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules: [{level: Metadata, verbs: [create, update, patch, delete, deletecollection]}]
+YAML
+
+  start_daemon etcd etcd --data-dir "$STATE/etcd" --listen-client-urls http://127.0.0.1:2379 \
+    --advertise-client-urls http://127.0.0.1:2379
+  start_daemon apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
+    --advertise-address="$NODE_NET.1" --secure-port=443 \
+    --service-cluster-ip-range="$SERVICE_NET.0/24" --allow-privileged \
+    --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
+    --client-ca-file="$STATE/ca.crt" \
+    --tls-cert-file="$STATE/apiserver.crt" --tls-private-key-file="$STATE/apiserver.key" \
+    --kubelet-client-certificate="$STATE/admin.crt" --kubelet-client-key="$STATE/admin.key" \
+    --kubelet-preferred-address-types=InternalIP --service-account-issuer="$API" \
+    --service-account-key-file="$STATE/tokens.key" \
+    --service-account-signing-key-file="$STATE/tokens.key" \
+    --audit-policy-file="$STATE/audit.yaml" --audit-log-path="$STATE/audit.log"
+  await inside kubectl get --raw /readyz
+  start_daemon controller-manager kube-controller-manager --kubeconfig="$KUBECONFIG" \
+    --leader-elect=false --secure-port=0 --root-ca-file="$STATE/ca.crt" \
+    --service-account-private-key-file="$STATE/tokens.key" --flex-volume-plugin-dir="$STATE/flex"
+  start_daemon scheduler kube-scheduler --kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0
+}

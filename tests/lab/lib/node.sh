@@ -1,0 +1,82 @@
+# shellcheck shell=bash
+# A node's life: power, network and remote commands. Its systemd, containerd and kubelet run on the
+# guest's kernel under software emulation, never on the host's.
+
+address_of() { echo "$NODE_NET.$((10 + ${1#n}))"; }
+pods_of() { echo "$POD_NET.$((32 * ${1#n}))/27"; }
+
+on_node() {
+  inside ssh -q -F none -i "$STATE/ssh" -o BatchMode=yes -o StrictHostKeyChecking=no \
+    -o UserKnownHostsFile=/dev/null -o ConnectTimeout=20 -o ServerAliveInterval=10 \
+    -o ControlMaster=auto -o ControlPersist=600 -o ControlPath="$STATE/$1.ssh" \
+    "root@$(address_of "$1")" "$(printf '%q ' "${@:2}")"
+}
+
+hang_up() { ssh -q -F none -O exit -o ControlPath="$STATE/$1.ssh" "$1" 2>/dev/null || true; }
+
+copy_to_node() { on_node "$1" install -D -m "$(stat -Lc %a "$2")" /dev/stdin "$3" <"$2"; }
+
+load_image() { on_node "$1" ctr -n k8s.io images import - <"$2" >/dev/null; }
+
+# A VMware serial number and MAC prefix are all that the in-tree vSphere provider of an old kubelet
+# needs on a worker, so the lab can run a real in-tree provider with no cloud behind it.
+power_on() {
+  local kernel=("$BASE"/boot/vmlinuz-*) initrd=("$BASE"/boot/initrd.img-*) id=0${1#n}
+  is_stopped "$1" || return 0
+  start_daemon "$1" qemu-system-x86_64 -accel tcg -m 2048 -nodefaults -display none -serial stdio \
+    -kernel "${kernel[0]}" -initrd "${initrd[0]}" \
+    -append "root=/dev/vda rw console=ttyS0 quiet mitigations=off systemd.hostname=$1" \
+    -drive "file=$STATE/$1/disk,if=virtio,format=raw" -device virtio-rng-pci \
+    -smbios "type=1,serial=VMware-42 00 00 00 00 00 00 00-00 00 00 00 00 00 00 $id" \
+    -netdev "tap,id=lan,ifname=$1,script=no,downscript=no" \
+    -device "virtio-net-pci,netdev=lan,romfile=,mac=00:50:56:00:00:$id"
+}
+
+power_off() {
+  hang_up "$1"
+  stop_daemon "$1"
+}
+
+await_node() {
+  await on_node "$1" curl -fsS http://127.0.0.1:10248/healthz
+  await inside kubectl wait "node/$1" --for=condition=Ready --timeout=30s
+}
+
+create_node() { # node version
+  [[ ! -e $STATE/$1 ]] || die "node $1 exists already"
+  build_disk "$1" "$2"
+  inside ip -batch - <<BATCH
+tuntap add $1 mode tap
+link set $1 master lan up
+route replace $(pods_of "$1") via $(address_of "$1")
+BATCH
+  power_on "$1"
+}
+
+remove_node() {
+  power_off "$1"
+  inside ip link del "$1" 2>/dev/null || true
+  rm -rf "${STATE:?}/$1"
+  inside kubectl delete "node/$1" --ignore-not-found
+  inside kubectl delete pods --all-namespaces --field-selector "spec.nodeName=$1" --force 2>/dev/null
+}
+
+boot_id() { on_node "$1" cat /proc/sys/kernel/random/boot_id; }
+has_rebooted() { local now; now=$(boot_id "$1") && [[ $now != "$2" ]]; }
+
+reboot_node() {
+  local before
+  before=$(boot_id "$1")
+  on_node "$1" systemctl --no-block reboot || true
+  hang_up "$1"
+  await has_rebooted "$1" "$before"
+  await_node "$1"
+}
+
+switch_kubelet() { # node version
+  need_kubelet "$2"
+  copy_to_node "$1" "$CACHE/kubelet-$2/bin/kubelet" /usr/bin/kubelet.new
+  on_node "$1" sh -c 'mv /usr/bin/kubelet.new /usr/bin/kubelet && systemctl restart kubelet'
+  await inside kubectl wait "node/$1" --timeout=30s --for="jsonpath={.status.nodeInfo.kubeletVersion}=v$2"
+  await_node "$1"
+}
