@@ -1,0 +1,51 @@
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+TARGET := $(shell uname -m)-unknown-linux-gnu
+BUILD := $(or $(CARGO_TARGET_DIR),target)
+BINARY := $(BUILD)/$(TARGET)/release/nodeconfig
+IMAGE ?= localhost/nodeconfig:$(VERSION)
+ARCHIVE := $(BUILD)/nodeconfig-image.tar
+LAB := tests/lab/lab
+
+export NODECONFIG_BINARY := $(abspath $(BINARY))
+export NODECONFIG_ARCHIVE := $(abspath $(ARCHIVE))
+
+.PHONY: help demo down test unit lab-test bench lint binary image crds compiler
+.NOTPARALLEL:
+
+help: ## List the tasks
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(firstword $(MAKEFILE_LIST)) | expand -t 10
+
+demo: image ## Start a two-node cluster and roll a NodeConfig out to it
+	@tests/lab/demo
+
+down: ## Remove that cluster
+	$(LAB) down
+
+test: unit lab-test ## Run every test
+
+unit: compiler ## Run the tests that need no cluster
+	cargo test --locked
+
+lab-test: image ## Run the tests on real nodes, in a fresh lab; ONLY=word picks some
+	cargo test --locked --test lab --no-run
+	@tests/lab/with-lab cargo test --locked --test lab -- --test-threads=1 $(ONLY)
+
+bench: image ## Time a change beside a bare restart and Ansible, in a fresh lab
+	@tests/lab/with-lab tests/bench/run
+
+lint: compiler ## Check formatting, clippy, every platform and the shell scripts
+	@scripts/lint
+
+binary: compiler ## Build the static Linux binary
+	CARGO_TARGET_$(shell echo $(TARGET) | tr a-z- A-Z_)_RUSTFLAGS='-C target-feature=+crt-static' \
+	  cargo build --locked --release --target $(TARGET)
+
+image: binary ## Build the container image, with no container engine; IMAGE=name:tag names it
+	rm -rf $(BUILD)/image && install -D $(BINARY) $(BUILD)/image/nodeconfig
+	scripts/pack-image $(BUILD)/image $(IMAGE) '["/nodeconfig"]' $(ARCHIVE)
+
+crds: compiler ## Generate crds/ from the Rust types
+	cargo run --locked --quiet -- crds >$(BUILD)/crds.yaml && mv $(BUILD)/crds.yaml crds/nodeconfig.yaml
+
+compiler:
+	@command -v cc >/dev/null || bash -c 'source scripts/tools.sh && need_packages gcc libc6-dev'

@@ -1,0 +1,7 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../crds, namespace.yaml, controller.yaml, agent.yaml]
+labels:
+  - pairs: {app.kubernetes.io/part-of: nodeconfig}
+images:
+  - {name: nodeconfig, newName: localhost/nodeconfig, newTag: 0.1.0}

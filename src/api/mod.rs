@@ -1,0 +1,9 @@
+//! The two custom resources, their schemas, their validation and their conditions.
+
+pub mod conditions;
+pub mod crds;
+pub mod manifest;
+pub mod node_config;
+pub mod selector;
+pub mod state;
+pub mod validate;

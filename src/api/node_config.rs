@@ -1,0 +1,232 @@
+//! `NodeConfig`: what a user declares. Doc comments here become the CRD's descriptions, and the CEL
+//! rules have twins in `validate`, for use with no cluster.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::selector::NodeSelector;
+
+/// The kubelet settings that the selected nodes must run with, and how to get there.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "nodeconfig.dev",
+    version = "v1alpha1",
+    kind = "NodeConfig",
+    shortname = "nc",
+    status = "NodeConfigStatus",
+    derive = "PartialEq",
+    doc = "Declares kubelet settings for the nodes that it selects. Whoever may write one is root on those nodes.",
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].reason"),
+    printcolumn(name = "Matched", type_ = "integer", json_path = ".status.matched"),
+    printcolumn(name = "Verified", type_ = "integer", json_path = ".status.ready"),
+    printcolumn(name = "Updating", type_ = "integer", json_path = ".status.updating"),
+    printcolumn(name = "Failed", type_ = "integer", json_path = ".status.failed"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        priority = "1",
+        json_path = ".status.conditions[?(@.type=='Ready')].message"
+    )
+)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct NodeConfigSpec {
+    /// Selects nodes by their labels. An empty selector, `{}`, selects every node.
+    pub node_selector: NodeSelector,
+    /// Where two NodeConfigs set the same key on a node, the higher priority wins.
+    #[serde(default)]
+    pub priority: i32,
+    /// The kubelet's settings. Anything not named here stays as the node has it.
+    #[serde(default, skip_serializing_if = "KubeletSpec::is_empty")]
+    pub kubelet: KubeletSpec,
+    /// How fast a change spreads, and how long a node gets to prove it.
+    #[serde(default)]
+    pub rollout: Rollout,
+    /// What happens to a node's settings when this NodeConfig is deleted or stops selecting it.
+    #[serde(default)]
+    pub deletion_policy: DeletionPolicy,
+}
+
+/// Settings of a kubelet.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.args) || !has(self.removeArgs) || self.removeArgs.all(name, !(name in self.args))",
+    "message": "a flag cannot be in both args and removeArgs",
+}]))]
+#[non_exhaustive]
+pub struct KubeletSpec {
+    /// The kubelet's cloud provider.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cloud_provider: Option<CloudProvider>,
+    /// Feature gates to turn on or off, by name. The node's other gates stay as they are.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 256, "x-kubernetes-validations" = [{
+        "rule": "self.all(name, name.matches('^[A-Za-z][A-Za-z0-9]{0,127}$'))",
+        "message": "a feature gate's name is letters and digits, such as KubeletPSI",
+    }]))]
+    pub feature_gates: BTreeMap<String, bool>,
+    /// Flags to set: the name without its leading dashes, and the flag's whole value as a string.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend(
+        "maxProperties" = 128,
+        "additionalProperties" = {"type": "string", "maxLength": 4096, "pattern": "^[^\\x00-\\x1f\\x7f-\\x9f]*$"},
+        "x-kubernetes-validations" = [{
+            "rule": "self.all(name, name.matches('^[a-z][a-z0-9-]{0,127}$'))",
+            "message": "a flag's name is lower-case letters, digits and inner dashes, such as max-pods",
+        }, {
+            "rule": "!('feature-gates' in self)",
+            "message": "set gates in featureGates, which merges them with the node's own",
+        }, {
+            "rule": "!('cloud-provider' in self) && !('cloud-config' in self)",
+            "message": "set the provider and its config in cloudProvider",
+        }],
+    ))]
+    pub args: BTreeMap<String, String>,
+    /// Flags to remove, wherever the node defines them, by name without the leading dashes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 128), inner(length(max = 128), pattern("^[a-z][a-z0-9-]*$")))]
+    #[schemars(extend("x-kubernetes-list-type" = "set"))]
+    pub remove_args: Vec<String>,
+    /// A merge patch on KubeletConfiguration: maps merge, lists replace, and null removes a key.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schemars(schema_with = "super::crds::free_form_object")]
+    pub config: Map<String, Value>,
+}
+
+impl KubeletSpec {
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// Which cloud provider the kubelet runs with.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self.mode != 'InTree' || (has(self.name) && self.name != 'external')",
+    "message": "mode InTree needs the provider's name, such as azure",
+}, {
+    "rule": "self.mode != 'None' || !has(self.name)",
+    "message": "mode None takes no name",
+}, {
+    "rule": "self.mode == 'InTree' || !has(self.configPath)",
+    "message": "only mode InTree reads configPath",
+}]))]
+#[non_exhaustive]
+pub struct CloudProvider {
+    /// `External` leaves the cloud to a cloud controller manager, `InTree` uses the provider built
+    /// into the kubelet, and `None` uses no provider. `External` and `None` drop `--cloud-config`.
+    pub mode: CloudProviderMode,
+    /// The provider, such as `azure`. Required for `InTree`, optional for `External`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern("^[a-z][a-z0-9-]*$"))]
+    pub name: Option<String>,
+    /// The absolute path of the in-tree provider's config on the node. Unset, the node's stays.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 4096), pattern(r"^(/|[A-Za-z]:[/\\])[^\x00-\x1f\x7f-\x9f]*$"))]
+    pub config_path: Option<String>,
+}
+
+/// How the kubelet meets its cloud.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum CloudProviderMode {
+    External,
+    InTree,
+    #[default]
+    None,
+}
+
+/// The pace of a rollout.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct Rollout {
+    /// How many of the selected nodes may be changing at once: a count, or a percentage such as
+    /// `10%`, which rounds down but never below one node.
+    #[schemars(extend("maxLength" = 4, "x-kubernetes-validations" = [{
+        "rule": "type(self) == int ? self >= 1 && self <= 2147483647 : self.matches('^([1-9][0-9]?|100)%$')",
+        "message": "must be a count of at least 1, or a percentage from 1% to 100%",
+    }]))]
+    pub max_unavailable: IntOrString,
+    /// How long a restarted kubelet gets to be verified before the node is rolled back.
+    #[schemars(range(min = 10, max = 3600))]
+    pub timeout_seconds: i32,
+}
+
+impl Default for Rollout {
+    fn default() -> Self {
+        Self { max_unavailable: IntOrString::Int(1), timeout_seconds: 120 }
+    }
+}
+
+/// What becomes of settings that are no longer declared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum DeletionPolicy {
+    #[default]
+    Restore,
+    Keep,
+}
+
+/// How far the selected nodes have come.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct NodeConfigStatus {
+    /// The generation that this status describes, or -1 before the controller has seen one.
+    pub observed_generation: i64,
+    /// Nodes that the selector matches.
+    pub matched: i32,
+    /// Matched nodes whose running kubelet is verified at this generation.
+    pub ready: i32,
+    /// Nodes that are being changed now.
+    pub updating: i32,
+    /// Nodes that refused the change or rolled it back.
+    pub failed: i32,
+    /// Nodes that were verified and have since been changed by something else.
+    pub drifted: i32,
+    /// Up to ten nodes that need attention, the worst first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<NodeProblem>,
+    /// `Ready`, `Reconciling` and `Stalled`, as kstatus defines them, and `Drifted`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+impl Default for NodeConfigStatus {
+    fn default() -> Self {
+        Self {
+            observed_generation: -1,
+            matched: 0,
+            ready: 0,
+            updating: 0,
+            failed: 0,
+            drifted: 0,
+            problems: Vec::new(),
+            conditions: Vec::new(),
+        }
+    }
+}
+
+/// A node that needs attention.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct NodeProblem {
+    /// The node's name.
+    pub node: String,
+    /// The kind of problem, as a condition's reason.
+    pub reason: String,
+    /// The cause and the next step.
+    pub message: String,
+}

@@ -1,0 +1,175 @@
+//! `NodeConfigState`: the conversation between the controller, which writes its spec, and one node's
+//! agent, which writes its status.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::conditions::{self, Reason};
+use super::node_config::{DeletionPolicy, KubeletSpec};
+
+/// What this node may apply now. Only the controller writes it.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "nodeconfig.dev",
+    version = "v1alpha1",
+    kind = "NodeConfigState",
+    shortname = "ncs",
+    status = "NodeConfigStateStatus",
+    derive = "PartialEq",
+    doc = "One node's merged settings and what its agent found. It is named after the Node and owned by it.",
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].reason"),
+    printcolumn(name = "Kubelet", type_ = "string", json_path = ".status.kubelet.version"),
+    printcolumn(name = "Pid", type_ = "integer", json_path = ".status.kubelet.pid"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        priority = "1",
+        json_path = ".status.conditions[?(@.type=='Ready')].message"
+    )
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self.release >= oldSelf.release",
+    "message": "release never goes back",
+}]))]
+#[non_exhaustive]
+pub struct NodeConfigStateSpec {
+    /// Goes up by one each time the node gets its turn. The agent changes the node only while this
+    /// is above `status.release`, and until then the node counts against `maxUnavailable`.
+    #[serde(default)]
+    #[schemars(range(min = 0))]
+    pub release: i64,
+    /// When the controller last wrote this spec. An agent that does not answer is reported missing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub updated_at: Option<Time>,
+    /// The settings of every NodeConfig that selects the node, merged by priority.
+    #[serde(default, skip_serializing_if = "KubeletSpec::is_empty")]
+    pub kubelet: KubeletSpec,
+    /// The shortest `rollout.timeoutSeconds` among the sources.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 10, max = 3600))]
+    pub timeout_seconds: Option<i32>,
+    /// The NodeConfigs behind this spec.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<ConfigSource>,
+}
+
+/// One NodeConfig's part in a node's settings.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ConfigSource {
+    /// The NodeConfig's name.
+    pub name: String,
+    /// The NodeConfig's uid.
+    pub uid: String,
+    /// The generation that was merged.
+    pub generation: i64,
+    /// The settings that it won, such as `config.maxPods`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub settings: Vec<String>,
+    /// What happens to those settings when it leaves.
+    #[serde(default)]
+    pub deletion_policy: DeletionPolicy,
+    /// True once the NodeConfig is deleted or no longer selects the node.
+    #[serde(default)]
+    pub leaving: bool,
+}
+
+/// What the node's agent found and did. Only that agent writes it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct NodeConfigStateStatus {
+    /// The generation that this status describes.
+    pub observed_generation: i64,
+    /// The last `spec.release` that the agent has finished with, well or badly.
+    pub release: i64,
+    /// The agent itself.
+    pub agent: AgentInfo,
+    /// The kubelet that the agent last saw running.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubelet: Option<KubeletInfo>,
+    /// Each verified setting, and what proved it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub settings: Vec<SettingEvidence>,
+    /// What showed the kubelet to be healthy: `process`, `healthz`, `containerManager`, `lease`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub health: Vec<String>,
+    /// The files that nodeconfig has created or edited on the node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
+    /// `Ready`, `Reconciling` and `Stalled`, as kstatus defines them, and `Drifted`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The last ten outcomes, the newest last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<HistoryEntry>,
+}
+
+impl NodeConfigStateStatus {
+    /// The `Ready` condition's reason, if this version knows it.
+    pub(crate) fn reason(&self) -> Option<Reason> {
+        Reason::parse(&conditions::ready(&self.conditions)?.reason)
+    }
+
+    pub(crate) fn message(&self) -> &str {
+        conditions::ready(&self.conditions).map_or("", |ready| &ready.message)
+    }
+}
+
+/// A node's agent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct AgentInfo {
+    /// The agent's version.
+    pub version: String,
+    /// When the agent shut down. Unset while it runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped_at: Option<Time>,
+}
+
+/// A running kubelet.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct KubeletInfo {
+    /// The version of the kubelet's binary.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// Its process id.
+    pub pid: i64,
+    /// Names this one run of the kubelet, where a process id may be reused.
+    pub instance: String,
+}
+
+/// The proof of one setting.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct SettingEvidence {
+    /// The setting, such as `config.maxPods`.
+    pub name: String,
+    /// Where the running kubelet was seen to have it: `commandLine`, `configz` or `metrics`. The
+    /// weakest is `files`: the kubelet could not be asked, but started after its files last changed.
+    pub evidence: Vec<String>,
+}
+
+/// One outcome on a node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct HistoryEntry {
+    /// When it happened, by the node's clock.
+    pub time: Time,
+    /// The `spec.release` that it belongs to.
+    pub release: i64,
+    /// The outcome, as a condition's reason.
+    pub reason: String,
+    /// What happened.
+    pub message: String,
+}

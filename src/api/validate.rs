@@ -1,0 +1,151 @@
+//! The CRD's own rules, for use with no API server. The lab checks that the two agree.
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use super::node_config::{CloudProvider, CloudProviderMode, KubeletSpec, NodeConfig, Rollout};
+use super::selector::{NodeSelector, SelectorOperator};
+use crate::refusal::{Refusal, refuse};
+
+fn require(holds: bool, field: &str, rule: &str) -> Result<(), Refusal> {
+    if !holds {
+        refuse!("{field}: {rule}");
+    }
+    Ok(())
+}
+
+fn spelled(text: &str, lengths: std::ops::RangeInclusive<usize>, allowed: fn(char) -> bool) -> bool {
+    lengths.contains(&text.len()) && text.chars().all(allowed)
+}
+
+fn is_lower_name(name: &str, limit: usize) -> bool {
+    name.starts_with(|c: char| c.is_ascii_lowercase())
+        && spelled(name, 1..=limit, |c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+}
+
+fn is_domain(name: &str) -> bool {
+    spelled(name, 1..=253, |c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.'))
+}
+
+pub fn is_object_name(name: &str) -> bool {
+    is_domain(name) && name.split('.').all(|part| !part.is_empty() && part.trim_matches('-') == part)
+}
+
+fn is_label_value(text: &str) -> bool {
+    spelled(text, 0..=63, |c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
+fn is_label_key(key: &str) -> bool {
+    let (prefix, name) = key.split_once('/').map_or((None, key), |(p, name)| (Some(p), name));
+    prefix.is_none_or(is_domain) && !name.is_empty() && is_label_value(name)
+}
+
+fn is_plain_text(text: &str) -> bool {
+    text.chars().count() <= 4096 && !text.chars().any(char::is_control)
+}
+
+pub fn is_gate_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphabetic()) && spelled(name, 1..=128, |c| c.is_ascii_alphanumeric())
+}
+
+/// `maxUnavailable` as a number of nodes out of `total`, or `None` if it is malformed.
+pub fn budget(max_unavailable: &IntOrString, total: usize) -> Option<usize> {
+    match max_unavailable {
+        IntOrString::Int(count) => usize::try_from(*count).ok().filter(|count| *count >= 1),
+        IntOrString::String(text) => {
+            let digits = text.strip_suffix('%').filter(|digits| !digits.starts_with(['0', '+']))?;
+            let percent = digits.parse().ok().filter(|percent: &usize| *percent <= 100)?;
+            Some((total * percent / 100).max(1))
+        }
+    }
+}
+
+pub fn check(config: &NodeConfig) -> Result<(), Refusal> {
+    require(
+        config.metadata.name.as_deref().is_some_and(is_object_name),
+        "metadata.name",
+        "must be lower-case letters, digits, dashes and dots, with a letter or digit at each end",
+    )?;
+    selector(&config.spec.node_selector)?;
+    kubelet(&config.spec.kubelet)?;
+    rollout(&config.spec.rollout)
+}
+
+fn selector(selector: &NodeSelector) -> Result<(), Refusal> {
+    let field = "spec.nodeSelector";
+    let terms = selector.match_labels.len().max(selector.match_expressions.len());
+    require(terms <= 64, field, "may have at most 64 labels and 64 expressions")?;
+    let labels = selector.match_labels.iter().map(|(key, value)| (key, std::slice::from_ref(value)));
+    let expressions = selector.match_expressions.iter().map(|term| (&term.key, &term.values[..]));
+    for (key, values) in labels.chain(expressions) {
+        require(is_label_key(key), field, &format!("{key:?} is not a label's name"))?;
+        for value in values {
+            require(is_label_value(value), field, &format!("{value:?} is not a label's value"))?;
+        }
+    }
+    for (index, term) in selector.match_expressions.iter().enumerate() {
+        require(
+            matches!(term.operator, SelectorOperator::In | SelectorOperator::NotIn) != term.values.is_empty(),
+            &format!("{field}.matchExpressions[{index}]"),
+            "In and NotIn need values; Exists and DoesNotExist take none",
+        )?;
+    }
+    Ok(())
+}
+
+fn kubelet(spec: &KubeletSpec) -> Result<(), Refusal> {
+    const FLAG_NAME: &str = "a flag's name is lower-case letters, digits and inner dashes, such as max-pods";
+    require(
+        spec.feature_gates.len() <= 256 && spec.args.len() <= 128 && spec.remove_args.len() <= 128,
+        "spec.kubelet",
+        "may have at most 256 featureGates, 128 args and 128 removeArgs",
+    )?;
+    for name in spec.feature_gates.keys() {
+        let rule = "a feature gate's name is letters and digits, such as KubeletPSI";
+        require(is_gate_name(name), &format!("spec.kubelet.featureGates.{name}"), rule)?;
+    }
+    for (name, value) in &spec.args {
+        let field = &format!("spec.kubelet.args.{name}");
+        require(is_lower_name(name, 128), field, FLAG_NAME)?;
+        let rule = "set gates in featureGates, which merges them with the node's own";
+        require(name != "feature-gates", field, rule)?;
+        let rule = "set the provider and its config in cloudProvider";
+        require(name != "cloud-provider" && name != "cloud-config", field, rule)?;
+        let rule = "a value is at most 4096 characters, with no line break or control character";
+        require(is_plain_text(value), field, rule)?;
+    }
+    for (index, name) in spec.remove_args.iter().enumerate() {
+        let field = &format!("spec.kubelet.removeArgs[{index}]");
+        require(is_lower_name(name, 128), field, FLAG_NAME)?;
+        let rule = format!("{name} cannot be in both args and removeArgs");
+        require(!spec.args.contains_key(name), field, &rule)?;
+        let repeated = spec.remove_args.iter().take(index).any(|earlier| earlier == name);
+        require(!repeated, field, &format!("{name} is listed twice"))?;
+    }
+    spec.cloud_provider.as_ref().map_or(Ok(()), cloud_provider)
+}
+
+fn cloud_provider(provider: &CloudProvider) -> Result<(), Refusal> {
+    let field = "spec.kubelet.cloudProvider.name";
+    let in_tree = provider.mode == CloudProviderMode::InTree;
+    let name = provider.name.as_deref();
+    let rule = "a provider's name is lower-case letters, digits and dashes, such as azure";
+    require(name.is_none_or(|name| is_lower_name(name, 63)), field, rule)?;
+    let rule = "mode InTree needs the provider's name, such as azure";
+    require(!in_tree || name.is_some_and(|name| name != "external"), field, rule)?;
+    let rule = "mode None takes no name";
+    require(provider.mode != CloudProviderMode::None || name.is_none(), field, rule)?;
+    let Some(path) = &provider.config_path else { return Ok(()) };
+    let field = "spec.kubelet.cloudProvider.configPath";
+    require(in_tree, field, "only mode InTree reads configPath")?;
+    let absolute = matches!(path.as_bytes(), [b'/', ..] | [b'A'..=b'Z' | b'a'..=b'z', b':', b'/' | b'\\', ..]);
+    require(absolute && is_plain_text(path), field, "must be an absolute path")
+}
+
+fn rollout(rollout: &Rollout) -> Result<(), Refusal> {
+    require(
+        budget(&rollout.max_unavailable, 1).is_some(),
+        "spec.rollout.maxUnavailable",
+        "must be a count of at least 1, or a percentage from 1% to 100%",
+    )?;
+    require((10..=3600).contains(&rollout.timeout_seconds), "spec.rollout.timeoutSeconds", "must be from 10 to 3600")
+}

@@ -1,0 +1,61 @@
+//! `agent`, `agent install` and `agent uninstall`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use kube::Api;
+
+use super::arguments::{Agent, AgentAction};
+use super::output;
+use crate::api::state::NodeConfigState;
+use crate::api::validate::is_object_name;
+use crate::host::machine::Machine;
+use crate::host::{self, LocalMachine};
+use crate::kubelet::flags::CommandLine;
+use crate::{agent, cluster};
+
+pub async fn run(arguments: Agent) -> Result<()> {
+    let machine = LocalMachine::open(&arguments.host_root)?;
+    let kubelet = host::detect(machine.disk()).map(|(_, launch)| CommandLine::parse(&launch.argv)).unwrap_or_default();
+    let node_name = || -> Result<String> {
+        let found =
+            || kubelet.value("hostname-override").filter(|name| !name.is_empty()).unwrap_or_else(|| machine.hostname());
+        let name = arguments.node_name.clone().unwrap_or_else(|| found().trim().to_lowercase());
+        ensure!(is_object_name(&name), "{name:?} cannot be a node's name; pass --node-name");
+        Ok(name)
+    };
+    match arguments.action {
+        None => {
+            output::start_log();
+            let name = node_name()?;
+            agent::run(machine, &name, arguments.kubeconfig.as_deref()).await
+        }
+        Some(AgentAction::Install) => {
+            ensure!(
+                arguments.host_root == Path::new("/"),
+                "run `agent install` on the node itself, without --host-root"
+            );
+            let kubeconfig = arguments.kubeconfig.clone().or_else(|| kubelet.value("kubeconfig").map(PathBuf::from));
+            let kubeconfig = kubeconfig.context("the kubelet has no --kubeconfig to borrow; pass --kubeconfig")?;
+            install(&machine, &node_name()?, &std::path::absolute(kubeconfig)?).await
+        }
+        Some(AgentAction::Uninstall) => {
+            machine.uninstall_agent().await?;
+            output::print(
+                "The agent is removed. The kubelet's settings stay; `nodeconfig restore --local` undoes them.\n",
+            )
+        }
+    }
+}
+
+async fn install(machine: &LocalMachine, node: &str, kubeconfig: &Path) -> Result<()> {
+    let (_, client) = cluster::connect(Some(kubeconfig)).await?;
+    let path = kubeconfig.to_str().context("the kubeconfig's path is not UTF-8; move the file")?;
+    machine.install_agent(&["agent".to_owned(), format!("--node-name={node}"), format!("--kubeconfig={path}")]).await?;
+    // The cluster may not be there yet, as when an image is built, so this only warns.
+    if let Err(error) = cluster::promptly(Api::<NodeConfigState>::all(client).get(node)).await {
+        let next = "check the node's name, and apply deploy/ and deploy/host-service/ to the cluster";
+        output::warn(&[format!("the agent cannot read its NodeConfigState yet: {error}; {next}")]);
+    }
+    output::print(&format!("The agent runs as nodeconfig-agent.service, for node {node}.\n"))
+}

@@ -1,0 +1,179 @@
+//! `plan`, `apply` and `restore`, on this node or on a file tree.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use similar::TextDiff;
+
+use super::arguments::{Format, Manifests, Place};
+use super::{manifests, output};
+use crate::api::node_config::Rollout;
+use crate::host::probe::NetworkProbe;
+use crate::host::root::Root;
+use crate::host::{self, LocalMachine};
+use crate::kubelet::secrets;
+use crate::kubelet::version::KubeletVersion;
+use crate::plan::Edit;
+use crate::rollout::{Config, merge};
+use crate::transaction::{Node, Prepared, Proof, Recovery, Request, Survey, Verdict, apply_to_tree};
+
+struct Outcome {
+    prepared: Prepared,
+    /// Whether the kubelet is, or would be, restarted.
+    restart: bool,
+    proof: Option<Proof>,
+}
+
+fn timeout(seconds: Option<i32>) -> Duration {
+    Duration::from_secs(seconds.unwrap_or(Rollout::default().timeout_seconds).unsigned_abs().into())
+}
+
+fn request(manifests: &Manifests, place: &Place, version: Option<&KubeletVersion>) -> Result<(Request, Duration)> {
+    let loaded = manifests::load(manifests)?;
+    if !place.local {
+        manifests::check_for(&loaded, version)?;
+    }
+    let configs: Vec<Config> = loaded.iter().map(|loaded| Config::new(&loaded.config)).collect();
+    let merged = merge(&configs.iter().collect::<Vec<_>>())?;
+    Ok((Request::Local(merged.kubelet), timeout(merged.timeout_seconds)))
+}
+
+fn this_node(version: Option<KubeletVersion>) -> Result<Node<LocalMachine, NetworkProbe>> {
+    Ok(Node::new(LocalMachine::open(Path::new("/"))?, NetworkProbe(None)).assuming(version))
+}
+
+/// Whether there are changes.
+pub async fn plan(
+    manifests: &Manifests,
+    place: &Place,
+    version: Option<KubeletVersion>,
+    format: Format,
+) -> Result<bool> {
+    let (request, _) = request(manifests, place, version.as_ref())?;
+    let outcome = match &place.root {
+        Some(root) => {
+            let prepared = Survey::take(&Root::open(root)?)?.prepare(&request, version.as_ref(), None)?;
+            Outcome { prepared, restart: false, proof: None }
+        }
+        None => {
+            let mut assessment = this_node(version)?.assess(&request).await?;
+            if let Verdict::Unhealthy(fault) = &assessment.verdict {
+                assessment.prepared.plan.warnings.push(fault.clone());
+            }
+            let restart = matches!(assessment.verdict, Verdict::NeedsRestart(_));
+            Outcome { prepared: assessment.prepared, restart, proof: None }
+        }
+    };
+    outcome.show(format, if outcome.restart { "The kubelet would be restarted." } else { "Nothing was written." })?;
+    Ok(outcome.changed())
+}
+
+pub async fn apply(
+    manifests: &Manifests,
+    place: &Place,
+    version: Option<KubeletVersion>,
+    format: Format,
+) -> Result<()> {
+    let (request, timeout) = request(manifests, place, version.as_ref())?;
+    carry_out(&request, timeout, place, version, format).await
+}
+
+pub async fn restore(place: &Place, version: Option<KubeletVersion>, format: Format) -> Result<()> {
+    carry_out(&Request::Restore, timeout(None), place, version, format).await
+}
+
+async fn carry_out(
+    request: &Request,
+    timeout: Duration,
+    place: &Place,
+    version: Option<KubeletVersion>,
+    format: Format,
+) -> Result<()> {
+    if let Some(root) = &place.root {
+        let prepared = apply_to_tree(&Root::open(root)?, request, version.as_ref())?;
+        return Outcome { prepared, restart: false, proof: None }
+            .show(format, "The files were written. Nothing was restarted.");
+    }
+    let node = this_node(version)?;
+    // Ctrl-C or a dropped SSH connection must not leave a change half made.
+    let _held_off = host::shutdown_signal()?;
+    match node.recover().await? {
+        Some(Recovery::Failed(failure)) => output::warn(&[format!("an earlier change was left open: {failure}")]),
+        Some(Recovery::Interrupted) => {
+            output::warn(&["an earlier change was interrupted and has been undone".to_owned()])
+        }
+        None => {}
+    }
+    let (before, proof) = node.converge(request, timeout).await?;
+    let restart = matches!(before.verdict, Verdict::NeedsRestart(_));
+    let ending = format!(
+        "The kubelet {} and is healthy (pid {}).",
+        if restart { "was restarted" } else { "kept running" },
+        proof.pid
+    );
+    Outcome { prepared: before.prepared, restart, proof: Some(proof) }.show(format, &ending)
+}
+
+fn action(edit: &Edit) -> &'static str {
+    match (&edit.before, &edit.after) {
+        (None, _) => "create",
+        (_, None) => "delete",
+        _ => "edit",
+    }
+}
+
+impl Outcome {
+    fn changed(&self) -> bool {
+        self.restart || !self.prepared.plan.writes.is_empty()
+    }
+
+    /// It has no lines of context, which could hold secrets that we know nothing of.
+    fn diff(&self, edit: &Edit) -> String {
+        let [before, after] =
+            [&edit.before, &edit.after].map(|bytes| String::from_utf8_lossy(bytes.as_deref().unwrap_or_default()));
+        self.prepared
+            .secrets
+            .hide(&TextDiff::from_lines(&*before, &*after).unified_diff().context_radius(0).to_string())
+    }
+
+    fn show(&self, format: Format, ending: &str) -> Result<()> {
+        let plan = &self.prepared.plan;
+        output::warn(&plan.warnings);
+        if format == Format::Json {
+            return output::print_json(&self.json());
+        }
+        let mut text: String = plan.changes.iter().map(|change| format!("{change}\n")).collect();
+        for (path, edit) in &plan.writes {
+            text += &format!("\n{} {path}\n{}", action(edit), self.diff(edit).replace("\r\n", "\n"));
+        }
+        text += &if self.changed() { format!("\n{ending}\n") } else { "No changes.\n".to_owned() };
+        let settings = self.proof.iter().flat_map(|proof| &proof.settings);
+        let rows: Vec<_> = settings.map(|setting| vec![setting.name.clone(), setting.evidence.join(", ")]).collect();
+        if !rows.is_empty() {
+            text += &format!("Evidence:\n{}", output::table(&rows));
+        }
+        output::print(&text)
+    }
+
+    fn json(&self) -> Value {
+        let plan = &self.prepared.plan;
+        let changes = plan.changes.iter().map(|change| {
+            let [from, to] = [&change.from, &change.to].map(|value| secrets::mask(&change.name, value));
+            json!({"name": change.name, "from": from, "to": to})
+        });
+        let files = plan
+            .writes
+            .iter()
+            .map(|(path, edit)| json!({"path": path, "action": action(edit), "diff": self.diff(edit)}));
+        json!({
+            "changed": self.changed(),
+            "restart": self.restart,
+            "changes": changes.collect::<Value>(),
+            "files": files.collect::<Value>(),
+            "warnings": plan.warnings,
+            "verified": self.proof,
+        })
+    }
+}

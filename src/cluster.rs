@@ -1,0 +1,42 @@
+//! The way into a cluster, for the controller and the agent.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::runtime::watcher;
+use kube::{Client, Config};
+
+/// From `kubeconfig`, else from `KUBECONFIG` or `~/.kube/config`, else from the pod's service account.
+pub async fn connect(kubeconfig: Option<&Path>) -> Result<(Config, Client)> {
+    let mut config = match kubeconfig {
+        Some(path) => {
+            let read = async {
+                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
+            };
+            read.await.with_context(|| format!("cannot use the kubeconfig {}", path.display()))?
+        }
+        None => Config::infer().await.context("found no cluster; pass --kubeconfig, or set KUBECONFIG")?,
+    };
+    config.connect_timeout = Some(Duration::from_secs(10));
+    let client = Client::try_from(config.clone()).context("cannot use the cluster's credentials")?;
+    Ok((config, client))
+}
+
+/// A request that outlasts this has met a dead connection.
+pub async fn promptly<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    let answer = tokio::time::timeout(Duration::from_secs(20), request).await;
+    answer.map_err(|elapsed| kube::Error::Service(elapsed.into()))?
+}
+
+/// Credentials are read once, so a process whose credentials have expired must be started again.
+pub fn is_unauthorized(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
+    match error {
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchError(status) => status.code == 401,
+        _ => false,
+    }
+}

@@ -1,0 +1,71 @@
+//! A node's files as the pure modules see them: by the node's own absolute paths, read-only, and
+//! the same whether they lie on a disk, in a plan or in a test.
+
+mod overlay;
+mod snapshot;
+
+pub use overlay::Overlay;
+pub use snapshot::{Reads, Snapshot};
+
+use crate::refusal::{Refusal, refusal, refuse};
+
+/// The largest unit, environment file or kubelet config that is read.
+pub const MAX_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Entry {
+    pub name: String,
+    /// False for a link to a directory.
+    pub is_dir: bool,
+}
+
+pub trait Files {
+    /// `path` with every link followed. The file need not exist.
+    fn resolve(&self, path: &str) -> Result<String, Refusal>;
+
+    /// `None` if there is no such file.
+    fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Refusal>;
+
+    /// Sorted by name; `None` if there is no such directory.
+    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>, Refusal>;
+
+    fn read_text(&self, path: &str) -> Result<Option<String>, Refusal> {
+        let Some(bytes) = self.read(path)? else { return Ok(None) };
+        let line_at = |bytes: &[u8], end: usize| 1 + bytes.iter().take(end).filter(|byte| **byte == b'\n').count();
+        if let Some(at) = bytes.iter().position(|byte| *byte == 0) {
+            refuse!("{path}:{}: holds a NUL byte; save it as UTF-8 text", line_at(&bytes, at));
+        }
+        String::from_utf8(bytes).map(Some).map_err(|error| {
+            let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
+            refusal!("{path}:{line}: is not UTF-8; save it as UTF-8 text")
+        })
+    }
+}
+
+/// `path` if it is absolute, else `path` under `directory`.
+pub fn join(directory: &str, path: &str) -> String {
+    if path.starts_with('/') { path.to_owned() } else { format!("{}/{path}", directory.trim_end_matches('/')) }
+}
+
+pub fn parent(path: &str) -> &str {
+    match path.rsplit_once('/') {
+        Some((directory, _)) if !directory.is_empty() => directory,
+        _ => "/",
+    }
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// The rest of `path`, if it lies beneath `directory`.
+pub fn beneath<'a>(directory: &str, path: &'a str) -> Option<&'a str> {
+    path.strip_prefix(directory.trim_end_matches('/'))?.strip_prefix('/')
+}
+
+/// Packages own the first of these, and `/run` is made anew at each boot.
+pub fn may_edit(files: &dyn Files, path: &str) -> Result<bool, Refusal> {
+    const OFF_LIMITS: [&str; 9] = ["/usr", "/lib", "/lib64", "/nix", "/snap", "/run", "/dev", "/proc", "/sys"];
+    let real = files.resolve(path)?;
+    Ok(OFF_LIMITS.iter().all(|directory| beneath(directory, &real).is_none()))
+}

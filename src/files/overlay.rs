@@ -1,0 +1,64 @@
+//! Edits held in memory on top of other files, so that a plan can be read back before it is written.
+
+use std::collections::BTreeMap;
+
+use super::{Entry, Files, beneath};
+use crate::refusal::Refusal;
+
+#[derive(Clone)]
+pub struct Overlay<'a> {
+    below: &'a dyn Files,
+    /// By resolved path. `None` deletes.
+    edits: BTreeMap<String, Option<Vec<u8>>>,
+}
+
+impl<'a> Overlay<'a> {
+    pub fn new(below: &'a dyn Files) -> Self {
+        Self { below, edits: BTreeMap::new() }
+    }
+
+    pub fn put(&mut self, path: &str, content: Option<Vec<u8>>) -> Result<(), Refusal> {
+        self.edits.insert(self.below.resolve(path)?, content);
+        Ok(())
+    }
+
+    pub fn write(&mut self, path: &str, text: String) -> Result<(), Refusal> {
+        self.put(path, Some(text.into_bytes()))
+    }
+
+    pub fn edits(&self) -> &BTreeMap<String, Option<Vec<u8>>> {
+        &self.edits
+    }
+}
+
+impl Files for Overlay<'_> {
+    fn resolve(&self, path: &str) -> Result<String, Refusal> {
+        self.below.resolve(path)
+    }
+
+    fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Refusal> {
+        match self.edits.get(&self.resolve(path)?) {
+            Some(content) => Ok(content.clone()),
+            None => self.below.read(path),
+        }
+    }
+
+    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>, Refusal> {
+        let directory = self.resolve(path)?;
+        let mut entries = self.below.list(path)?;
+        for (edited, content) in &self.edits {
+            let Some(rest) = beneath(&directory, edited) else { continue };
+            let (name, is_dir) = rest.split_once('/').map_or((rest, false), |(name, _)| (name, true));
+            if content.is_some() {
+                let entries = entries.get_or_insert_default();
+                if entries.iter().all(|entry| entry.name != name) {
+                    entries.push(Entry { name: name.to_owned(), is_dir });
+                    entries.sort();
+                }
+            } else if let (Some(entries), false) = (&mut entries, is_dir) {
+                entries.retain(|entry| entry.name != name);
+            }
+        }
+        Ok(entries)
+    }
+}

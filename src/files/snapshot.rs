@@ -1,0 +1,67 @@
+//! Reads each path once, so that a plan rests on one view of the node and can later tell whether
+//! that view still holds.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use super::{Entry, Files};
+use crate::refusal::Refusal;
+
+type Answers<T> = BTreeMap<String, Result<T, Refusal>>;
+
+/// Every question that was put to a snapshot, with its answer.
+#[derive(Clone, Debug, Default)]
+pub struct Reads {
+    links: Answers<String>,
+    contents: Answers<Option<Vec<u8>>>,
+    listings: Answers<Option<Vec<Entry>>>,
+}
+
+impl Reads {
+    /// The first path for which `files` now gives another answer.
+    pub fn first_change(&self, files: &dyn Files) -> Option<&str> {
+        fn differs<T: PartialEq>(answers: &Answers<T>, ask: impl Fn(&str) -> Result<T, Refusal>) -> Option<&str> {
+            answers.iter().find(|(path, old)| ask(path) != **old).map(|(path, _)| path.as_str())
+        }
+        differs(&self.contents, |path| files.read(path))
+            .or_else(|| differs(&self.listings, |path| files.list(path)))
+            .or_else(|| differs(&self.links, |path| files.resolve(path)))
+    }
+}
+
+pub struct Snapshot<'a> {
+    below: &'a dyn Files,
+    reads: RefCell<Reads>,
+}
+
+impl<'a> Snapshot<'a> {
+    pub fn new(below: &'a dyn Files) -> Self {
+        Self { below, reads: RefCell::default() }
+    }
+
+    pub fn into_reads(self) -> Reads {
+        self.reads.into_inner()
+    }
+}
+
+fn remember<T: Clone>(
+    answers: &mut Answers<T>,
+    path: &str,
+    ask: impl FnOnce() -> Result<T, Refusal>,
+) -> Result<T, Refusal> {
+    answers.entry(path.to_owned()).or_insert_with(ask).clone()
+}
+
+impl Files for Snapshot<'_> {
+    fn resolve(&self, path: &str) -> Result<String, Refusal> {
+        remember(&mut self.reads.borrow_mut().links, path, || self.below.resolve(path))
+    }
+
+    fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Refusal> {
+        remember(&mut self.reads.borrow_mut().contents, path, || self.below.read(path))
+    }
+
+    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>, Refusal> {
+        remember(&mut self.reads.borrow_mut().listings, path, || self.below.list(path))
+    }
+}

@@ -1,0 +1,79 @@
+//! Installs the agent as a systemd service, and removes it.
+
+use tokio::time::sleep;
+
+use super::manager::Unit;
+use super::{LocalMachine, POLL};
+use crate::files::{self, Files};
+use crate::host::root::Disk;
+use crate::host::systemd::words;
+use crate::refusal::{Refusal, refusal, refuse};
+
+const NAME: &str = "nodeconfig-agent.service";
+const UNIT_FILE: &str = "/etc/systemd/system/nodeconfig-agent.service";
+/// Not under /usr, which many node images mount read-only.
+const BINARY: &str = "/opt/nodeconfig/bin/nodeconfig";
+
+fn unit_text(arguments: &[String]) -> String {
+    let arguments: Vec<String> = arguments.iter().map(|word| words::for_command(word, true)).collect();
+    format!(
+        "# Written by `nodeconfig agent install`.
+[Unit]
+Description=nodeconfig agent
+After=network.target
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart={BINARY} {}
+Restart=always
+RestartSec=5
+# The agent finishes a change that is under way before it stops.
+KillMode=mixed
+TimeoutStopSec=300
+
+[Install]
+WantedBy=multi-user.target
+",
+        arguments.join(" ")
+    )
+}
+
+async fn settle(unit: &Unit) -> Result<(), Refusal> {
+    while unit.has_job().await? {
+        sleep(POLL).await;
+    }
+    Ok(())
+}
+
+impl LocalMachine {
+    /// Copies this binary to the node and runs it with `arguments`, now and at every boot.
+    pub async fn install_agent(&self, arguments: &[String]) -> Result<(), Refusal> {
+        let unit = Unit::connect(&self.root, NAME).await?;
+        let binary = std::fs::read("/proc/self/exe").map_err(|error| refusal!("cannot read this program: {error}"))?;
+        self.root.write(BINARY, &binary, 0o755)?;
+        self.root.write(UNIT_FILE, unit_text(arguments).as_bytes(), 0o644)?;
+        unit.enable().await?;
+        unit.reload_manager().await?;
+        unit.restart().await?;
+        settle(&unit).await?;
+        if unit.main_pid().await? == 0 {
+            refuse!("{NAME} is installed but did not start; see `journalctl -u {NAME}`");
+        }
+        Ok(())
+    }
+
+    pub async fn uninstall_agent(&self) -> Result<(), Refusal> {
+        if self.root.read(UNIT_FILE)?.is_some() {
+            let unit = Unit::connect(&self.root, NAME).await?;
+            unit.stop().await?;
+            settle(&unit).await?;
+            unit.disable().await?;
+            self.root.remove(UNIT_FILE)?;
+            unit.reload_manager().await?;
+        }
+        self.root.remove(BINARY)?;
+        self.root.prune(files::parent(BINARY));
+        self.root.prune(files::parent(files::parent(BINARY)));
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! Talks to systemd about one unit, over D-Bus.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::time::timeout;
+use zbus::connection::Builder;
+use zbus::wire::DynamicType;
+use zbus::{Connection, Message, OwnedObjectPath, OwnedVariant};
+
+use crate::host::root::Root;
+use crate::refusal::{Refusal, refusal};
+
+const SYSTEMD: &str = "org.freedesktop.systemd1";
+const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
+/// The second is systemd's own socket, for a node with no bus.
+const SOCKETS: [(&str, bool); 2] = [("/run/dbus/system_bus_socket", false), ("/run/systemd/private", true)];
+const PATIENCE: Duration = Duration::from_secs(90);
+
+pub struct Unit {
+    connection: Connection,
+    name: String,
+    path: String,
+}
+
+fn failed(what: &str, error: impl std::fmt::Display) -> Refusal {
+    refusal!("systemd failed to answer {what}: {error}; check `systemctl status` on the node")
+}
+
+impl Unit {
+    pub async fn connect(root: &Root, name: &str) -> Result<Self, Refusal> {
+        let mut last_error = String::new();
+        for (socket, direct) in SOCKETS {
+            let socket = root.locate(socket)?;
+            let connect = async {
+                let builder = Builder::unix_stream(std::os::unix::net::UnixStream::connect(socket)?);
+                let builder = builder.method_timeout(PATIENCE);
+                if direct { builder.p2p() } else { builder }.build().await
+            };
+            match timeout(Duration::from_secs(20), connect).await {
+                Ok(Ok(connection)) => {
+                    let escape = |byte: u8| match byte.is_ascii_alphanumeric() {
+                        true => char::from(byte).to_string(),
+                        false => format!("_{byte:02x}"),
+                    };
+                    let path = format!("{MANAGER_PATH}/unit/{}", name.bytes().map(escape).collect::<String>());
+                    return Ok(Self { connection, name: name.to_owned(), path });
+                }
+                Ok(Err(error)) => last_error = error.to_string(),
+                Err(error) => last_error = error.to_string(),
+            }
+        }
+        Err(failed("a connection", last_error))
+    }
+
+    async fn call(&self, method: &str, body: &(impl Serialize + DynamicType)) -> Result<Message, Refusal> {
+        let interface = format!("{SYSTEMD}.Manager");
+        let reply = self.connection.call_method(Some(SYSTEMD), MANAGER_PATH, Some(interface), method, body);
+        reply.await.map_err(|error| failed(method, error))
+    }
+
+    async fn property<T: TryFrom<OwnedVariant>>(&self, interface: &str, name: &str) -> Result<T, Refusal> {
+        let body = (format!("{SYSTEMD}.{interface}"), name);
+        let properties = Some("org.freedesktop.DBus.Properties");
+        let reply = self.connection.call_method(Some(SYSTEMD), self.path.as_str(), properties, "Get", &body).await;
+        let value: OwnedVariant =
+            reply.and_then(|reply| reply.body().deserialize()).map_err(|error| failed(name, error))?;
+        T::try_from(value).map_err(|_| failed(name, "its answer has an unexpected type"))
+    }
+
+    /// Zero if there is none.
+    pub async fn main_pid(&self) -> Result<u32, Refusal> {
+        self.property("Service", "MainPID").await
+    }
+
+    /// Changes each time that systemd starts the main process.
+    pub async fn last_start(&self) -> Result<u64, Refusal> {
+        self.property("Service", "ExecMainStartTimestampMonotonic").await
+    }
+
+    pub async fn is_inactive(&self) -> Result<bool, Refusal> {
+        Ok(self.property::<String>("Unit", "ActiveState").await? == "inactive")
+    }
+
+    pub async fn has_job(&self) -> Result<bool, Refusal> {
+        Ok(self.property::<(u32, OwnedObjectPath)>("Unit", "Job").await?.0 != 0)
+    }
+
+    pub async fn needs_reload(&self) -> Result<bool, Refusal> {
+        self.property("Unit", "NeedDaemonReload").await
+    }
+
+    pub async fn reload_manager(&self) -> Result<(), Refusal> {
+        self.call("Reload", &()).await.map(drop)
+    }
+
+    /// Queues the restart and returns.
+    pub async fn restart(&self) -> Result<(), Refusal> {
+        // A crash loop may have used up the start limit. This fails for a unit that never ran.
+        let _ = self.call("ResetFailedUnit", &(&self.name,)).await;
+        self.call("RestartUnit", &(&self.name, "replace")).await.map(drop)
+    }
+
+    /// Queues the stop and returns.
+    pub async fn stop(&self) -> Result<(), Refusal> {
+        self.call("StopUnit", &(&self.name, "replace")).await.map(drop)
+    }
+
+    pub async fn enable(&self) -> Result<(), Refusal> {
+        self.call("EnableUnitFiles", &(vec![&self.name], false, true)).await.map(drop)
+    }
+
+    pub async fn disable(&self) -> Result<(), Refusal> {
+        self.call("DisableUnitFiles", &(vec![&self.name], false)).await.map(drop)
+    }
+}

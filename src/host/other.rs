@@ -1,0 +1,108 @@
+//! Platforms where nodeconfig works on files and clusters but manages no node of its own.
+
+use std::path::Path;
+use std::time::SystemTime;
+
+use super::machine::{Machine, Process, ServiceState};
+use super::root::{Disk, Root};
+use crate::kubelet::launch::Launch;
+use crate::kubelet::version::KubeletVersion;
+use crate::refusal::{Refusal, refuse};
+
+pub mod fs {
+    use std::fs::{File, Metadata};
+    use std::io;
+    use std::path::Path;
+    use std::time::SystemTime;
+
+    pub fn create_like(path: &Path, model: &Path, _mode: u32) -> io::Result<File> {
+        let file = File::create_new(path)?;
+        if let Ok(model) = std::fs::metadata(model) {
+            file.set_permissions(model.permissions())?;
+        }
+        Ok(file)
+    }
+
+    pub fn open_private(path: &Path) -> io::Result<File> {
+        File::options().write(true).create(true).truncate(false).open(path)
+    }
+
+    pub fn has_a_name(file: &File) -> io::Result<bool> {
+        file.metadata().map(|_| true)
+    }
+
+    /// Windows cannot open a directory as a file.
+    pub fn sync_directory(path: &Path) -> io::Result<()> {
+        if cfg!(windows) { Ok(()) } else { File::open(path)?.sync_all() }
+    }
+
+    pub fn changed_at(metadata: &Metadata) -> Option<SystemTime> {
+        metadata.modified().ok()
+    }
+}
+
+pub fn prepare_process() {}
+
+pub fn shutdown_signal() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(async {
+        let _ = tokio::signal::ctrl_c().await;
+    })
+}
+
+/// `open` always refuses, so no value of this type exists.
+pub struct LocalMachine {
+    root: Root,
+    never: std::convert::Infallible,
+}
+
+impl LocalMachine {
+    pub fn open(_root: &Path) -> Result<Self, Refusal> {
+        refuse!("nodeconfig manages only Linux nodes; here, use --root on a node's file tree")
+    }
+
+    pub fn hostname(&self) -> String {
+        match self.never {}
+    }
+
+    pub async fn install_agent(&self, _arguments: &[String]) -> Result<(), Refusal> {
+        match self.never {}
+    }
+
+    pub async fn uninstall_agent(&self) -> Result<(), Refusal> {
+        match self.never {}
+    }
+}
+
+impl Machine for LocalMachine {
+    fn disk(&self) -> &impl Disk {
+        &self.root
+    }
+
+    async fn kubelet_version(&self, _: &Launch) -> Option<KubeletVersion> {
+        match self.never {}
+    }
+
+    async fn service_state(&self, _: &Launch) -> Result<ServiceState, Refusal> {
+        match self.never {}
+    }
+
+    async fn reload(&self, _: &Launch, _: &[&str]) -> Result<(), Refusal> {
+        match self.never {}
+    }
+
+    async fn restart(&self, _: &Launch) -> Result<Option<Process>, Refusal> {
+        match self.never {}
+    }
+
+    fn is_alive(&self, _: &Process) -> bool {
+        match self.never {}
+    }
+
+    async fn serves_device_plugins(&self, _: &Process) -> bool {
+        match self.never {}
+    }
+
+    async fn log(&self, _: &Launch, _: SystemTime, _: SystemTime) -> String {
+        match self.never {}
+    }
+}

@@ -1,0 +1,211 @@
+//! Asks a running kubelet about itself over HTTP, and the API server about its Lease.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use http::Request;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::client::ConfigExt;
+use kube::{Api, Client, Config};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{DigitallySignedStruct, SignatureScheme};
+use serde_json::Value;
+use tokio::time::timeout;
+
+use crate::files::{self, Files};
+use crate::kubelet::effective::Effective;
+use crate::text::causes;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Body(String),
+    /// Asking again will not help: the page is off, or we may not read it.
+    Closed,
+    /// It may yet answer.
+    Silent(String),
+}
+
+/// The kubelet's pages and its Lease. The tests of transactions simulate them.
+pub trait Probe {
+    async fn healthz(&self, kubelet: &Effective) -> Answer;
+
+    /// A page on the kubelet's authenticated port.
+    async fn page(&self, files: &dyn Files, kubelet: &Effective, path: &str) -> Answer;
+
+    /// When the node's Lease was last renewed, by the node's clock. `None` if it has none, or there
+    /// is no cluster to ask.
+    async fn lease_renewed(&self) -> Result<Option<SystemTime>, String>;
+}
+
+/// A way into the cluster, whose credentials also open the kubelet.
+#[derive(Clone)]
+pub struct Access {
+    pub config: Config,
+    pub client: Client,
+    pub node: String,
+}
+
+pub struct NetworkProbe(pub Option<Access>);
+
+/// Where the kubelet listens, unless the port is turned off.
+fn endpoint(kubelet: &Effective, address: &str, port: &str, default_port: u64) -> Option<SocketAddr> {
+    let port = kubelet.get(&[port]).and_then(Value::as_u64).unwrap_or(default_port);
+    let address = match kubelet.get(&[address]).and_then(|value| value.as_str()?.parse().ok()) {
+        Some(IpAddr::V6(Ipv6Addr::UNSPECIFIED)) => Ipv6Addr::LOCALHOST.into(),
+        Some(IpAddr::V4(Ipv4Addr::UNSPECIFIED)) | None => Ipv4Addr::LOCALHOST.into(),
+        Some(address) => address,
+    };
+    Some(SocketAddr::new(address, u16::try_from(port).ok().filter(|port| *port != 0)?))
+}
+
+async fn get(client: Client, url: String) -> Answer {
+    let fetch = async {
+        let request = Request::get(url).body(Vec::new().into()).map_err(kube::Error::HttpError)?;
+        let response = client.send(request).await?;
+        let status = response.status();
+        let body = kube::client::Body::collect_bytes(response.into_body()).await?;
+        Ok::<_, kube::Error>(match status.as_u16() {
+            200 => Answer::Body(String::from_utf8_lossy(&body).into_owned()),
+            401 | 403 | 404 | 405 => Answer::Closed,
+            _ => Answer::Silent(format!("it answers {status}")),
+        })
+    };
+    match timeout(PATIENCE, fetch).await {
+        Ok(Ok(answer)) => answer,
+        Ok(Err(error)) if is_tls_failure(&error) => Answer::Closed,
+        Ok(Err(error)) => Answer::Silent(causes(&error)),
+        Err(_) => Answer::Silent("it does not answer".to_owned()),
+    }
+}
+
+fn is_tls_failure(error: &(dyn std::error::Error + 'static)) -> bool {
+    // `source` skips the error that an io::Error wraps.
+    let inner = match error.downcast_ref::<std::io::Error>() {
+        Some(io) => io.get_ref().map(|inner| inner as &dyn std::error::Error),
+        None => error.source(),
+    };
+    error.is::<rustls::Error>() || inner.is_some_and(is_tls_failure)
+}
+
+fn http_client() -> hyper_util::client::legacy::Builder {
+    hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+}
+
+/// Nagle's algorithm would hold each request for a delayed acknowledgement.
+fn connector() -> HttpConnector {
+    let mut connector = HttpConnector::new();
+    connector.set_nodelay(true);
+    connector.enforce_http(false);
+    connector
+}
+
+/// The serving certificates on the node's disk.
+fn own_certificates(files: &dyn Files, kubelet: &Effective) -> Vec<CertificateDer<'static>> {
+    let directory = kubelet.path_flag("cert-dir").unwrap_or_else(|| "/var/lib/kubelet/pki".to_owned());
+    let mut paths = ["kubelet.crt", "kubelet-server-current.pem"].map(|name| files::join(&directory, name)).to_vec();
+    if let Some(path) = kubelet.get(&["tlsCertFile"]).and_then(Value::as_str) {
+        paths.push(files::join(kubelet.main.as_ref().map_or("/", |main| files::parent(&main.path)), path));
+    }
+    let first = |path: &String| CertificateDer::from_pem_slice(&files.read(path).ok()??).ok();
+    paths.iter().filter_map(first).collect()
+}
+
+fn secure_client(config: &Config, certificates: Vec<CertificateDer<'static>>) -> Result<Client, kube::Error> {
+    let mut tls = config.rustls_client_config()?;
+    let algorithms = tls.crypto_provider().signature_verification_algorithms;
+    tls.dangerous().set_certificate_verifier(Arc::new(Pinned { certificates, algorithms }));
+    let builder = hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(tls);
+    let https = builder.https_only().enable_http1().wrap_connector(connector());
+    let service = tower::ServiceBuilder::new()
+        .option_layer(config.auth_layer()?)
+        .map_err(tower::BoxError::from)
+        .service(http_client().build(https));
+    Ok(Client::new(service, "default"))
+}
+
+impl Probe for NetworkProbe {
+    async fn healthz(&self, kubelet: &Effective) -> Answer {
+        let Some(address) = endpoint(kubelet, "healthzBindAddress", "healthzPort", 10248) else {
+            return Answer::Closed;
+        };
+        // Most tries come before the kubelet listens, and must not take its CPU.
+        if let Err(error) = tokio::net::TcpStream::connect(address).await {
+            return Answer::Silent(error.to_string());
+        }
+        get(Client::new(http_client().build(connector()), "default"), format!("http://{address}/healthz")).await
+    }
+
+    async fn page(&self, files: &dyn Files, kubelet: &Effective, path: &str) -> Answer {
+        let serves = kubelet.get(&["enableServer"]) != Some(&Value::Bool(false));
+        let address = endpoint(kubelet, "address", "port", 10250).filter(|_| serves);
+        let (Some(access), Some(address)) = (&self.0, address) else { return Answer::Closed };
+        match secure_client(&access.config, own_certificates(files, kubelet)) {
+            Ok(client) => get(client, format!("https://{address}{path}")).await,
+            Err(error) => Answer::Silent(causes(&error)),
+        }
+    }
+
+    async fn lease_renewed(&self) -> Result<Option<SystemTime>, String> {
+        let Some(access) = &self.0 else { return Ok(None) };
+        let leases: Api<Lease> = Api::namespaced(access.client.clone(), "kube-node-lease");
+        match timeout(PATIENCE, leases.get_opt(&access.node)).await {
+            Ok(Ok(lease)) => Ok(lease.and_then(|lease| Some(lease.spec?.renew_time?.0.into()))),
+            Ok(Err(error)) => Err(causes(&error)),
+            Err(_) => Err("the API server does not answer".to_owned()),
+        }
+    }
+}
+
+/// A kubelet's certificate is usually self-signed and for a name, so no CA vouches for it. Trusting
+/// exactly the one on disk keeps our token from any other program that has taken the port.
+#[derive(Debug)]
+struct Pinned {
+    certificates: Vec<CertificateDer<'static>>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Pinned {
+    fn verify_server_cert(
+        &self,
+        presented: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        match self.certificates.iter().any(|own| own == presented) {
+            true => Ok(ServerCertVerified::assertion()),
+            false => Err(rustls::CertificateError::UnknownIssuer.into()),
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

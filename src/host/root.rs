@@ -1,0 +1,224 @@
+//! A directory taken as a node's file system. Links and `..` resolve as if it were `/`, so no path
+//! leads outside it.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
+
+use super::platform::fs as os;
+use crate::files::{self, Entry, Files};
+use crate::refusal::{Refusal, refusal, refuse};
+
+const MAX_LINKS: usize = 40;
+const DEV_NULL: &str = "/dev/null";
+
+/// The writes that a transaction makes. Each is atomic, and durable when it returns.
+pub trait Disk: Files {
+    /// Reads a file of our own, which may be larger than a node's.
+    fn read_up_to(&self, path: &str, limit: u64) -> Result<Option<Vec<u8>>, Refusal>;
+
+    /// An existing file keeps its owner, mode and extended attributes. A new one gets `mode`.
+    fn write(&self, path: &str, content: &[u8], mode: u32) -> Result<(), Refusal>;
+
+    fn remove(&self, path: &str) -> Result<(), Refusal>;
+
+    /// Removes a directory only if it is empty.
+    fn prune(&self, path: &str);
+
+    /// Held until the value is dropped or the process dies. `None` if another process holds it.
+    fn try_lock(&self, path: &str) -> Result<Option<Box<dyn Send>>, Refusal>;
+
+    fn changed_at(&self, path: &str) -> Option<SystemTime>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Root {
+    directory: PathBuf,
+}
+
+fn failed(path: &str, verb: &str, error: &io::Error) -> Refusal {
+    let next = match error.kind() {
+        ErrorKind::PermissionDenied => "run as root, or correct its permissions",
+        ErrorKind::StorageFull => "free some space on that file system",
+        _ => "check that path on the node",
+    };
+    refusal!("{path}: cannot {verb} it: {error}; {next}")
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+}
+
+impl Root {
+    pub fn open(directory: &Path) -> Result<Self, Refusal> {
+        if !directory.is_dir() {
+            refuse!("{}: is not a directory; name the top of a node's file system", directory.display());
+        }
+        Ok(Self { directory: directory.to_owned() })
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// Where this process finds the node's `path`.
+    pub fn locate(&self, path: &str) -> Result<PathBuf, Refusal> {
+        Ok(self.place(&self.resolve(path)?))
+    }
+
+    fn place(&self, resolved: &str) -> PathBuf {
+        self.directory.join(resolved.trim_start_matches('/'))
+    }
+
+    fn create_directory(&self, path: &str) -> io::Result<()> {
+        if !self.place(path).is_dir() && path != "/" {
+            self.create_directory(files::parent(path))?;
+            fs::create_dir(self.place(path))?;
+            os::sync_directory(&self.place(files::parent(path)))?;
+        }
+        Ok(())
+    }
+
+    /// Neither systemd nor the kubelet reads a file with this ending, should a crash leave one.
+    fn temporary(&self, resolved: &str) -> PathBuf {
+        self.place(&format!("{}/.{}.nodeconfig-new", files::parent(resolved), files::file_name(resolved)))
+    }
+
+    fn replace(&self, resolved: &str, content: &[u8], mode: u32) -> io::Result<()> {
+        let (target, temporary) = (self.place(resolved), self.temporary(resolved));
+        self.create_directory(files::parent(resolved))?;
+        let _ = fs::remove_file(&temporary);
+        let written = os::create_like(&temporary, &target, mode).and_then(|mut file| {
+            file.write_all(content)?;
+            file.sync_all()?;
+            fs::rename(&temporary, &target)
+        });
+        if written.is_err() {
+            let _ = fs::remove_file(&temporary);
+        }
+        written?;
+        os::sync_directory(&self.place(files::parent(resolved)))
+    }
+}
+
+impl Files for Root {
+    fn resolve(&self, path: &str) -> Result<String, Refusal> {
+        let mut pending: Vec<String> = path.rsplit('/').map(str::to_owned).collect();
+        let mut resolved = String::new();
+        let mut links = 0;
+        while let Some(step) = pending.pop() {
+            match step.as_str() {
+                "" | "." => continue,
+                ".." => {
+                    resolved.truncate(resolved.rfind('/').unwrap_or(0));
+                    continue;
+                }
+                // On Windows one step could be `C:` or `..\..`.
+                _ if Path::new(&step).components().ne([Component::Normal(step.as_ref())]) => {
+                    refuse!("{path}: {step:?} cannot be a file's name here; correct the path")
+                }
+                _ => {}
+            }
+            let next = format!("{resolved}/{step}");
+            let Ok(target) = fs::read_link(self.place(&next)) else {
+                resolved = next;
+                continue;
+            };
+            links += 1;
+            let Some(target) = target.to_str().filter(|_| links <= MAX_LINKS) else {
+                refuse!("{path}: its links loop or are not UTF-8; correct {next}");
+            };
+            if target.starts_with('/') {
+                resolved.clear();
+            }
+            pending.extend(target.rsplit('/').map(str::to_owned));
+        }
+        Ok(if resolved.is_empty() { "/".to_owned() } else { resolved })
+    }
+
+    fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Refusal> {
+        self.read_up_to(path, files::MAX_BYTES)
+    }
+
+    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>, Refusal> {
+        let entry = |entry: io::Result<fs::DirEntry>| {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            Ok(Entry { name, is_dir: entry.file_type()?.is_dir() })
+        };
+        match fs::read_dir(self.locate(path)?).and_then(|all| all.map(entry).collect::<io::Result<Vec<_>>>()) {
+            Ok(mut entries) => {
+                entries.sort();
+                Ok(Some(entries))
+            }
+            Err(error) if is_absent(&error) => Ok(None),
+            Err(error) => Err(failed(path, "list", &error)),
+        }
+    }
+}
+
+impl Disk for Root {
+    fn read_up_to(&self, path: &str, limit: u64) -> Result<Option<Vec<u8>>, Refusal> {
+        let resolved = self.resolve(path)?;
+        if resolved == DEV_NULL {
+            return Ok(Some(Vec::new()));
+        }
+        let place = self.place(&resolved);
+        match fs::metadata(&place) {
+            // Opening a FIFO would wait for ever.
+            Ok(metadata) if !metadata.is_file() => refuse!("{path}: is not a regular file; replace it with one"),
+            Ok(_) => {}
+            Err(error) if is_absent(&error) => return Ok(None),
+            Err(error) => return Err(failed(path, "read", &error)),
+        }
+        let mut content = Vec::new();
+        File::open(place)
+            .and_then(|file| file.take(limit + 1).read_to_end(&mut content))
+            .map_err(|error| failed(path, "read", &error))?;
+        if content.len() as u64 > limit {
+            refuse!("{path}: is larger than the limit of {} MiB; make it smaller", limit >> 20);
+        }
+        Ok(Some(content))
+    }
+
+    fn write(&self, path: &str, content: &[u8], mode: u32) -> Result<(), Refusal> {
+        self.replace(&self.resolve(path)?, content, mode).map_err(|error| failed(path, "write", &error))
+    }
+
+    fn remove(&self, path: &str) -> Result<(), Refusal> {
+        let resolved = self.resolve(path)?;
+        let _ = fs::remove_file(self.temporary(&resolved));
+        let removed = fs::remove_file(self.place(&resolved))
+            .and_then(|()| os::sync_directory(&self.place(files::parent(&resolved))));
+        match removed {
+            Err(error) if !is_absent(&error) => Err(failed(path, "remove", &error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn prune(&self, path: &str) {
+        if let Ok(place) = self.locate(path) {
+            let _ = fs::remove_dir(place);
+        }
+    }
+
+    fn try_lock(&self, path: &str) -> Result<Option<Box<dyn Send>>, Refusal> {
+        let resolved = self.resolve(path)?;
+        let lock = || {
+            self.create_directory(files::parent(&resolved))?;
+            let file = os::open_private(&self.place(&resolved))?;
+            match file.try_lock() {
+                // The last holder may have deleted the file that we opened.
+                Ok(()) => Ok(os::has_a_name(&file)?.then(|| Box::new(file) as Box<dyn Send>)),
+                Err(fs::TryLockError::WouldBlock) => Ok(None),
+                Err(fs::TryLockError::Error(error)) => Err(error),
+            }
+        };
+        lock().map_err(|error| failed(path, "lock", &error))
+    }
+
+    fn changed_at(&self, path: &str) -> Option<SystemTime> {
+        os::changed_at(&fs::metadata(self.locate(path).ok()?).ok()?)
+    }
+}

@@ -1,0 +1,49 @@
+//! The kubelet's defaults that depend on other settings, and so can change when nobody asked.
+//! The others never move, so they need no model.
+
+use serde_json::{Map, Value, json};
+
+use super::values::{self, Path, path};
+use super::version::KubeletVersion;
+
+pub const EVICTION_HARD: &str = "evictionHard";
+
+/// The defaults in force under a main config file with these settings, or with no `--config`.
+/// An unknown version counts as the newest.
+pub fn under(main: Option<&Map<String, Value>>, version: Option<&KubeletVersion>) -> Vec<(Path, Value)> {
+    let minor = version.map_or(u32::MAX, |version| version.minor);
+    let set = |key: &str| main?.get(key).filter(|value| !value.is_null());
+    let legacy = main.is_none();
+    let update_frequency =
+        set("nodeStatusUpdateFrequency").filter(|value| value.as_str().and_then(values::nanoseconds) != Some(0));
+    let parallel_pulls = set("maxParallelImagePulls").and_then(Value::as_i64).unwrap_or(1);
+    let mut defaults = vec![
+        (path(&["authentication", "anonymous", "enabled"]), json!(legacy)),
+        (path(&["authentication", "webhook", "enabled"]), json!(!legacy)),
+        (path(&["authorization", "mode"]), json!(if legacy { "AlwaysAllow" } else { "Webhook" })),
+        (path(&["readOnlyPort"]), json!(if legacy { 10255 } else { 0 })),
+        (path(&["nodeStatusReportFrequency"]), update_frequency.cloned().unwrap_or(json!("5m"))),
+        (path(&["serializeImagePulls"]), json!(parallel_pulls < 2)),
+    ];
+    let merges = minor >= 33 && set("mergeDefaultEvictionSettings") == Some(&json!(true));
+    let has_thresholds = if legacy { minor < 25 } else { set(EVICTION_HARD).is_none() || merges };
+    if has_thresholds {
+        let thresholds = [
+            ("memory.available", "100Mi", 0),
+            ("nodefs.available", "10%", 0),
+            ("nodefs.inodesFree", "5%", 0),
+            ("imagefs.available", "15%", 0),
+            ("imagefs.inodesFree", "5%", 30),
+        ];
+        let known = thresholds.into_iter().filter(|(.., since)| minor >= *since);
+        defaults.extend(known.map(|(signal, level, _)| (path(&[EVICTION_HARD, signal]), json!(level))));
+    }
+    defaults
+}
+
+/// With any `--config-dir`, the kubelet passes its main config through JSON that omits empty lists,
+/// and then fills in defaults again. This is the one list whose default is not empty.
+pub fn lost_to_config_dir(main: &Map<String, Value>) -> Option<(Path, Value)> {
+    let key = "enforceNodeAllocatable";
+    (main.get(key) == Some(&json!([]))).then(|| (path(&[key]), json!(["pods"])))
+}

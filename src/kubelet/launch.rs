@@ -1,0 +1,116 @@
+//! How a node starts its kubelet, whatever the mechanism, and the edits that every mechanism offers.
+
+use std::fmt;
+use std::ops::Range;
+
+use serde::Serialize;
+
+use crate::files::{Files, Overlay};
+use crate::refusal::Refusal;
+
+pub const OWN_FILE_HEADER: &str = "# Written by nodeconfig, which undoes edits here. Change the NodeConfig instead.\n";
+
+/// Where a value is written.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Source {
+    /// `None` for a default of the kubelet's own.
+    pub file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variable: Option<String>,
+    /// The flag that carries it, for a config field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flag: Option<String>,
+}
+
+impl Source {
+    pub fn file(path: &str) -> Self {
+        Self { file: Some(path.to_owned()), ..Self::default() }
+    }
+
+    pub fn line(path: &str, line: usize) -> Self {
+        Self { line: Some(line), ..Self::file(path) }
+    }
+
+    pub fn is_default(&self) -> bool {
+        self.file.is_none()
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(flag) = &self.flag {
+            write!(f, "--{flag} in ")?;
+        }
+        f.write_str(self.file.as_deref().unwrap_or("the kubelet's default"))?;
+        if let Some(line) = self.line {
+            write!(f, ":{line}")?;
+        }
+        match &self.variable {
+            Some(variable) => write!(f, " (${variable})"),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Arg {
+    pub text: String,
+    pub source: Source,
+}
+
+impl AsRef<str> for Arg {
+    fn as_ref(&self) -> &str {
+        &self.text
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct LaunchFile {
+    pub path: String,
+    pub role: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Launch {
+    /// The mechanism, such as `systemd`.
+    pub launcher: &'static str,
+    pub service: String,
+    pub binary: String,
+    /// The arguments after the binary, as the kubelet receives them.
+    pub argv: Vec<Arg>,
+    pub working_directory: String,
+    /// In the order that they are read.
+    pub files: Vec<LaunchFile>,
+    /// What looks as if it had an effect and has none.
+    pub notes: Vec<String>,
+}
+
+impl Launch {
+    pub fn words(&self) -> Vec<String> {
+        self.argv.iter().map(|arg| arg.text.clone()).collect()
+    }
+}
+
+/// One way of starting a kubelet. Its edits go to an overlay; only a transaction writes.
+pub trait Launcher {
+    /// What it looks for, for the message about a node that no launcher understands.
+    fn looks_for(&self) -> &'static str;
+
+    /// `None` if the node does not start its kubelet this way.
+    fn observe(&self, files: &dyn Files) -> Result<Option<Launch>, Refusal>;
+
+    /// Adds `word` anywhere from argv position `not_before` on. If it `supersedes` some words, it may
+    /// take their place instead.
+    fn add(
+        &self,
+        files: &mut Overlay,
+        word: &str,
+        not_before: usize,
+        supersedes: Option<Range<usize>>,
+    ) -> Result<(), Refusal>;
+
+    /// Takes the word at `index` off the command line.
+    fn remove(&self, files: &mut Overlay, index: usize) -> Result<(), Refusal>;
+}

@@ -1,0 +1,16 @@
+//! What a kubelet makes of its command line and config files. Pure: no I/O and no clock.
+
+pub mod check;
+pub mod config_edit;
+pub mod config_file;
+pub mod defaults;
+pub mod effective;
+pub mod evidence;
+pub mod fields;
+pub mod flags;
+pub mod last_words;
+pub mod launch;
+pub mod secrets;
+pub mod settings;
+pub mod values;
+pub mod version;

@@ -1,0 +1,80 @@
+//! A kubelet's version, and what changed between versions.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::refusal::{Refusal, refusal};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KubeletVersion {
+    pub minor: u32,
+    text: String,
+}
+
+impl FromStr for KubeletVersion {
+    type Err = Refusal;
+
+    /// Takes `1.34`, `v1.34.3-eks-1` or the output of `kubelet --version`.
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        let bare = text.trim().trim_start_matches("Kubernetes ").trim_start_matches('v');
+        let plain = bare.len() <= 64 && bare.chars().all(|c| c.is_ascii_graphic());
+        bare.strip_prefix("1.")
+            .filter(|_| plain)
+            .and_then(|rest| rest.split(['.', '-', '+']).next()?.parse().ok())
+            .map(|minor| Self { minor, text: bare.to_owned() })
+            .ok_or_else(|| refusal!("{text:?} is not a kubelet version; write it like 1.34.3"))
+    }
+}
+
+impl fmt::Display for KubeletVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// Each in-tree cloud provider, with the last minor version that has it.
+pub const IN_TREE_PROVIDERS: [(&str, u32); 5] =
+    [("aws", 26), ("azure", 29), ("gce", 30), ("openstack", 25), ("vsphere", 29)];
+
+/// The first minor version where `--config-dir` works without an alpha switch.
+pub const CONFIG_DIR_SINCE: u32 = 30;
+
+/// Flags that are gone, by the first minor version that rejects them.
+const REMOVED_FLAGS: [(u32, &str); 8] = [
+    (
+        24,
+        "network-plugin network-plugin-mtu cni-bin-dir cni-cache-dir cni-conf-dir docker-endpoint \
+          image-pull-progress-deadline dynamic-config-dir non-masquerade-cidr",
+    ),
+    (25, "experimental-kernel-memcg-notification"),
+    (
+        26,
+        "logtostderr alsologtostderr log-dir log-file log-file-max-size log-backtrace-at \
+          add-dir-header one-output skip-headers skip-log-headers stderrthreshold",
+    ),
+    (27, "container-runtime master-service-namespace"),
+    (30, "azure-container-registry-config"),
+    (31, "keep-terminated-pod-volumes"),
+    (34, "cloud-config register-schedulable"),
+    (35, "pod-infra-container-image"),
+];
+
+pub fn flag_removed_in(flag: &str) -> Option<u32> {
+    let (minor, _) = REMOVED_FLAGS.iter().find(|(_, flags)| flags.split_whitespace().any(|name| name == flag))?;
+    Some(*minor)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_are_read_as_people_and_kubelets_write_them() {
+        for text in ["1.34", "v1.34.3", "Kubernetes v1.34.3-eks-1a2b\n", "1.34+k3s1"] {
+            assert_eq!(text.parse::<KubeletVersion>().unwrap().minor, 34, "{text}");
+        }
+        for text in ["", "34", "1.", "2.1", "1.x", "1.34\x1b[2J"] {
+            assert!(text.parse::<KubeletVersion>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! The custom resources of nodeconfig, a Kubernetes operator that brings the kubelets of existing
+//! nodes to a declared state: [`NodeConfig`], which users write, and [`NodeConfigState`], which
+//! reports on one node.
+
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod agent;
+mod api;
+mod cli;
+mod cluster;
+mod controller;
+mod files;
+mod host;
+mod kubelet;
+mod plan;
+mod refusal;
+mod rollout;
+#[cfg(test)]
+mod testing;
+mod text;
+mod transaction;
+mod yaml;
+
+pub use api::node_config::{
+    CloudProvider, CloudProviderMode, DeletionPolicy, KubeletSpec, NodeConfig, NodeConfigSpec, NodeConfigStatus,
+    NodeProblem, Rollout,
+};
+pub use api::selector::{NodeSelector, SelectorOperator, SelectorRequirement};
+pub use api::state::{
+    AgentInfo, ConfigSource, HistoryEntry, KubeletInfo, NodeConfigState, NodeConfigStateSpec, NodeConfigStateStatus,
+    SettingEvidence,
+};
+
+/// The binary's entry point. It is not part of the library's interface.
+#[doc(hidden)]
+pub use cli::run as run_command_line;

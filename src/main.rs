@@ -1,0 +1,5 @@
+//! The `nodeconfig` binary.
+
+fn main() -> std::process::ExitCode {
+    nodeconfig::run_command_line()
+}

@@ -1,0 +1,80 @@
+//! Files in the making, always beside what the kubelet would make of them, and the edits to flags.
+
+use crate::files::Overlay;
+use crate::kubelet::effective::Effective;
+use crate::kubelet::flags::{self, CommandLine};
+use crate::kubelet::launch::{Launch, Launcher};
+use crate::kubelet::version::{KubeletVersion, flag_removed_in};
+use crate::refusal::{Refusal, refusal};
+
+pub struct Draft<'a> {
+    pub files: Overlay<'a>,
+    pub version: Option<&'a KubeletVersion>,
+    pub effective: Effective,
+    launcher: &'a dyn Launcher,
+}
+
+fn launch(launcher: &dyn Launcher, files: &Overlay) -> Result<Launch, Refusal> {
+    launcher.observe(files)?.ok_or_else(|| refusal!("found no {}; check the node", launcher.looks_for()))
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(
+        files: Overlay<'a>,
+        launcher: &'a dyn Launcher,
+        version: Option<&'a KubeletVersion>,
+    ) -> Result<Self, Refusal> {
+        let effective = Effective::read(&files, launch(launcher, &files)?, version)?;
+        Ok(Self { files, version, effective, launcher })
+    }
+
+    pub fn read_back(&mut self) -> Result<(), Refusal> {
+        self.effective = Effective::read(&self.files, launch(self.launcher, &self.files)?, self.version)?;
+        Ok(())
+    }
+
+    pub fn has_flag(&self, name: &str) -> bool {
+        self.effective.command_line.named(name).next().is_some()
+    }
+
+    /// Gives the flag this whole value, or with `None` removes it everywhere.
+    pub fn set_flag(&mut self, name: &str, value: Option<&str>) -> Result<(), Refusal> {
+        if self.effective.command_line.has(name, value) {
+            return Ok(());
+        }
+        if value.is_none() || flags::accumulates(name) {
+            for index in self.effective.command_line.named(name).flat_map(|flag| flag.words.clone()).rev() {
+                self.launcher.remove(&mut self.files, index)?;
+            }
+        }
+        match value {
+            Some(value) => self.append_flag(name, value),
+            None => self.read_back(),
+        }
+    }
+
+    /// Adds the flag after its last use, where it wins or adds to the earlier ones.
+    pub fn append_flag(&mut self, name: &str, value: &str) -> Result<(), Refusal> {
+        let line = CommandLine::parse(&launch(self.launcher, &self.files)?.argv);
+        let last = line.named(name).next_back().map(|flag| flag.words.clone());
+        let not_before = last.as_ref().map_or(0, |words| words.end);
+        let supersedes = last.filter(|_| !flags::accumulates(name));
+        self.launcher.add(&mut self.files, &format!("--{name}={value}"), not_before, supersedes)?;
+        self.read_back()
+    }
+
+    /// A flag that nodeconfig once removed must not come back to a kubelet that has since been upgraded
+    /// past it. Returns a warning for each.
+    pub fn leave_out_dead_flags(&mut self, current: &Effective) -> Result<Vec<String>, Refusal> {
+        let Some(version) = self.version else { return Ok(Vec::new()) };
+        let mut warnings = Vec::new();
+        for name in self.effective.command_line.values().into_keys() {
+            let is_dead = flag_removed_in(&name).is_some_and(|minor| version.minor >= minor);
+            if is_dead && current.command_line.value(&name).is_none() {
+                self.set_flag(&name, None)?;
+                warnings.push(format!("--{name} is not put back, since kubelet {version} exits on it"));
+            }
+        }
+        Ok(warnings)
+    }
+}

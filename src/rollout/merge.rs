@@ -1,0 +1,110 @@
+//! Merges the NodeConfigs that select one node, by priority.
+
+use kube::ResourceExt;
+
+use super::FINALIZER;
+use crate::api::node_config::{KubeletSpec, NodeConfig};
+use crate::api::state::ConfigSource;
+use crate::api::validate;
+use crate::kubelet::check::{Target, check};
+use crate::kubelet::settings::{Setting, assemble, flatten};
+use crate::refusal::Refusal;
+
+/// A NodeConfig, with what every node would otherwise work out for itself.
+pub struct Config<'a> {
+    pub object: &'a NodeConfig,
+    pub name: &'a str,
+    pub uid: &'a str,
+    pub generation: i64,
+    pub settings: Vec<Setting>,
+    /// Why no node can have it.
+    pub fault: Option<Refusal>,
+}
+
+impl<'a> Config<'a> {
+    pub fn new(object: &'a NodeConfig) -> Self {
+        let settings = flatten(&object.spec.kubelet);
+        let metadata = &object.metadata;
+        Self {
+            object,
+            name: metadata.name.as_deref().unwrap_or_default(),
+            uid: metadata.uid.as_deref().unwrap_or_default(),
+            generation: metadata.generation.unwrap_or_default(),
+            fault: validate::check(object).and_then(|()| check(&settings, Target::AnyNode)).err(),
+            settings,
+        }
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.object.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.object.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Merged {
+    pub kubelet: KubeletSpec,
+    pub sources: Vec<ConfigSource>,
+    pub timeout_seconds: Option<i32>,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Conflict {
+    pub configs: [String; 2],
+    pub message: String,
+}
+
+pub fn merge(configs: &[&Config]) -> Result<Merged, Conflict> {
+    let mut ranked = configs.to_vec();
+    ranked.sort_by_key(|config| (std::cmp::Reverse(config.object.spec.priority), config.name));
+    let mut won: Vec<(&Config, &Setting)> = Vec::new();
+    for config in &ranked {
+        for setting in &config.settings {
+            let rivals: Vec<_> =
+                won.iter().filter(|(owner, other)| owner.name != config.name && other.overlaps(setting)).collect();
+            let is_peer = |owner: &Config| owner.object.spec.priority == config.object.spec.priority;
+            if rivals.iter().any(|(owner, other)| !is_peer(owner) && other.contradicts(setting)) {
+                continue;
+            }
+            if let Some((owner, other)) = rivals.iter().find(|(_, other)| other.contradicts(setting)) {
+                let message = format!(
+                    "{} in NodeConfig {} contradicts {} in NodeConfig {}, at the same priority; give one a higher \
+                     priority, or change a selector",
+                    other.name(),
+                    owner.name,
+                    setting.name(),
+                    config.name
+                );
+                return Err(Conflict { configs: [owner.name.to_owned(), config.name.to_owned()], message });
+            }
+            if rivals.iter().all(|(_, other)| other.name() != setting.name()) {
+                won.push((config, setting));
+            }
+        }
+    }
+    let kubelet = assemble(won.iter().map(|(_, setting)| *setting));
+    // One null can take another along, and a source must name only what the agent will find.
+    let present: Vec<String> = flatten(&kubelet).iter().map(Setting::name).collect();
+    let source = |config: &&Config| ConfigSource {
+        name: config.name.to_owned(),
+        uid: config.uid.to_owned(),
+        generation: config.generation,
+        settings: won
+            .iter()
+            .filter(|(owner, _)| owner.name == config.name)
+            .map(|(_, setting)| setting.name())
+            .filter(|name| present.contains(name))
+            .collect(),
+        deletion_policy: config.object.spec.deletion_policy,
+        leaving: false,
+    };
+    Ok(Merged {
+        sources: ranked.iter().map(source).collect(),
+        timeout_seconds: configs.iter().map(|config| config.object.spec.rollout.timeout_seconds).min(),
+        kubelet,
+    })
+}

@@ -1,0 +1,181 @@
+//! One node as a rollout sees it: what it has been given, what it should have, and what its agent says.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::NodeFacts;
+use super::merge::{Config, Conflict, Merged, merge};
+use crate::api::conditions::Reason;
+use crate::api::state::{ConfigSource, NodeConfigState, NodeConfigStateSpec, NodeConfigStateStatus};
+
+/// How long an agent may take to notice a new spec.
+const TO_ANSWER: SignedDuration = SignedDuration::from_secs(30);
+/// How long an agent may be away, as when its pod is replaced, before that needs a person.
+const GRACE: SignedDuration = SignedDuration::from_secs(60);
+
+/// What the agent last said, as far as that still counts.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Report {
+    /// There is no agent to give a turn to.
+    Absent {
+        message: &'static str,
+        overdue: bool,
+    },
+    /// It has yet to answer the spec.
+    Awaited,
+    Given {
+        reason: Reason,
+        message: String,
+        stalled: bool,
+    },
+}
+
+/// Why a node gets no new spec, whatever the budget.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Hold {
+    Conflict(Conflict),
+    /// The name of a NodeConfig that no node can have.
+    Invalid(String),
+}
+
+pub struct NodeView<'a> {
+    pub name: &'a str,
+    pub state: Option<&'a NodeConfigState>,
+    pub spec: NodeConfigStateSpec,
+    pub selected: Vec<&'a Config<'a>>,
+    /// The spec that it should have, but for `release` and `updated_at`.
+    pub wanted: Result<NodeConfigStateSpec, Hold>,
+    pub report: Report,
+    /// It has been released and has not finished.
+    pub busy: bool,
+    pub unreachable: bool,
+    /// The spec that this decision writes.
+    pub next: Option<NodeConfigStateSpec>,
+    /// The NodeConfig, and the node, that keep it waiting.
+    pub halted_by: Option<(String, String)>,
+}
+
+/// Most nodes share their set of NodeConfigs with many others.
+pub type Merges<'a> = BTreeMap<Vec<&'a str>, Result<Merged, Conflict>>;
+
+impl<'a> NodeView<'a> {
+    pub fn new(
+        name: &'a str,
+        facts: &NodeFacts,
+        state: Option<&'a NodeConfigState>,
+        configs: &'a [Config<'a>],
+        merges: &mut Merges<'a>,
+        now: Timestamp,
+    ) -> Self {
+        let selects =
+            |config: &&Config| !config.is_deleted() && config.object.spec.node_selector.matches(&facts.labels);
+        let selected: Vec<&Config> = configs.iter().filter(selects).collect();
+        let spec = state.map(|state| state.spec.clone()).unwrap_or_default();
+        let status = state.and_then(|state| state.status.as_ref());
+        let busy = spec.release > status.map_or(0, |status| status.release);
+        let report = report(state, busy, now);
+
+        let merged = match selected.iter().find(|config| config.fault.is_some()) {
+            Some(invalid) => Err(Hold::Invalid(invalid.name.to_owned())),
+            None => {
+                let names = selected.iter().map(|config| config.name).collect();
+                merges.entry(names).or_insert_with(|| merge(&selected)).clone().map_err(Hold::Conflict)
+            }
+        };
+        let has_left = !busy && matches!(report, Report::Given { reason: Reason::Verified | Reason::Unmanaged, .. });
+        let wanted = merged.map(|Merged { kubelet, mut sources, timeout_seconds }| {
+            let leaving = spec.sources.iter().filter(|old| selected.iter().all(|config| config.uid != old.uid));
+            let leaving: Vec<_> =
+                leaving.filter(|old| !(old.leaving && has_left)).map(|old| leave(old, configs)).collect();
+            let timeout_seconds = timeout_seconds.or(spec.timeout_seconds.filter(|_| !leaving.is_empty()));
+            sources.extend(leaving);
+            NodeConfigStateSpec { kubelet, sources, timeout_seconds, ..spec.clone() }
+        });
+        Self {
+            name,
+            state,
+            spec,
+            selected,
+            wanted,
+            report,
+            busy,
+            unreachable: facts.unreachable,
+            next: None,
+            halted_by: None,
+        }
+    }
+
+    pub fn reason(&self) -> Option<Reason> {
+        if let Report::Given { reason, .. } = self.report { Some(reason) } else { None }
+    }
+
+    /// What it said last stands even once its agent has gone.
+    pub fn has_failed(&self) -> bool {
+        !self.busy && self.last_reason().is_some_and(Reason::is_failure)
+    }
+
+    fn last_reason(&self) -> Option<Reason> {
+        self.state?.status.as_ref()?.reason()
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.unreachable || matches!(self.last_reason(), Some(Reason::KubeletUnhealthy | Reason::RollbackFailed))
+    }
+
+    pub fn source(&self, uid: &str) -> Option<&ConfigSource> {
+        self.spec.sources.iter().find(|source| source.uid == uid)
+    }
+
+    pub fn is_selected_by(&self, uid: &str) -> bool {
+        self.selected.iter().any(|config| config.uid == uid)
+    }
+
+    pub fn concerns(&self, uid: &str) -> bool {
+        self.is_selected_by(uid) || self.source(uid).is_some()
+    }
+}
+
+fn leave(old: &ConfigSource, configs: &[Config]) -> ConfigSource {
+    let config = configs.iter().find(|config| config.uid == old.uid);
+    ConfigSource {
+        generation: config.map_or(old.generation, |config| config.generation),
+        deletion_policy: config.map_or(old.deletion_policy, |config| config.object.spec.deletion_policy),
+        settings: Vec::new(),
+        leaving: true,
+        ..old.clone()
+    }
+}
+
+fn report(state: Option<&NodeConfigState>, busy: bool, now: Timestamp) -> Report {
+    const NEVER: &str = "no agent has reported; check that the nodeconfig-agent pod or service runs on it";
+    const STOPPED: &str = "its agent has stopped; check the nodeconfig-agent pod or service on it";
+    const SILENT: &str = "its agent does not answer; check the node, and the nodeconfig-agent pod or service on it";
+    let age = |time: Option<&Time>| time.map_or(SignedDuration::ZERO, |time| now.duration_since(time.0));
+    let Some(state) = state else { return Report::Absent { message: NEVER, overdue: false } };
+    let Some(status) = &state.status else {
+        return Report::Absent { message: NEVER, overdue: age(state.metadata.creation_timestamp.as_ref()) > GRACE };
+    };
+    if let Some(stopped) = &status.agent.stopped_at {
+        return Report::Absent { message: STOPPED, overdue: age(Some(stopped)) > GRACE };
+    }
+    let answered = Some(status.observed_generation) == state.metadata.generation;
+    // Waiting for a sick kubelet, the change, and its rollback.
+    let timeout = i64::from(state.spec.timeout_seconds.unwrap_or(120));
+    let to_finish = SignedDuration::from_secs(2 * timeout + timeout.max(120)) + GRACE;
+    let waited = age(state.spec.updated_at.as_ref());
+    match (answered, busy) {
+        (false, _) if waited > TO_ANSWER => Report::Absent { message: SILENT, overdue: waited > GRACE },
+        (true, true) if waited > to_finish => Report::Absent { message: SILENT, overdue: true },
+        (false, _) | (true, true) => Report::Awaited,
+        (true, false) => given(status),
+    }
+}
+
+fn given(status: &NodeConfigStateStatus) -> Report {
+    let stalled = status.conditions.iter().any(|condition| condition.type_ == "Stalled" && condition.status == "True");
+    // A newer agent's reason is shown, and is never taken for success or for a request.
+    let reason = status.reason().unwrap_or(Reason::Blocked);
+    Report::Given { reason, message: status.message().to_owned(), stalled }
+}

@@ -1,0 +1,156 @@
+//! The node's record of what nodeconfig has changed and is changing, with the original bytes.
+//! `docs/on-the-node.md` gives the format.
+
+use serde::{Deserialize, Serialize};
+
+use super::intent::Intent;
+use crate::files::{self, Files};
+use crate::host::root::Disk;
+use crate::plan::Edits;
+use crate::refusal::{Refusal, refusal, refuse};
+
+pub const PATH: &str = "/var/lib/nodeconfig/journal.json";
+const LOCK: &str = "/var/lib/nodeconfig/lock";
+const FORMAT: u32 = 1;
+const MAX_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Journal {
+    pub intent: Intent,
+    #[serde(with = "stored_edits")]
+    pub files: Edits,
+    /// Those that nodeconfig made. Each is removed once it is empty.
+    pub directories: Vec<String>,
+    pub transaction: Option<Open>,
+}
+
+/// A change that is neither committed nor rolled back. The rest of the journal is as before it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Open {
+    pub step: Step,
+    #[serde(with = "stored_edits")]
+    pub writes: Edits,
+    pub timeout_seconds: u64,
+    /// The kubelet that ran before the change. While it lives, a rollback needs no restart.
+    pub instance: Option<String>,
+    pub was_healthy: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Step {
+    Applying,
+    RollingBack { cause: String },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+impl Journal {
+    pub fn read(disk: &impl Disk) -> Result<Self, Refusal> {
+        let Some(bytes) = disk.read_up_to(PATH, MAX_BYTES)? else { return Ok(Self::default()) };
+        let damaged = |error: serde_json::Error| {
+            refusal!(
+                "{PATH}: is damaged at line {}. It holds the node's original files, so put it back from a backup; \
+                 or delete it, and the files as they are now become the originals",
+                error.line()
+            )
+        };
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        let Version { format } = serde_json::from_slice(&bytes).map_err(damaged)?;
+        if format != FORMAT {
+            refuse!("{PATH}: has format {format}, and this nodeconfig reads {FORMAT}; use the version that wrote it");
+        }
+        serde_json::from_slice(&bytes).map(|stored: Stored<Self>| stored.content).map_err(damaged)
+    }
+
+    /// With nothing to undo there is no journal.
+    pub fn write(&self, disk: &impl Disk) -> Result<(), Refusal> {
+        if self.files.is_empty() && self.transaction.is_none() {
+            return disk.remove(PATH);
+        }
+        let stored = Stored { format: FORMAT, content: self };
+        let text = serde_json::to_string_pretty(&stored).map_err(|error| refusal!("{PATH}: {error}"))?;
+        disk.write(PATH, format!("{text}\n").as_bytes(), 0o600)
+    }
+}
+
+/// The directories that writing `path` would make, the outermost first.
+pub fn missing_directories(files: &dyn Files, path: &str) -> Result<Vec<String>, Refusal> {
+    let parent = files::parent(path);
+    if parent == "/" || files.list(parent)?.is_some() {
+        return Ok(Vec::new());
+    }
+    Ok([missing_directories(files, parent)?, vec![parent.to_owned()]].concat())
+}
+
+/// The right to change the node. Dropping it leaves no trace where there is no journal.
+pub struct Lock<'a, D: Disk> {
+    disk: &'a D,
+    /// The journal's directories, where nodeconfig made them.
+    pub directories: Vec<String>,
+    _held: Box<dyn Send>,
+}
+
+impl<'a, D: Disk> Lock<'a, D> {
+    pub fn take(disk: &'a D) -> Result<Option<Self>, Refusal> {
+        let mut directories = missing_directories(disk, LOCK)?;
+        directories.push(files::parent(LOCK).to_owned());
+        Ok(disk.try_lock(LOCK)?.map(|held| Self { disk, directories, _held: held }))
+    }
+}
+
+impl<D: Disk> Drop for Lock<'_, D> {
+    fn drop(&mut self) {
+        if self.disk.changed_at(PATH).is_none() && self.disk.remove(LOCK).is_ok() {
+            self.directories.sort();
+            self.directories.iter().rev().for_each(|directory| self.disk.prune(directory));
+        }
+    }
+}
+
+mod stored_edits {
+    use std::collections::BTreeMap;
+
+    use base64::Engine;
+    use base64::engine::general_purpose::STANDARD;
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::plan::{Edit, Edits};
+
+    /// A missing key is damage. Read as "no file", it would have a restore delete one.
+    #[derive(Serialize, Deserialize)]
+    struct Encoded {
+        #[serde(deserialize_with = "Option::deserialize")]
+        before: Option<String>,
+        #[serde(deserialize_with = "Option::deserialize")]
+        after: Option<String>,
+    }
+
+    pub fn serialize<S: Serializer>(edits: &Edits, serializer: S) -> Result<S::Ok, S::Error> {
+        let encode = |bytes: &Option<Vec<u8>>| bytes.as_ref().map(|bytes| STANDARD.encode(bytes));
+        serializer.collect_map(
+            edits
+                .iter()
+                .map(|(path, edit)| (path, Encoded { before: encode(&edit.before), after: encode(&edit.after) })),
+        )
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Edits, D::Error> {
+        let decode =
+            |text: Option<String>| text.map(|text| STANDARD.decode(text)).transpose().map_err(D::Error::custom);
+        BTreeMap::<String, Encoded>::deserialize(deserializer)?
+            .into_iter()
+            .map(|(path, edit)| Ok((path, Edit { before: decode(edit.before)?, after: decode(edit.after)? })))
+            .collect()
+    }
+}

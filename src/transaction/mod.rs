@@ -1,0 +1,80 @@
+//! Changes one node as a transaction: observe, plan, journal, write, restart, verify, and commit or
+//! roll back. It reaches the node only through `host`.
+
+mod assess;
+mod converge;
+mod intent;
+mod journal;
+mod prepare;
+#[cfg(test)]
+mod tests;
+mod verify;
+mod write;
+
+pub use assess::{Assessment, Verdict};
+pub use converge::Recovery;
+pub use intent::Request;
+pub use prepare::{Prepared, Survey};
+pub use verify::Proof;
+pub use write::apply_to_tree;
+
+use std::cell::RefCell;
+
+use crate::api::conditions::Reason;
+use crate::host::machine::Machine;
+use crate::host::probe::Probe;
+use crate::kubelet::launch::Launch;
+use crate::kubelet::version::KubeletVersion;
+use crate::refusal::Refusal;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// Nothing was changed.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// Nothing was changed, and a moment later the answer may differ.
+    #[error("{0}; try again")]
+    Busy(String),
+    /// The files have the settings, and the kubelet is not well enough to prove them.
+    #[error("{0}")]
+    Unhealthy(String),
+    #[error("{0}")]
+    RolledBack(String),
+    #[error("{0}")]
+    RollbackFailed(String),
+}
+
+impl Failure {
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::Refused(_) => Reason::Refused,
+            Self::Busy(_) => Reason::Pending,
+            Self::Unhealthy(_) => Reason::KubeletUnhealthy,
+            Self::RolledBack(_) => Reason::RolledBack,
+            Self::RollbackFailed(_) => Reason::RollbackFailed,
+        }
+    }
+}
+
+/// A live node.
+pub struct Node<M, P> {
+    pub machine: M,
+    probe: P,
+    pages: RefCell<verify::Pages>,
+    assumed_version: Option<KubeletVersion>,
+}
+
+impl<M: Machine, P: Probe> Node<M, P> {
+    pub fn new(machine: M, probe: P) -> Self {
+        Self { machine, probe, pages: RefCell::default(), assumed_version: None }
+    }
+
+    /// Gives the version to use if the kubelet does not tell its own.
+    pub fn assuming(self, version: Option<KubeletVersion>) -> Self {
+        Self { assumed_version: version, ..self }
+    }
+
+    pub async fn kubelet_version(&self, launch: &Launch) -> Option<KubeletVersion> {
+        self.machine.kubelet_version(launch).await.or_else(|| self.assumed_version.clone())
+    }
+}

@@ -1,0 +1,109 @@
+//! The half of a transaction that only reads: from a request to a plan. `plan` shows it and `apply`
+//! and the agent carry it out, so they cannot disagree.
+
+use super::intent::{Intent, Request};
+use super::journal::Journal;
+use crate::files::{Reads, Snapshot};
+use crate::host;
+use crate::host::root::Disk;
+use crate::kubelet::check::check;
+use crate::kubelet::effective::Effective;
+use crate::kubelet::evidence::Seen;
+use crate::kubelet::launch::{Launch, Launcher};
+use crate::kubelet::secrets::Secrets;
+use crate::kubelet::settings::Setting;
+use crate::kubelet::version::KubeletVersion;
+use crate::plan::{self, Input, Plan};
+use crate::refusal::Refusal;
+
+/// One view of a node's files.
+pub struct Survey<'a> {
+    files: Snapshot<'a>,
+    journal: Journal,
+    launcher: &'static dyn Launcher,
+    pub launch: Launch,
+}
+
+pub struct Prepared {
+    pub plan: Plan,
+    /// What the files gave before the plan, unless they were broken.
+    pub current: Option<Effective>,
+    pub secrets: Secrets,
+    /// What the plan rests on.
+    pub reads: Reads,
+    pub(super) journal: Journal,
+    pub(super) intent: Intent,
+    /// What the running kubelet must be seen to have.
+    pub(super) asked: Vec<Setting>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn take(disk: &'a impl Disk) -> Result<Self, Refusal> {
+        let (files, journal) = (Snapshot::new(disk), Journal::read(disk)?);
+        let (launcher, launch) = host::detect(&files).or_else(|fault| {
+            let original = plan::without_our_changes(&files, &journal.files);
+            original.and_then(|original| host::detect(&original)).map_err(|_| fault)
+        })?;
+        Ok(Self { files, journal, launcher, launch })
+    }
+
+    pub fn into_reads(self) -> Reads {
+        self.files.into_reads()
+    }
+
+    pub fn effective(&self, version: Option<&KubeletVersion>) -> Result<Effective, Refusal> {
+        Effective::read(&self.files, host::detect(&self.files)?.1, version)
+    }
+
+    /// The files that nodeconfig has created or edited.
+    pub fn owned(&self) -> Vec<String> {
+        self.journal.files.keys().cloned().collect()
+    }
+
+    pub fn is_mid_change(&self) -> bool {
+        self.journal.transaction.is_some()
+    }
+
+    /// With what was `seen` of the running kubelet, a setting that it has by default is not written.
+    pub fn prepare(
+        self,
+        request: &Request,
+        version: Option<&KubeletVersion>,
+        seen: Option<&Seen>,
+    ) -> Result<Prepared, Refusal> {
+        host::require_changeable(&self.files)?;
+        let asked = request.settings();
+        let mut warnings = check(&asked, version.into())?;
+        if version.is_none() && !asked.is_empty() {
+            warnings.push(
+                "the kubelet's version is unknown, so version checks were skipped; pass --kubelet-version".into(),
+            );
+        }
+        let current = self.effective(version).ok();
+        let holds = |setting: &Setting| current.as_ref().is_none_or(|current| current.has(setting));
+        let (intent, mut settings) = self.journal.intent.after(request, holds);
+        if let Some((seen, current)) = seen.zip(current.as_ref()) {
+            settings.retain(|setting| !seen.has_by_default(setting, current));
+        }
+        let mut plan = plan::plan(&Input {
+            files: &self.files,
+            launcher: self.launcher,
+            version,
+            current: current.as_ref(),
+            owned: &self.journal.files,
+            settings: &settings,
+        })?;
+        plan.warnings.splice(..0, warnings);
+        let secrets = Secrets::of(&asked, current.iter().chain([&plan.target]));
+        Ok(Prepared { plan, current, secrets, reads: self.files.into_reads(), journal: self.journal, intent, asked })
+    }
+}
+
+impl Prepared {
+    /// Whether carrying it out would write anything, if only the journal.
+    pub(super) fn writes_anything(&self) -> bool {
+        !self.plan.writes.is_empty()
+            || self.plan.owned != self.journal.files
+            || !self.plan.owned.is_empty() && self.intent != self.journal.intent
+    }
+}

@@ -1,0 +1,156 @@
+//! The file side of a transaction, which is all of it for a file tree: journal, write, and commit or
+//! put back.
+
+use std::time::Duration;
+
+use super::journal::{self, Journal, Lock, Open, Step};
+use super::{Failure, Prepared, Request, Survey};
+use crate::host::machine::Process;
+use crate::host::root::Disk;
+use crate::kubelet::effective::Effective;
+use crate::kubelet::version::KubeletVersion;
+use crate::plan::{self, Edit, Edits};
+use crate::refusal::Refusal;
+
+/// A change that is in the journal and holds the lock.
+pub struct Transaction<'a, D: Disk> {
+    disk: &'a D,
+    _lock: Lock<'a, D>,
+    journal: Journal,
+    pub open: Open,
+}
+
+fn lock<D: Disk>(disk: &D) -> Result<Lock<'_, D>, Failure> {
+    Lock::take(disk)?.ok_or_else(|| Failure::Busy("another nodeconfig is changing this node".to_owned()))
+}
+
+/// New files come first and deletions last, so that no file ever names one that is missing.
+fn write_all(disk: &impl Disk, edits: &Edits) -> Result<(), Refusal> {
+    let mut ordered: Vec<(&String, &Edit)> = edits.iter().collect();
+    ordered.sort_by_key(|(_, edit)| (edit.after.is_none(), edit.before.is_some()));
+    ordered.into_iter().try_for_each(|(path, edit)| match &edit.after {
+        // systemd warns about a unit that is not world-readable, and shows it to all anyway.
+        Some(content) => disk.write(path, content, if path.starts_with("/etc/systemd/") { 0o644 } else { 0o600 }),
+        None => disk.remove(path),
+    })
+}
+
+impl<'a, D: Disk> Transaction<'a, D> {
+    pub fn begin(
+        disk: &'a D,
+        prepared: &Prepared,
+        timeout: Duration,
+        kubelet: Option<&Process>,
+        was_healthy: bool,
+    ) -> Result<Self, Failure> {
+        let mut created = Vec::new();
+        for path in prepared.plan.writes.keys() {
+            created.extend(journal::missing_directories(disk, path)?);
+        }
+        let mut lock = lock(disk)?;
+        let mut journal = Journal::read(disk)?;
+        let changed = match journal == prepared.journal && journal.transaction.is_none() {
+            true => prepared.reads.first_change(disk),
+            false => Some(journal::PATH),
+        };
+        if let Some(path) = changed {
+            return Err(Failure::Busy(format!("{path} changed while nodeconfig was planning")));
+        }
+        journal.directories.extend(created.into_iter().chain(lock.directories.clone()));
+        journal.directories.sort();
+        journal.directories.dedup();
+        lock.directories.clone_from(&journal.directories);
+        lock.directories.retain(|directory| journal::PATH.starts_with(directory.as_str()));
+        let open = Open {
+            step: Step::Applying,
+            writes: prepared.plan.writes.clone(),
+            timeout_seconds: timeout.as_secs(),
+            instance: kubelet.map(|process| process.instance.clone()),
+            was_healthy,
+        };
+        let this = Self { disk, _lock: lock, journal, open };
+        this.save()?;
+        Ok(this)
+    }
+
+    /// The transaction that a dead process left open, if there is one.
+    pub fn abandoned(disk: &'a D) -> Result<Option<Self>, Failure> {
+        if Journal::read(disk)?.transaction.is_none() {
+            return Ok(None);
+        }
+        let lock = lock(disk)?;
+        let mut journal = Journal::read(disk)?;
+        Ok(journal.transaction.take().map(|open| Self { disk, _lock: lock, journal, open }))
+    }
+
+    fn save(&self) -> Result<(), Refusal> {
+        Journal { transaction: Some(self.open.clone()), ..self.journal.clone() }.write(self.disk)
+    }
+
+    pub fn paths(&self) -> Vec<&str> {
+        self.open.writes.keys().map(String::as_str).collect()
+    }
+
+    pub fn write(&self) -> Result<(), Refusal> {
+        write_all(self.disk, &self.open.writes)
+    }
+
+    /// Undoes the writes that were made, and keeps what others have edited meanwhile.
+    pub fn put_back(&mut self, cause: &str) -> Result<(), Refusal> {
+        self.open.step = Step::RollingBack { cause: cause.to_owned() };
+        // The journal already holds all that a rollback needs, so a full disk must not stop one.
+        let _ = self.save();
+        let mut edits = Edits::new();
+        for (path, edit) in &self.open.writes {
+            let before = self.disk.read(path).unwrap_or_else(|_| edit.after.clone());
+            let after = plan::undo(path, edit, before.clone()).unwrap_or_else(|_| edit.before.clone());
+            if before != after {
+                edits.insert(path.clone(), Edit { before, after });
+            }
+        }
+        write_all(self.disk, &edits)
+    }
+
+    pub fn commit(&mut self, prepared: &Prepared) -> Result<(), Refusal> {
+        let (intent, files) = (prepared.intent.clone(), prepared.plan.owned.clone());
+        self.finish(Journal { intent, files, ..self.journal.clone() }, Some(&prepared.plan.target))
+    }
+
+    /// Ends a transaction whose files were put back. `kubelet` is what they give now.
+    pub fn close(&mut self, kubelet: Option<&Effective>) -> Result<(), Refusal> {
+        self.finish(self.journal.clone(), kubelet)
+    }
+
+    fn finish(&mut self, journal: Journal, kubelet: Option<&Effective>) -> Result<(), Refusal> {
+        journal.write(self.disk)?;
+        // The kubelet exits if its --config-dir is missing.
+        let in_use = kubelet.and_then(|kubelet| self.disk.resolve(kubelet.config_dir.as_deref()?).ok());
+        for directory in journal.directories.iter().rev().filter(|directory| Some(*directory) != in_use.as_ref()) {
+            self.disk.prune(directory);
+        }
+        Ok(())
+    }
+}
+
+/// Edits a file tree, and restarts nothing.
+pub fn apply_to_tree(
+    disk: &impl Disk,
+    request: &Request,
+    version: Option<&KubeletVersion>,
+) -> Result<Prepared, Failure> {
+    let effective = || Survey::take(disk).and_then(|survey| survey.effective(version)).ok();
+    if let Some(mut abandoned) = Transaction::abandoned(disk)? {
+        abandoned.put_back("it was interrupted")?;
+        abandoned.close(effective().as_ref())?;
+    }
+    let prepared = Survey::take(disk)?.prepare(request, version, None)?;
+    if !prepared.writes_anything() {
+        return Ok(prepared);
+    }
+    let mut transaction = Transaction::begin(disk, &prepared, Duration::from_secs(120), None, false)?;
+    let Err(cause) = transaction.write().and_then(|()| transaction.commit(&prepared)) else { return Ok(prepared) };
+    Err(match transaction.put_back(&cause.0).and_then(|()| transaction.close(effective().as_ref())) {
+        Ok(()) => Failure::RolledBack(format!("{cause}. The files are as they were")),
+        Err(error) => Failure::RollbackFailed(format!("{cause}. Putting the files back failed too: {error}")),
+    })
+}
