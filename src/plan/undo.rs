@@ -1,6 +1,7 @@
 //! Takes nodeconfig's edits out of a file, and keeps what anyone else has done to it since.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
@@ -84,6 +85,13 @@ fn flag_name(token: &str) -> Option<&str> {
     token.strip_prefix("--")?.split('=').next()
 }
 
+/// `range`, widened to the line breaks on either side.
+fn whole_lines(tokens: &[&str], range: &Range<usize>) -> Range<usize> {
+    let is_break = |index: &usize| tokens.get(*index) == Some(&"\n");
+    let start = (0..range.start).rfind(is_break).map_or(0, |index| index + 1);
+    start..(range.end..tokens.len()).find(is_break).unwrap_or(tokens.len())
+}
+
 fn undo_words(before: &str, after: &str, now: &str) -> String {
     let (before, after, now) = (tokens(before), tokens(after), tokens(now));
     // Where each of our tokens is now, if it is still there.
@@ -106,10 +114,14 @@ fn undo_words(before: &str, after: &str, now: &str) -> String {
         if tag == DiffTag::Equal {
             continue;
         }
-        let left = ours.start.checked_sub(1).map_or(Some(0), |index| Some(place(index)? + 1));
-        let right = if ours.end == after.len() { Some(now.len()) } else { place(ours.end) };
-        let left_alone =
-            left.zip(right).is_some_and(|(left, right)| ours.clone().map(place).eq((left..right).map(Some)));
+        let edges = |range: &Range<usize>| {
+            let left = range.start.checked_sub(1).map_or(Some(0), |index| Some(place(index)? + 1));
+            (left, if range.end == after.len() { Some(now.len()) } else { place(range.end) })
+        };
+        let lines = whole_lines(&after, &ours);
+        let (left, right) = edges(&lines);
+        let left_alone = left.zip(right).is_some_and(|(left, right)| lines.map(place).eq((left..right).map(Some)));
+        let (left, right) = edges(&ours);
         // Among other people's edits, our quotes and blanks may have become theirs too.
         let doomed = ours.clone().filter_map(place).filter(|at| left_alone || now.get(*at).is_some_and(|t| is_word(t)));
         let doomed: Vec<usize> = doomed.collect();

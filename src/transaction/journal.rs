@@ -112,7 +112,8 @@ impl<D: Disk> Drop for Lock<'_, D> {
     fn drop(&mut self) {
         if self.disk.changed_at(PATH).is_none() && self.disk.remove(LOCK).is_ok() {
             self.directories.sort();
-            self.directories.iter().rev().for_each(|directory| self.disk.prune(directory));
+            let own = self.directories.iter().filter(|directory| files::beneath(directory, LOCK).is_some());
+            own.rev().for_each(|directory| self.disk.prune(directory));
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::refusal::Refusal;
 /// A change that is in the journal and holds the lock.
 pub struct Transaction<'a, D: Disk> {
     disk: &'a D,
-    _lock: Lock<'a, D>,
+    lock: Lock<'a, D>,
     journal: Journal,
     pub open: Open,
 }
@@ -47,7 +47,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
         for path in prepared.plan.writes.keys() {
             created.extend(journal::missing_directories(disk, path)?);
         }
-        let mut lock = lock(disk)?;
+        let lock = lock(disk)?;
         let mut journal = Journal::read(disk)?;
         let changed = match journal == prepared.journal && journal.transaction.is_none() {
             true => prepared.reads.first_change(disk),
@@ -59,8 +59,6 @@ impl<'a, D: Disk> Transaction<'a, D> {
         journal.directories.extend(created.into_iter().chain(lock.directories.clone()));
         journal.directories.sort();
         journal.directories.dedup();
-        lock.directories.clone_from(&journal.directories);
-        lock.directories.retain(|directory| journal::PATH.starts_with(directory.as_str()));
         let open = Open {
             step: Step::Applying,
             writes: prepared.plan.writes.clone(),
@@ -68,7 +66,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
             instance: kubelet.map(|process| process.instance.clone()),
             was_healthy,
         };
-        let this = Self { disk, _lock: lock, journal, open };
+        let this = Self { disk, lock, journal, open };
         this.save()?;
         Ok(this)
     }
@@ -80,7 +78,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
         }
         let lock = lock(disk)?;
         let mut journal = Journal::read(disk)?;
-        Ok(journal.transaction.take().map(|open| Self { disk, _lock: lock, journal, open }))
+        Ok(journal.transaction.take().map(|open| Self { disk, lock, journal, open }))
     }
 
     fn save(&self) -> Result<(), Refusal> {
@@ -121,14 +119,15 @@ impl<'a, D: Disk> Transaction<'a, D> {
         self.finish(self.journal.clone(), kubelet)
     }
 
-    fn finish(&mut self, journal: Journal, kubelet: Option<&Effective>) -> Result<(), Refusal> {
-        journal.write(self.disk)?;
+    fn finish(&mut self, mut journal: Journal, kubelet: Option<&Effective>) -> Result<(), Refusal> {
         // The kubelet exits if its --config-dir is missing.
         let in_use = kubelet.and_then(|kubelet| self.disk.resolve(kubelet.config_dir.as_deref()?).ok());
         for directory in journal.directories.iter().rev().filter(|directory| Some(*directory) != in_use.as_ref()) {
             self.disk.prune(directory);
         }
-        Ok(())
+        journal.directories.retain(|directory| self.disk.list(directory) != Ok(None));
+        self.lock.directories.clone_from(&journal.directories);
+        journal.write(self.disk)
     }
 }
 

@@ -145,6 +145,9 @@ impl Service {
         for path in glob(files, pattern)? {
             let Some(text) = files.read_text(&path)? else { continue };
             found = true;
+            if text.starts_with(['/', '.']) && !text.contains(['=', '\n']) {
+                self.notes.push(format!("{path}: sets nothing, and looks like a link that was copied as a file"));
+            }
             for env_file::Assignment { name, value, line, range } in assignments(files, &path, &text)? {
                 self.assign(&name, Variable { value, path: path.clone(), line, range, in_unit: false });
             }
