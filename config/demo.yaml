@@ -7,7 +7,7 @@ spec:
   nodeSelector: {}
   kubelet:
     featureGates:
-      KubeletPSI: true
+      KubeletCrashLoopBackOffMax: true
     args:
       v: "2"
     config:

@@ -43,6 +43,7 @@ pub struct NodeConfigSpec {
     pub node_selector: NodeSelector,
     /// Where two NodeConfigs set the same key on a node, the higher priority wins.
     #[serde(default)]
+    #[schemars(range(min = i32::MIN, max = i32::MAX))]
     pub priority: i32,
     /// The kubelet's settings. Anything not named here stays as the node has it.
     #[serde(default, skip_serializing_if = "KubeletSpec::is_empty")]

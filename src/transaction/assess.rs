@@ -6,6 +6,7 @@ use super::verify::Lease;
 use super::{Failure, Node, Prepared, Proof, Request, Survey};
 use crate::host::machine::{Machine, Process, ServiceState};
 use crate::host::probe::Probe;
+use crate::kubelet::effective::Effective;
 use crate::kubelet::evidence::{self, Difference, Seen};
 use crate::kubelet::settings::Setting;
 use crate::kubelet::version::KubeletVersion;
@@ -43,13 +44,10 @@ impl<M: Machine, P: Probe> Node<M, P> {
         let process = if let ServiceState::Running(process) = &state { Some(process.clone()) } else { None };
 
         let (health, seen) = match (&process, survey.effective(version.as_ref())) {
-            (Some(process), Ok(current)) => {
-                let settings = request.settings();
-                match self.await_health(&current, process, &settings, Lease::Required, Instant::now()).await {
-                    Ok((health, seen)) => (Ok(health), Some(seen)),
-                    Err(fault) => (Err(fault), Some(self.glance(&current, process))),
-                }
-            }
+            (Some(process), Ok(current)) => match self.examine(&current, process, &request.settings()).await {
+                Ok((health, seen)) => (Ok(health), Some(seen)),
+                Err(fault) => (Err(fault), Some(self.glance(&current, process))),
+            },
             (Some(_), Err(fault)) => (Err(fault.0), None),
             (None, _) => (Err(format!("{service} is not running")), None),
         };
@@ -63,6 +61,20 @@ impl<M: Machine, P: Probe> Node<M, P> {
             seen.iter().try_for_each(|seen| refuse_pending_edits(&prepared, seen))?;
         }
         Ok(Assessment { verdict, prepared, version, process, owned, healthy: health.is_ok() })
+    }
+
+    async fn examine(
+        &self,
+        files: &Effective,
+        process: &Process,
+        settings: &[Setting],
+    ) -> Result<(Vec<&'static str>, Seen), String> {
+        let (health, seen) = self.await_health(files, process, &[], Lease::Required, Instant::now()).await?;
+        // The metrics are slow to fetch, and matter only if the gates alone decide about a restart.
+        let is_there =
+            |setting: &Setting| setting.gate().is_some() || files.has(setting) || seen.has_by_default(setting, files);
+        let seen = if settings.iter().all(is_there) { self.look(files, process, settings).await? } else { seen };
+        Ok((health, seen))
     }
 }
 

@@ -64,7 +64,7 @@ impl<'a> Survey<'a> {
         self.journal.transaction.is_some()
     }
 
-    /// With what was `seen` of the running kubelet, a setting that it has by default is not written.
+    /// With what was `seen` of the running kubelet, settings that it has by default are not worth a restart.
     pub fn prepare(
         self,
         request: &Request,
@@ -82,8 +82,10 @@ impl<'a> Survey<'a> {
         let current = self.effective(version).ok();
         let holds = |setting: &Setting| current.as_ref().is_none_or(|current| current.has(setting));
         let (intent, mut settings) = self.journal.intent.after(request, holds);
-        if let Some((seen, current)) = seen.zip(current.as_ref()) {
-            settings.retain(|setting| !seen.has_by_default(setting, current));
+        if let Some((seen, current)) = seen.zip(current.as_ref())
+            && settings.iter().all(|setting| current.has(setting) || seen.has_by_default(setting, current))
+        {
+            settings.retain(|setting| current.has(setting));
         }
         let mut plan = plan::plan(&Input {
             files: &self.files,

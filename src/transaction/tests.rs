@@ -156,7 +156,10 @@ async fn a_change_is_proven_repeats_as_nothing_and_restores_to_the_byte() {
     for _ in 0..2 {
         let proof = host.converge(local("{args: {v: '3'}, config: {podPidsLimit: 900}}")).await.unwrap();
         assert_eq!(proof.health, ["process", "healthz", "containerManager", "lease"]);
-        assert_eq!(proof.settings.iter().map(|s| s.evidence.join("+")).collect::<Vec<_>>(), ["commandLine+configz", "configz"]);
+        assert_eq!(
+            proof.settings.iter().map(|s| s.evidence.join("+")).collect::<Vec<_>>(),
+            ["commandLine+configz", "configz"]
+        );
         assert_eq!(host.restarts.get(), 1);
     }
     host.converge(Request::Restore).await.unwrap();

@@ -73,7 +73,7 @@ impl Unit {
         self.property("Service", "MainPID").await
     }
 
-    /// Changes each time that systemd starts the main process.
+    /// Changes each time that systemd starts the main process. Zero while `ExecStartPre=` runs.
     pub async fn last_start(&self) -> Result<u64, Refusal> {
         self.property("Service", "ExecMainStartTimestampMonotonic").await
     }

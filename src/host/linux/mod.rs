@@ -132,7 +132,7 @@ impl Machine for LocalMachine {
             sleep(POLL).await;
             // In this order, a job that ends between the two questions is not taken for a failure.
             let queued = unit.has_job().await?;
-            if unit.last_start().await? != previous {
+            if ![0, previous].contains(&unit.last_start().await?) {
                 break;
             } else if !queued {
                 return Ok(None);

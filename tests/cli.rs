@@ -1,0 +1,264 @@
+//! The binary on real directories, as a user runs it. Trees with links need Unix.
+#![cfg(unix)]
+
+#[path = "common/tree.rs"]
+mod tree;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const HEAD: &str =
+    "apiVersion: nodeconfig.dev/v1alpha1\nkind: NodeConfig\nmetadata: {name: test}\nspec:\n  nodeSelector: {}\n";
+const CHANGE: &str = "  kubelet:\n    featureGates: {KubeletPSI: false}\n    args: {v: '4'}\n    config: {maxPods: 250}\n    cloudProvider: {mode: External}\n";
+
+/// A directory that holds a fixture as `root`, and the manifest as `nc.yaml`.
+struct Bench(TempDir);
+
+struct Run {
+    code: i32,
+    out: String,
+    err: String,
+}
+
+impl Run {
+    fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("no JSON: {}", self.err))
+    }
+}
+
+impl Bench {
+    fn new(fixture: &str) -> Self {
+        let this = Self(TempDir::new().unwrap());
+        for (name, item) in tree::load(fixture) {
+            let path = if name.starts_with('/') { this.node(&name) } else { this.0.path().join(name) };
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            match item {
+                tree::Item::File(text) => fs::write(path, text).unwrap(),
+                tree::Item::Link(target) => symlink(target, path).unwrap(),
+            }
+        }
+        this.manifest(format!("{HEAD}{CHANGE}"));
+        this
+    }
+
+    fn node(&self, path: &str) -> PathBuf {
+        self.0.path().join(format!("root{path}"))
+    }
+
+    fn manifest(&self, bytes: impl AsRef<[u8]>) {
+        fs::write(self.0.path().join("nc.yaml"), bytes).unwrap();
+    }
+
+    fn run(&self, line: &str) -> Run {
+        let output =
+            Command::new(env!("CARGO_BIN_EXE_nodeconfig")).args(line.split(' ')).current_dir(&self.0).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Run { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
+    }
+
+    fn ok(&self, line: &str) -> Run {
+        let run = self.run(line);
+        assert_eq!(run.code, 0, "{line}: {}", run.err);
+        run
+    }
+
+    /// Every file, link and directory, with its mode.
+    fn snapshot(&self) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
+        fn walk(path: &Path, found: &mut BTreeMap<PathBuf, (u32, Vec<u8>)>) {
+            let metadata = fs::symlink_metadata(path).unwrap();
+            let content = if metadata.is_file() { fs::read(path).unwrap() } else { Vec::new() };
+            found.insert(path.to_owned(), (metadata.permissions().mode(), content));
+            if metadata.is_dir() {
+                fs::read_dir(path).unwrap().for_each(|entry| walk(&entry.unwrap().path(), found));
+            }
+        }
+        let mut found = BTreeMap::new();
+        walk(self.0.path(), &mut found);
+        found
+    }
+
+    fn refuses(&self, cause: &str) {
+        let before = self.snapshot();
+        let run = self.run("apply -f nc.yaml --root root");
+        assert!(run.code == 1 && run.err.contains(cause), "exit {}, and no {cause:?} in: {}", run.code, run.err);
+        assert!(self.snapshot() == before);
+    }
+}
+
+#[test]
+fn inspect_gives_what_each_fixture_expects() {
+    for name in tree::names() {
+        let bench = Bench::new(&name);
+        let expected: Value = serde_json::from_slice(&fs::read(bench.0.path().join("expected.json")).unwrap()).unwrap();
+        let found = bench.ok("inspect --root root -o json").json();
+        for key in ["argv", "cloudProvider", "featureGates"] {
+            assert_eq!(found[key], expected[key], "{name}: {key}");
+        }
+    }
+}
+
+#[test]
+fn inspect_and_plan_read_as_the_golden_files_do() {
+    let bench = Bench::new("kubeadm");
+    for (line, golden) in
+        [("inspect --root root", "inspect.txt"), ("plan -f nc.yaml --root root --kubelet-version 1.33", "plan.txt")]
+    {
+        let (path, text) = (format!("{}/tests/golden/{golden}", env!("CARGO_MANIFEST_DIR")), bench.ok(line).out);
+        if std::env::var_os("UPDATE_GOLDEN").is_some() {
+            fs::write(&path, &text).unwrap();
+        }
+        assert_eq!(text, fs::read_to_string(path).unwrap(), "UPDATE_GOLDEN=1 accepts the new output");
+    }
+}
+
+#[test]
+fn apply_takes_effect_repeats_as_nothing_and_restore_leaves_no_trace() {
+    for (name, version) in tree::names().iter().flat_map(|name| [(name, ""), (name, " --kubelet-version 1.33")]) {
+        let bench = Bench::new(name);
+        let original = bench.snapshot();
+        let place = format!("-f nc.yaml --root root{version}");
+        assert_eq!(bench.run(&format!("plan {place} --exit-code")).code, 3);
+        assert!(bench.snapshot() == original);
+
+        let applied = bench.ok(&format!("apply {place}"));
+        assert_eq!(applied.err.contains("version checks were skipped"), version.is_empty());
+        let seen = bench.ok("inspect --root root -o json").json();
+        let values =
+            [&seen["cloudProvider"], &seen["featureGates"]["KubeletPSI"], &seen["settings"]["config.maxPods"]["value"]];
+        assert_eq!(json!(values), json!(["external", false, 250]), "{name}");
+        let after = bench.snapshot();
+        assert_eq!(bench.ok(&format!("apply {place} -o json")).json()["changed"], false);
+        bench.ok(&format!("plan {place} --exit-code"));
+        assert!(bench.snapshot() == after);
+
+        bench.ok("restore --root root");
+        assert_eq!(bench.snapshot().keys().collect::<Vec<_>>(), original.keys().collect::<Vec<_>>());
+        assert!(bench.snapshot() == original);
+    }
+}
+
+#[test]
+fn an_edited_file_keeps_its_mode_its_line_endings_and_the_link_to_it() {
+    let bench = Bench::new("kubeadm");
+    let (link, real) = (bench.node("/etc/default/kubelet"), bench.node("/etc/site.env"));
+    fs::write(&real, "# Site.\r\nKUBELET_EXTRA_ARGS=\"--max-pods=90\"\r\n").unwrap();
+    fs::set_permissions(&real, fs::Permissions::from_mode(0o640)).unwrap();
+    fs::remove_file(&link).unwrap();
+    symlink("/etc/site.env", &link).unwrap();
+    bench.manifest(format!("{HEAD}  kubelet: {{config: {{maxPods: 250}}}}"));
+    bench.ok("apply -f nc.yaml --root root");
+    assert!(link.is_symlink());
+    assert_eq!(bench.snapshot()[&real], (0o100640, b"# Site.\r\nKUBELET_EXTRA_ARGS=\"--max-pods=250\"\r\n".to_vec()));
+}
+
+#[test]
+fn no_link_leads_out_of_the_root() {
+    let bench = Bench::new("kubeadm");
+    let outside = bench.0.path().join("outside");
+    fs::create_dir(&outside).unwrap();
+    symlink(&outside, bench.node("/etc/nodeconfig")).unwrap();
+    symlink("../../../outside", bench.node("/var/lib/nodeconfig")).unwrap();
+    bench.ok("apply -f nc.yaml --root root --kubelet-version 1.33");
+    assert_eq!(fs::read_dir(outside).unwrap().count(), 0);
+    assert!(bench.node("/outside/journal.json").exists());
+}
+
+#[test]
+fn manifests_work_however_they_were_saved() {
+    let bench = Bench::new("kubeadm");
+    let plan = || bench.ok("plan -f nc.yaml --root root").out;
+    let (expected, clean) = (plan(), format!("{HEAD}{CHANGE}"));
+    let object = json!({"apiVersion": "nodeconfig.dev/v1alpha1", "kind": "NodeConfig", "metadata": {"name": "test"}, "spec": {
+        "nodeSelector": {}, "kubelet": {"featureGates": {"KubeletPSI": false}, "args": {"v": "4"}, "config": {"maxPods": 250},
+        "cloudProvider": {"mode": "External"}}}});
+    for saved in [
+        clean.replace('\n', "\r\n").into_bytes(),
+        format!("\u{feff}# Why.\n{clean}  # More.").into_bytes(),
+        format!("---\n---\napiVersion: v1\nkind: Namespace\n---\n{clean}---\n# The end.\n").into_bytes(),
+        format!("{object:#}").replace("  ", "\t").into_bytes(),
+        json!({"apiVersion": "v1", "kind": "List", "items": [object]}).to_string().into_bytes(),
+        format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    ] {
+        bench.manifest(saved);
+        assert_eq!(plan(), expected);
+    }
+}
+
+#[test]
+fn a_bad_manifest_is_refused_by_name() {
+    let bench = Bench::new("kubeadm");
+    let aliases: String = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))).collect();
+    for (text, cause) in [
+        (
+            format!("{HEAD}  kublet: {{}}"),
+            "nc.yaml: NodeConfig \"test\": unknown field \"spec.kublet\"; did you mean \"kubelet\"?",
+        ),
+        (format!("{HEAD}  kubelet: {{args: {{v: 4}}}}"), "spec.kubelet.args.v: invalid type"),
+        (format!("{HEAD}  kubelet: {{config: {{maxPod: 4}}}}"), "config.maxPod: unknown field"),
+        (format!("{HEAD}  kubelet: {{config: {{syncFrequency: 1d}}}}"), "syncFrequency must be a duration"),
+        (format!("{HEAD}  kubelet: {{args: {{max-pods: '1'}}, config: {{maxPods: 2}}}}"), "contradict"),
+        (format!("{HEAD}  priority: 1\n  priority: 2\n"), "line 7"),
+        (format!("{HEAD}  kubelet: [\n"), "nc.yaml: not valid YAML"),
+        (format!("{HEAD}---\n{HEAD}"), "an earlier one has that name"),
+        (HEAD.replace("v1alpha1", "v1"), "write NodeConfig in nodeconfig.dev/v1alpha1"),
+        (String::new(), "holds no NodeConfig"),
+        ("#".repeat((4 << 20) + 1), "limit of 4 MiB"),
+        (format!("a: {}{}", "[".repeat(100), "]".repeat(100)), "may nest 64 deep"),
+        (format!("a0: &a0 x\n{aliases}"), "simplify or split"),
+    ] {
+        bench.manifest(text);
+        bench.refuses(cause);
+    }
+}
+
+#[test]
+fn a_broken_node_is_refused_by_file_and_line() {
+    let (unit, config) = ("/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf", "/var/lib/kubelet/config.yaml");
+    for (file, added, cause) in [
+        (unit, &b"ExecStart=/usr/bin/kubelet\n"[..], "10-kubeadm.conf:8: a second ExecStart="),
+        (unit, b"EnvironmentFile=/absent\n", "10-kubeadm.conf:8: /absent does not exist"),
+        (unit, b"# caf\xe9\n", "10-kubeadm.conf:8: is not UTF-8"),
+        (config, b"podPidsLimit: many\n", "config.yaml: podPidsLimit must be a whole number"),
+        (config, b"\tbad: [\n", "config.yaml: not valid YAML"),
+        (config, &[b'#'; 1 << 20], "limit of 1 MiB"),
+        ("/etc/default/kubelet", b"KUBELET_EXTRA_ARGS=--fail-swap-on false\n", "/etc/default/kubelet:3"),
+        ("/etc/os-release", b"ID=bottlerocket\n", "settings API"),
+    ] {
+        let bench = Bench::new("kubeadm");
+        fs::write(bench.node(file), [&fs::read(bench.node(file)).unwrap_or_default(), added].concat()).unwrap();
+        bench.refuses(cause);
+    }
+}
+
+#[test]
+fn secrets_and_terminal_escapes_are_not_printed() {
+    let bench = Bench::new("kubeadm");
+    fs::write(bench.node("/etc/default/kubelet"), "TOKEN=hunter2xyz\nKUBELET_EXTRA_ARGS=--cert-dir=\x1b[2J\n").unwrap();
+    bench.manifest(format!("{HEAD}  kubelet: {{args: {{manifest-url-header: 'Key:hunter2abc'}}}}"));
+    for line in ["plan -f nc.yaml --root root -o json", "apply -f nc.yaml --root root", "inspect --root root"] {
+        let out = bench.ok(line).out;
+        assert!(out.contains("[hidden]") && !out.contains("hunter2") && !out.contains('\x1b'), "{out}");
+    }
+}
+
+#[test]
+fn bad_usage_exits_2_and_the_samples_are_valid() {
+    let bench = Bench::new("kubeadm");
+    for line in [
+        "apply -f nc.yaml",
+        "restore --local --root root",
+        "validate",
+        "inspect -o yaml",
+        "validate -f nc.yaml --kubelet-version new",
+    ] {
+        assert_eq!(bench.run(line).code, 2, "{line}");
+    }
+    symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/config"), bench.0.path().join("samples")).unwrap();
+    assert!(bench.ok("validate -f samples -o json").json()["nodeConfigs"].as_array().unwrap().contains(&json!("demo")));
+}

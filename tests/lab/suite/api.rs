@@ -1,0 +1,80 @@
+//! The CRDs on a real API server.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use crate::cluster::*;
+
+fn passes_validate(manifest: &str) -> bool {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_nodeconfig"));
+    let mut child = command
+        .args(["validate", "-f", "-"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    child.stdin.take().unwrap().write_all(manifest.as_bytes()).unwrap();
+    child.wait().unwrap().success()
+}
+
+#[test]
+fn the_api_server_and_validate_accept_and_reject_the_same() {
+    let good = [
+        "kubelet: {cloudProvider: {mode: InTree, name: azure, configPath: 'c:\\k\\azure.json'}}",
+        "kubelet: {args: {cert-dir: ''}, removeArgs: [node-ip], config: {maxPods: null}}",
+        "rollout: {maxUnavailable: 100%, timeoutSeconds: 10}, priority: -5, deletionPolicy: Keep",
+    ];
+    let bad = [
+        "kubelet: {cloudProvider: {mode: InTree}}",
+        "kubelet: {cloudProvider: {mode: None, name: azure}}",
+        "kubelet: {cloudProvider: {mode: External, configPath: /a}}",
+        "kubelet: {cloudProvider: {mode: InTree, name: azure, configPath: a}}",
+        "kubelet: {cloudProvider: {mode: external}}",
+        "kubelet: {args: {--v: '1'}}",
+        "kubelet: {args: {v: 1}}",
+        "kubelet: {args: {cert-dir: \"a\\nExecStart=b\"}}",
+        "kubelet: {args: {feature-gates: A=true}}",
+        "kubelet: {args: {cloud-provider: external}}",
+        "kubelet: {args: {v: '1'}, removeArgs: [v]}",
+        "kubelet: {removeArgs: [v, v]}",
+        "kubelet: {featureGates: {'A=true,B': true}}",
+        "kubelet: {featureGate: {A: true}}",
+        "rollout: {maxUnavailable: 0}",
+        "rollout: {maxUnavailable: 101%}",
+        "rollout: {maxUnavailable: '1'}",
+        "rollout: {timeoutSeconds: 9}",
+        "priority: 2147483648",
+        "deletionPolicy: Delete",
+    ];
+    let selectors = [
+        ("nodeSelector: {matchExpressions: [{key: example.com/a, operator: NotIn, values: ['']}]}", true),
+        ("nodeSelector: {matchExpressions: [{key: a, operator: In}]}", false),
+        ("nodeSelector: {matchExpressions: [{key: a, operator: Exists, values: [b]}]}", false),
+        ("nodeSelector: {matchLabels: {'a b': c}}", false),
+        ("nodeSelector: {pool: a}", false),
+        ("priority: 1", false),
+    ];
+    let rest = good.map(|spec| (spec, true)).into_iter().chain(bad.map(|spec| (spec, false)));
+    let cases =
+        rest.map(|(spec, ok)| (format!("{ALL}, {spec}"), ok)).chain(selectors.map(|(spec, ok)| (spec.to_owned(), ok)));
+    lab("kubectl get crd nodeconfigs.nodeconfig.dev");
+    for (spec, expected) in cases {
+        let text = format!("---\n{}", manifest("trial", &spec));
+        let server = attempt(&["kubectl", "create", "--dry-run=server", "-f", "-"], &text);
+        let answers = [server.status.success(), passes_validate(&text)];
+        assert_eq!(answers, [expected; 2], "{spec}: {}", String::from_utf8_lossy(&server.stderr));
+    }
+}
+
+#[test]
+fn the_agent_may_not_exec_on_nodes_or_change_what_it_is_told() {
+    let may = |what: &str| {
+        let line = format!("kubectl auth can-i {what} --as system:serviceaccount:nodeconfig-system:nodeconfig-agent");
+        String::from_utf8(attempt(&line.split(' ').collect::<Vec<_>>(), "").stdout).unwrap()
+    };
+    assert_eq!(may("get nodes --subresource configz"), "yes\n");
+    for what in ["get nodes --subresource proxy", "patch nodeconfigstates", "create nodeconfigs", "get secrets"] {
+        assert_eq!(may(what), "no\n", "{what}");
+    }
+}

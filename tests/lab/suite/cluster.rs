@@ -1,0 +1,191 @@
+//! Drives the lab as a user would: with kubectl, and with commands on the nodes.
+
+use std::io::Write;
+use std::process::{Command, Output, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+pub const NODES: [&str; 2] = ["n1", "n2"];
+pub const ALL: &str = "nodeSelector: {}";
+pub const N1: &str = "nodeSelector: {matchLabels: {kubernetes.io/hostname: n1}}";
+
+pub fn attempt(arguments: &[&str], input: &str) -> Output {
+    let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab"));
+    let mut child =
+        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    child.wait_with_output().unwrap()
+}
+
+pub fn feed(arguments: &[&str], input: &str) -> String {
+    let output = attempt(arguments, input);
+    assert!(output.status.success(), "lab {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+/// The words of `line` are the arguments.
+pub fn lab(line: &str) -> String {
+    feed(&line.split(' ').collect::<Vec<_>>(), "")
+}
+
+pub fn sh(node: &str, script: &str) -> String {
+    feed(&["exec", node, "timeout", "240", "sh", "-ec", script], "")
+}
+
+pub fn get(what: &str) -> Value {
+    serde_json::from_str(&lab(&format!("kubectl get {what} -o json"))).unwrap()
+}
+
+pub fn manifest(name: &str, spec: &str) -> String {
+    format!("{{apiVersion: nodeconfig.dev/v1alpha1, kind: NodeConfig, metadata: {{name: {name}}}, spec: {{{spec}}}}}")
+}
+
+pub fn create(yaml: &str) {
+    feed(&["kubectl", "apply", "--server-side", "-f", "-"], &format!("---\n{yaml}"));
+}
+
+pub fn apply(name: &str, spec: &str) {
+    create(&manifest(name, spec));
+}
+
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(240);
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "waited in vain for {what}:\n{}", lab("kubectl get nc,ncs -o wide"));
+        std::thread::sleep(Duration::from_millis(500));
+    }
+}
+
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    object["status"]["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|condition| condition["type"] == kind)
+        .unwrap_or(&Value::Null)
+}
+
+/// Waits until the object has this reason at its present generation, and returns it.
+pub fn reaches(object: &str, reason: &str) -> Value {
+    eventually(&format!("{object} to be {reason}"), || {
+        let object: Value =
+            serde_json::from_slice(&attempt(&["kubectl", "get", object, "-o", "json"], "").stdout).ok()?;
+        let ready = condition(&object, "Ready");
+        (ready["reason"] == reason && ready["observedGeneration"] == object["metadata"]["generation"]).then_some(object)
+    })
+}
+
+pub fn message(object: &Value) -> &str {
+    condition(object, "Ready")["message"].as_str().unwrap()
+}
+
+pub fn configz(node: &str) -> Value {
+    let page = lab(&format!("kubectl get --raw /api/v1/nodes/{node}/proxy/configz"));
+    serde_json::from_str::<Value>(&page).unwrap()["kubeletconfig"].take()
+}
+
+pub fn pid(node: &str) -> String {
+    sh(node, "pidof kubelet")
+}
+
+pub fn argv(node: &str) -> Vec<String> {
+    sh(node, "cat /proc/$(pidof kubelet)/cmdline").split_terminator('\0').skip(1).map(str::to_owned).collect()
+}
+
+/// The name, mode, owner and checksum of every file that nodeconfig could have touched.
+pub fn files(node: &str) -> String {
+    let places = "/etc/default/kubelet /etc/nodeconfig /etc/systemd/system/kubelet.service* /var/lib/nodeconfig \
+                  /usr/lib/systemd/system/kubelet.service* /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env";
+    sh(
+        node,
+        &format!(
+            "set +e; (find {places} -printf '%p %m %u\\n'; find {places} -type f -exec cksum {{}} +) 2>/dev/null | sort"
+        ),
+    )
+}
+
+/// Changes a node as its administrator would have, long before nodeconfig came.
+pub fn prepare(node: &str, script: &str) {
+    sh(node, &format!("{script}\nsystemctl restart kubelet"));
+    let pid: i64 = eventually("a kubelet", || sh(node, "pidof kubelet || true").parse().ok());
+    eventually("the agent to see it", || {
+        (get(&format!("ncs/{node}"))["status"]["kubelet"]["pid"] == pid).then_some(())
+    });
+    sh(node, "until curl -fs 127.0.0.1:10248/healthz; do sleep 1; done");
+}
+
+/// Everything that happens to the nodes' states from now on.
+pub struct History(String);
+
+impl History {
+    const STATES: &str = "/apis/nodeconfig.dev/v1alpha1/nodeconfigstates";
+
+    pub fn begin() -> Self {
+        let list: Value = serde_json::from_str(&lab(&format!("kubectl get --raw {}", Self::STATES))).unwrap();
+        Self(list["metadata"]["resourceVersion"].as_str().unwrap().to_owned())
+    }
+
+    /// `+n1` where that node's turn begins, and `-n1` where it ends.
+    pub fn turns(&self) -> String {
+        let events =
+            lab(&format!("kubectl get --raw {}?watch=1&timeoutSeconds=1&resourceVersion={}", Self::STATES, self.0));
+        let (mut busy, mut turns) = (std::collections::BTreeSet::new(), Vec::new());
+        for event in events.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+            let state = &event["object"];
+            let node = state["metadata"]["name"].as_str().unwrap().to_owned();
+            match state["spec"]["release"].as_i64().unwrap() > state["status"]["release"].as_i64().unwrap_or(0) {
+                true => turns.extend(busy.insert(node.clone()).then(|| format!("+{node}"))),
+                false => turns.extend(busy.remove(&node).then(|| format!("-{node}"))),
+            }
+        }
+        turns.join(" ")
+    }
+}
+
+/// Two nodes as they first booted, their agents running, and no NodeConfig.
+pub fn fresh() -> MutexGuard<'static, ()> {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    // Keep lets them go at once, and one reset of the nodes is quicker than a restore and a reset.
+    for config in lab("kubectl get nc -o name").lines() {
+        lab(&format!(r#"kubectl patch {config} --type=merge -p {{"spec":{{"deletionPolicy":"Keep"}}}}"#));
+    }
+    lab("kubectl delete nc --all --wait=false");
+    lab("kubectl label nodes --all pool- nodeconfig.dev/agent-");
+    let is_idle = |node: &str| {
+        let state = get(&format!("ncs/{node}"));
+        state["spec"]["release"] == state["status"]["release"]
+    };
+    std::thread::scope(|scope| {
+        for node in NODES {
+            scope.spawn(move || {
+                reaches_or_stalls(node);
+                lab(&format!("reset {node}"));
+                eventually("the node to be let go", || {
+                    let state = reaches(&format!("ncs/{node}"), "Unmanaged");
+                    let current = state["status"]["kubelet"]["pid"].to_string() == pid(node);
+                    (current && state["spec"]["sources"].is_null() && is_idle(node)).then_some(())
+                });
+            });
+        }
+    });
+    lab("kubectl wait nc --all --for=delete --timeout=120s");
+    turn
+}
+
+/// Waits until the node's agent has let go of its NodeConfigs, or cannot.
+fn reaches_or_stalls(node: &str) {
+    eventually("the agent to finish", || {
+        let state: Value =
+            serde_json::from_slice(&attempt(&["kubectl", "get", "ncs", node, "-o", "json"], "").stdout).ok()?;
+        let sources = state["spec"]["sources"].as_array().cloned().unwrap_or_default();
+        let answered = state["status"]["observedGeneration"] == state["metadata"]["generation"];
+        let finished = state["spec"]["release"] == state["status"]["release"];
+        (answered && finished && sources.iter().all(|source| source["leaving"] == true)).then_some(())
+    });
+}
