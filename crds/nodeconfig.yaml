@@ -185,6 +185,8 @@ spec:
                 default: 0
                 description: Where two NodeConfigs set the same key on a node, the higher priority wins.
                 format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
                 type: integer
               rollout:
                 default:

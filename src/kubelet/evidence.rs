@@ -30,12 +30,11 @@ impl Seen {
         self.configz.as_ref().is_some_and(|configz| values::get(configz, path).is_some())
     }
 
-    /// Whether nothing sets `setting` and the kubelet has it all the same, so that a restart keeps it.
+    /// Whether nothing sets `setting` and the kubelet has it all the same.
     pub fn has_by_default(&self, setting: &Setting, files: &Effective) -> bool {
         let Setting::Config { path, value } = setting else { return false };
         !value.is_null()
             && files.within(path).next().is_none()
-            && self.newer_files.is_empty()
             && self.command_line == files.command_line
             && prove_config(setting, path, value, files, self).is_ok()
     }

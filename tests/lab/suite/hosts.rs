@@ -78,7 +78,7 @@ fn systemd_itself_agrees_with_how_units_are_read_and_written() {
         r#"mkdir -p /etc/lab /etc/systemd/system/kubelet.service.d
 cat >/etc/lab/a.env <<'END'
 # A comment
-ONE="--storage-driver-db=a\"b\\\\c \
+ONE="--storage-driver-db=a\"b\"\\\\c \
   --storage-driver-table='d e'"
 export IGNORED=--v=9
 TWO = --storage-driver-user=f\\ g
@@ -109,5 +109,6 @@ systemctl daemon-reload"#,
     assert!(["db", "host"].iter().all(|flag| words.contains(&format!("--storage-driver-{flag}={text}"))), "{words:?}");
 
     sh("n1", "sed -i 's/d e/d x/' /etc/lab/a.env");
-    assert_eq!(nodeconfig("inspect", "").1["running"]["differences"][0]["name"], "args.storage-driver-table");
+    let (_, seen) = nodeconfig("inspect", "");
+    assert_eq!(seen["running"]["differences"][0]["name"], "args.storage-driver-table", "{seen:#}");
 }
