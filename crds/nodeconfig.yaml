@@ -48,12 +48,26 @@ spec:
           spec:
             description: The kubelet settings that the selected nodes must run with, and how to get there.
             properties:
+              allowUnsafe:
+                description: The settings here that may weaken the kubelet's security or cut the node off, each by its config field or its flag, such as `readOnlyPort`.
+                items:
+                  maxLength: 128
+                  type: string
+                maxItems: 64
+                type: array
               deletionPolicy:
                 default: Restore
                 description: What happens to a node's settings when this NodeConfig is deleted or stops selecting it.
                 enum:
                 - Restore
                 - Keep
+                type: string
+              driftPolicy:
+                default: Repair
+                description: What happens when something else changes these settings on a node.
+                enum:
+                - Repair
+                - Report
                 type: string
               kubelet:
                 description: The kubelet's settings. Anything not named here stays as the node has it.
@@ -192,8 +206,18 @@ spec:
                 default:
                   maxUnavailable: 1
                   timeoutSeconds: 120
+                  minReadySeconds: 0
+                  drain: IfNeeded
                 description: How fast a change spreads, and how long a node gets to prove it.
                 properties:
+                  drain:
+                    default: IfNeeded
+                    description: Whether a node is cordoned and its pods evicted before its kubelet restarts.
+                    enum:
+                    - Never
+                    - IfNeeded
+                    - Always
+                    type: string
                   maxUnavailable:
                     default: 1
                     description: "How many of the selected nodes may be changing at once: a count, or a percentage such as `10%`, which rounds down but never below one node."
@@ -203,6 +227,13 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a count of at least 1, or a percentage from 1% to 100%
                       rule: "type(self) == int ? self >= 1 && self <= 2147483647 : self.matches('^([1-9][0-9]?|100)%$')"
+                  minReadySeconds:
+                    default: 0
+                    description: How long a verified kubelet must stay up before the change is committed and the next node goes.
+                    format: int32
+                    maximum: 3600.0
+                    minimum: 0.0
+                    type: integer
                   timeoutSeconds:
                     default: 120
                     description: How long a restarted kubelet gets to be verified before the node is rolled back.
@@ -358,6 +389,30 @@ spec:
           spec:
             description: What this node may apply now. Only the controller writes it.
             properties:
+              allowUnsafe:
+                description: The `allowUnsafe` of all the sources.
+                items:
+                  type: string
+                type: array
+              drain:
+                default: IfNeeded
+                description: The `rollout.drain` of the strongest source that says other than `IfNeeded`.
+                enum:
+                - Never
+                - IfNeeded
+                - Always
+                type: string
+              drained:
+                default: false
+                description: Whether the controller drained the node for this release.
+                type: boolean
+              driftPolicy:
+                default: Repair
+                description: "`Report` if any source says so."
+                enum:
+                - Repair
+                - Report
+                type: string
               kubelet:
                 description: The settings of every NodeConfig that selects the node, merged by priority.
                 properties:
@@ -435,6 +490,13 @@ spec:
                 x-kubernetes-validations:
                 - message: a flag cannot be in both args and removeArgs
                   rule: "!has(self.args) || !has(self.removeArgs) || self.removeArgs.all(name, !(name in self.args))"
+              minReadySeconds:
+                default: 0
+                description: The longest `rollout.minReadySeconds` among the sources.
+                format: int32
+                maximum: 3600.0
+                minimum: 0.0
+                type: integer
               release:
                 default: 0
                 description: Goes up by one each time the node gets its turn. The agent changes the node only while this is above `status.release`, and until then the node counts against `maxUnavailable`.
@@ -555,7 +617,7 @@ spec:
                   type: string
                 type: array
               health:
-                description: "What showed the kubelet to be healthy: `process`, `healthz`, `containerManager`, `lease`."
+                description: "What showed the kubelet to be healthy: `process`, `healthz`, `containerManager`, `lease`, `pods`, `devices`."
                 items:
                   type: string
                 type: array

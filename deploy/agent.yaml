@@ -19,6 +19,21 @@ subjects:
   - {kind: ServiceAccount, name: nodeconfig-agent, namespace: nodeconfig-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+# Apart from the rest, since a kubelet's own credentials allow this for its own node and no other.
+metadata: {name: nodeconfig-agent-workloads}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: nodeconfig-agent-workloads}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeconfig-agent-workloads}
+subjects:
+  - {kind: ServiceAccount, name: nodeconfig-agent, namespace: nodeconfig-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: nodeconfig-agent, namespace: kube-node-lease}
 rules:

@@ -7,6 +7,9 @@ use anyhow::{Context, Result};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::runtime::watcher;
 use kube::{Client, Config};
+use serde::de::DeserializeOwned;
+
+use crate::workloads::{NodeRecord, Pod, PodList};
 
 /// From `kubeconfig`, else from `KUBECONFIG` or `~/.kube/config`, else from the pod's service account.
 pub async fn connect(kubeconfig: Option<&Path>) -> Result<(Config, Client)> {
@@ -28,6 +31,20 @@ pub async fn connect(kubeconfig: Option<&Path>) -> Result<(Config, Client)> {
 pub async fn promptly<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
     let answer = tokio::time::timeout(Duration::from_secs(20), request).await;
     answer.map_err(|elapsed| kube::Error::Service(elapsed.into()))?
+}
+
+async fn get<T: DeserializeOwned>(client: &Client, path: String) -> kube::Result<T> {
+    promptly(client.request(http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?)).await
+}
+
+pub async fn node(client: &Client, name: &str) -> kube::Result<NodeRecord> {
+    get(client, format!("/api/v1/nodes/{name}")).await
+}
+
+pub async fn pods_on(client: &Client, node: &str) -> kube::Result<Vec<Pod>> {
+    // From the API server's cache, which has an index for this. etcd would read every pod in the cluster.
+    let path = format!("/api/v1/pods?resourceVersion=0&fieldSelector=spec.nodeName%3D{node}");
+    get(client, path).await.map(|list: PodList| list.items)
 }
 
 /// Credentials are read once, so a process whose credentials have expired must be started again.

@@ -13,17 +13,19 @@ mod files;
 mod host;
 mod kubelet;
 mod plan;
+mod preflight;
 mod refusal;
 mod rollout;
 #[cfg(test)]
 mod testing;
 mod text;
 mod transaction;
+mod workloads;
 mod yaml;
 
 pub use api::node_config::{
-    CloudProvider, CloudProviderMode, DeletionPolicy, KubeletSpec, NodeConfig, NodeConfigSpec, NodeConfigStatus,
-    NodeProblem, Rollout,
+    CloudProvider, CloudProviderMode, DeletionPolicy, DrainPolicy, DriftPolicy, KubeletSpec, NodeConfig,
+    NodeConfigSpec, NodeConfigStatus, NodeProblem, Rollout,
 };
 pub use api::selector::{NodeSelector, SelectorOperator, SelectorRequirement};
 pub use api::state::{

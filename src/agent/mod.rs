@@ -1,6 +1,8 @@
 //! The node-side reconciler. It watches its own NodeConfigState, changes the node only when released,
 //! and otherwise only says what it sees.
 
+#[cfg(test)]
+mod campaign;
 mod report;
 mod request;
 mod worker;
@@ -11,23 +13,40 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures::StreamExt;
-use kube::Api;
+use kube::api::{Patch, PatchParams};
 use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, ResourceExt};
+use serde_json::json;
 use tracing::{info, warn};
 
-use self::worker::Worker;
-use crate::api::state::NodeConfigState;
+use self::worker::{StatusSink, Worker};
+use crate::api::state::{NodeConfigState, NodeConfigStateStatus};
 use crate::cluster;
 use crate::host::probe::{Access, NetworkProbe};
-use crate::host::{self, LocalMachine};
+use crate::host::{self, Events, LocalMachine};
 use crate::text::causes;
 use crate::transaction::Node;
 
-/// How often the node's files and the kubelet's process are checked. That needs no API call.
+/// How often `/healthz` is checked, and the files and the process too in case an event was missed.
 const TICK: Duration = Duration::from_secs(5);
+
+impl StatusSink for Api<NodeConfigState> {
+    async fn put(&self, state: &NodeConfigState, status: &NodeConfigStateStatus) -> Result<(), String> {
+        let patch = json!([
+            {"op": "test", "path": "/metadata/uid", "value": state.uid()},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        let patch = Patch::Json::<()>(serde_json::from_value(patch).map_err(|error| causes(&error))?);
+        let answer = cluster::promptly(self.patch_status(&state.name_any(), &PatchParams::default(), &patch)).await;
+        answer.map(drop).map_err(|error| causes(&error))
+    }
+}
 
 pub async fn run(machine: LocalMachine, node_name: &str, kubeconfig: Option<&Path>) -> Result<()> {
     let mut shutdown = pin!(host::shutdown_signal()?);
+    if let Err(fault) = machine.stage_guard() {
+        warn!("{fault}");
+    }
     let offline = Node::new(machine, NetworkProbe(None));
     let recovery = offline.recover().await.unwrap_or_else(|failure| {
         warn!("{failure}");
@@ -39,7 +58,12 @@ pub async fn run(machine: LocalMachine, node_name: &str, kubeconfig: Option<&Pat
     let mut worker = Worker::new(Node::new(offline.machine, probe), api.clone(), recovery);
     let mut updates = pin!(watcher::watch_object(api, node_name).default_backoff());
     info!("nodeconfig agent {} is running for node {node_name}", env!("CARGO_PKG_VERSION"));
+    let events = Events::new();
     loop {
+        let (directories, kubelet) = worker.interests().unzip();
+        let is_newly_watched = directories.is_some_and(|directories| events.watch(&worker.node.machine, &directories));
+        let (pause, kubelet) =
+            (if worker.wants_a_look() || is_newly_watched { Duration::ZERO } else { TICK }, kubelet.flatten());
         // A step is never cut short, so a change under way is finished before the agent stops.
         tokio::select! {
             biased;
@@ -50,10 +74,12 @@ pub async fn run(machine: LocalMachine, node_name: &str, kubeconfig: Option<&Pat
                 Some(Err(error)) => warn!("cannot watch this node's NodeConfigState: {}", causes(&error)),
                 None => bail!("the watch has ended"),
             },
-            () = tokio::time::sleep(TICK) => {}
+            () = events.next(kubelet.as_ref()) => {}
+            () = tokio::time::sleep(pause) => {}
         }
         worker.step().await;
     }
     worker.say_goodbye().await;
+    worker.node.machine.unstage_guard();
     Ok(())
 }

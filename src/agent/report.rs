@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::api::conditions::{MAX_MESSAGE, Phase, Reason, Summary, api_time};
+use crate::api::node_config::DriftPolicy;
 use crate::api::state::{HistoryEntry, NodeConfigStateSpec, NodeConfigStateStatus};
 use crate::text::one_line;
 use crate::transaction::{Failure, Proof};
@@ -11,6 +12,10 @@ const MAX_HISTORY: usize = 10;
 /// More repairs than this in `REPAIR_WINDOW` mean that something is fighting us for the files.
 const MAX_REPAIRS: usize = 3;
 const REPAIR_WINDOW: SignedDuration = SignedDuration::from_mins(30);
+/// After so many tries that proved nothing, the next one counts as a failure.
+const MAX_INCONCLUSIVE: usize = 3;
+const FOUGHT_OVER: &str =
+    "something keeps undoing the settings, so repairs have stopped; find it, then edit the NodeConfig";
 pub const INTERRUPTED: &str = "the change was interrupted and has been undone";
 
 pub enum Finding {
@@ -55,18 +60,19 @@ pub fn remember(status: &mut NodeConfigStateStatus, release: i64, reason: Reason
 }
 
 fn summary(old: &NodeConfigStateStatus, finding: &Finding, occasion: &Occasion) -> Summary {
-    let is = |phase, reason, message: &str| Summary {
-        phase,
-        reason,
-        message: message.to_owned(),
-        drifted: reason == Reason::Drifted,
-    };
     let managed = occasion.spec.sources.iter().any(|source| !source.leaving);
-    let undone = old.reason().filter(|reason| matches!(reason, Reason::RolledBack | Reason::RollbackFailed));
-    match (finding, undone.filter(|_| !occasion.finishes)) {
+    let standing = old.reason().filter(|_| !occasion.finishes);
+    match (finding, standing) {
         (Finding::Working, _) if managed => is(Phase::Reconciling, Reason::RollingOut, "the change is under way"),
         (Finding::Working, _) => {
             is(Phase::Reconciling, Reason::Restoring, "the node's own settings are being put back")
+        }
+        (Finding::Holds(proof), _) if managed && !proof.unloaded.is_empty() => {
+            let names = proof.unloaded.join(", ");
+            let message = format!(
+                "the running kubelet has every setting, but its files differ from it in {names}; restart it, or undo that edit"
+            );
+            Summary { drifted: true, ..is(Phase::Ready, Reason::Verified, &message) }
         }
         (Finding::Holds(_), _) if managed => {
             is(Phase::Ready, Reason::Verified, "the running kubelet has every setting")
@@ -74,31 +80,48 @@ fn summary(old: &NodeConfigStateStatus, finding: &Finding, occasion: &Occasion) 
         (Finding::Holds(_) | Finding::Unmanaged, _) => {
             is(Phase::Idle, Reason::Unmanaged, "no NodeConfig selects this node")
         }
+        (Finding::Failed(Failure::RollbackFailed(message)), _) => is(Phase::Stalled, Reason::RollbackFailed, message),
         // What failed once is not tried again until somebody asks.
-        (_, Some(reason)) => is(Phase::Stalled, reason, old.message()),
-        (Finding::Failed(failure), None) => {
+        (_, Some(reason @ (Reason::RolledBack | Reason::RollbackFailed))) => is(Phase::Stalled, reason, old.message()),
+        (Finding::Failed(Failure::Inconclusive(why)), _) if tries_in_vain(old) >= MAX_INCONCLUSIVE => is(
+            Phase::Stalled,
+            Reason::RolledBack,
+            &format!("several tries proved nothing; edit the NodeConfig for more. The last: {why}"),
+        ),
+        (Finding::Failed(failure), _) => {
             let phase = if failure.reason().is_failure() { Phase::Stalled } else { Phase::Reconciling };
             is(phase, failure.reason(), &failure.to_string())
         }
-        (Finding::NeedsChange(why), None) => {
-            let turn = old
-                .history
-                .iter()
-                .rfind(|entry| entry.release == old.release && entry.reason == Reason::Verified.as_str());
-            let is_recent = |entry: &&HistoryEntry| occasion.now.duration_since(entry.time.0) < REPAIR_WINDOW;
-            let drifts = old.history.iter().filter(is_recent).filter(|entry| entry.reason == Reason::Drifted.as_str());
-            let repairs = drifts.filter(|entry| entry.release < old.release).count();
-            match turn.is_some() || matches!(old.reason(), Some(Reason::Verified | Reason::Drifted)) {
-                false => is(Phase::Reconciling, Reason::Pending, &format!("waiting for its turn: {why}")),
-                true if repairs < MAX_REPAIRS => {
-                    is(Phase::Reconciling, Reason::Drifted, &format!("to be repaired: {why}"))
-                }
-                true => {
-                    let message =
-                        format!("something keeps undoing the settings, so repairs wait; find and stop it: {why}");
-                    is(Phase::Stalled, Reason::Drifted, &message)
-                }
-            }
-        }
+        (Finding::NeedsChange(_), Some(Reason::Draining)) => is(Phase::Reconciling, Reason::Draining, old.message()),
+        (Finding::NeedsChange(why), _) => needs_change(old, why, occasion),
+    }
+}
+
+fn is(phase: Phase, reason: Reason, message: &str) -> Summary {
+    Summary { phase, reason, message: message.to_owned(), drifted: reason == Reason::Drifted }
+}
+
+fn tries_in_vain(status: &NodeConfigStateStatus) -> usize {
+    let telling = status.history.iter().rev().filter(|entry| entry.reason != Reason::KubeletUnhealthy.as_str());
+    telling.take_while(|entry| entry.reason == Reason::Pending.as_str()).count()
+}
+
+fn needs_change(old: &NodeConfigStateStatus, why: &str, occasion: &Occasion) -> Summary {
+    let entries = |reason: Reason| old.history.iter().filter(move |entry| entry.reason == reason.as_str());
+    let was_verified = entries(Reason::Verified).any(|entry| entry.release == old.release)
+        || matches!(old.reason(), Some(Reason::Verified | Reason::Drifted));
+    let is_repaired = |entry: &&HistoryEntry| {
+        entry.release < old.release && occasion.now.duration_since(entry.time.0) < REPAIR_WINDOW
+    };
+    let gave_up =
+        entries(Reason::Drifted).any(|entry| entry.release == old.release && entry.message.starts_with(FOUGHT_OVER));
+    if !was_verified {
+        is(Phase::Reconciling, Reason::Pending, &format!("waiting for its turn: {why}"))
+    } else if occasion.spec.drift_policy == DriftPolicy::Report {
+        is(Phase::Stalled, Reason::Drifted, &format!("driftPolicy is Report, so this is not repaired: {why}"))
+    } else if gave_up || entries(Reason::Drifted).filter(is_repaired).count() >= MAX_REPAIRS {
+        is(Phase::Stalled, Reason::Drifted, &format!("{FOUGHT_OVER}: {why}"))
+    } else {
+        is(Phase::Reconciling, Reason::Drifted, &format!("to be repaired: {why}"))
     }
 }

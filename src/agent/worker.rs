@@ -1,29 +1,30 @@
 //! One step of the agent: act if released, else look if anything has changed, and report.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::api::{Patch, PatchParams};
-use kube::{Api, ResourceExt};
-use serde_json::json;
+use kube::ResourceExt;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::report::{self, Finding, INTERRUPTED, Occasion};
 use super::request;
 use crate::api::conditions::{Reason, api_time};
-use crate::api::node_config::Rollout;
 use crate::api::state::{KubeletInfo, NodeConfigState, NodeConfigStateStatus};
-use crate::cluster::promptly;
 use crate::files::Reads;
 use crate::host::machine::{Machine, Process, ServiceState};
 use crate::host::probe::Probe;
 use crate::kubelet::effective::Effective;
-use crate::text::causes;
-use crate::transaction::{Failure, Node, Recovery, Survey, Verdict};
+use crate::transaction::{Failure, Node, Recovery, Survey, Terms, Verdict};
 
 /// How long a refusal that only a real attempt showed, such as a full disk, stands before a new one.
 const BEFORE_RETRY: Duration = Duration::from_secs(60);
+
+/// Where a status goes: the API server, or in tests a variable.
+pub trait StatusSink {
+    async fn put(&self, state: &NodeConfigState, status: &NodeConfigStateStatus) -> Result<(), String>;
+}
 
 /// What the last finding rests on. While it holds, the agent has nothing to do.
 struct Basis {
@@ -34,20 +35,30 @@ struct Basis {
     expires: Option<Instant>,
 }
 
-pub struct Worker<M, P> {
-    node: Node<M, P>,
-    api: Api<NodeConfigState>,
+pub struct Worker<M, P, S> {
+    pub node: Node<M, P>,
+    sink: S,
     state: Option<NodeConfigState>,
     /// Only this agent writes the status, so its own copy is never behind the API server's.
     status: NodeConfigStateStatus,
     written: Option<NodeConfigStateStatus>,
     basis: Option<Basis>,
     recovery: Option<Recovery>,
+    wants_a_look: bool,
 }
 
-impl<M: Machine, P: Probe> Worker<M, P> {
-    pub fn new(node: Node<M, P>, api: Api<NodeConfigState>, recovery: Option<Recovery>) -> Self {
-        Self { node, api, state: None, status: NodeConfigStateStatus::default(), written: None, basis: None, recovery }
+impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
+    pub fn new(node: Node<M, P>, sink: S, recovery: Option<Recovery>) -> Self {
+        Self {
+            node,
+            sink,
+            state: None,
+            status: NodeConfigStateStatus::default(),
+            written: None,
+            basis: None,
+            recovery,
+            wants_a_look: false,
+        }
     }
 
     pub fn follow(&mut self, state: Option<NodeConfigState>) {
@@ -67,10 +78,10 @@ impl<M: Machine, P: Probe> Worker<M, P> {
     }
 
     pub async fn step(&mut self) {
-        let Some(state) = self.state.clone() else { return };
         if self.recovery.is_none() {
             self.recovery = self.node.recover().await.ok().flatten();
         }
+        let Some(state) = self.state.clone() else { return };
         let recovery = self.recovery.take();
         if state.spec.release > self.status.release {
             let finding = self.take_turn(&state, recovery).await;
@@ -80,13 +91,28 @@ impl<M: Machine, P: Probe> Worker<M, P> {
             }
             let expires = Some(Instant::now() + BEFORE_RETRY);
             self.basis = self.basis.take().filter(|_| refused).map(|basis| Basis { expires, ..basis });
+            self.wants_a_look = self.basis.is_none() && !matches!(finding, Finding::Failed(Failure::Busy(_)));
+        } else if let Some(Recovery::RollbackFailed(message)) = recovery {
+            self.note(&state, &Finding::Failed(Failure::RollbackFailed(message)), false);
         } else if !self.basis_holds().await {
-            let finding = self.look(&state).await;
-            if !matches!(finding, Finding::Failed(Failure::Busy(_))) {
-                self.note(&state, &finding, false);
-            }
+            let finding = match self.look(&state).await {
+                Finding::Failed(Failure::Busy(why)) => Finding::Failed(Failure::Unhealthy(why)),
+                finding => finding,
+            };
+            self.note(&state, &finding, false);
         }
         self.publish().await;
+    }
+
+    /// Whether the last step changed the node, so that the next should follow at once.
+    pub fn wants_a_look(&mut self) -> bool {
+        std::mem::take(&mut self.wants_a_look)
+    }
+
+    /// The directories and the process in which a change would make another step worth while.
+    pub fn interests(&self) -> Option<(BTreeSet<String>, Option<Process>)> {
+        let Basis { reads, kubelet, .. } = self.basis.as_ref()?;
+        Some((reads.directories(self.node.machine.disk()), kubelet.as_ref().map(|(process, _)| process.clone())))
     }
 
     async fn basis_holds(&self) -> bool {
@@ -103,7 +129,8 @@ impl<M: Machine, P: Probe> Worker<M, P> {
     async fn take_turn(&mut self, state: &NodeConfigState, recovery: Option<Recovery>) -> Finding {
         let release = state.spec.release;
         match recovery {
-            Some(Recovery::Failed(failure)) => return Finding::Failed(failure),
+            Some(Recovery::RolledBack(message)) => return Finding::Failed(Failure::RolledBack(message)),
+            Some(Recovery::RollbackFailed(message)) => return Finding::Failed(Failure::RollbackFailed(message)),
             // The change itself may be what ends the agent or the node.
             Some(Recovery::Interrupted)
                 if self.status.history.iter().any(|e| e.release == release && e.message == INTERRUPTED) =>
@@ -118,9 +145,7 @@ impl<M: Machine, P: Probe> Worker<M, P> {
             None => {}
         }
         self.note(state, &Finding::Working, false);
-        let seconds = state.spec.timeout_seconds.unwrap_or(Rollout::default().timeout_seconds);
-        let timeout = Duration::from_secs(seconds.unsigned_abs().into());
-        let change = async { self.node.converge(&request::from(&state.spec)?, timeout).await };
+        let change = async { self.node.converge(&request::from(&state.spec)?, &Terms::from(&state.spec)).await };
         let (sent, outcome) = tokio::join!(self.send(), change);
         self.written = sent;
         match outcome {
@@ -142,7 +167,7 @@ impl<M: Machine, P: Probe> Worker<M, P> {
             return Finding::Unmanaged;
         }
         let assessed = async {
-            let assessment = self.node.assess(&request::from(&state.spec)?).await?;
+            let assessment = self.node.assess(&request::from(&state.spec)?, &Terms::from(&state.spec)).await?;
             if let Verdict::Holds(_) = assessment.verdict {
                 self.node.record(&assessment).await?;
             }
@@ -165,7 +190,7 @@ impl<M: Machine, P: Probe> Worker<M, P> {
         self.basis = lasts.then_some(Basis { reads: assessment.prepared.reads, kubelet, expires });
         match assessment.verdict {
             Verdict::Holds(proof) => Finding::Holds(proof),
-            Verdict::NeedsRestart(why) => Finding::NeedsChange(why),
+            Verdict::NeedsRestart(why) | Verdict::NeedsRewrite(why) => Finding::NeedsChange(why),
             Verdict::Unhealthy(fault) => Finding::Failed(Failure::Unhealthy(fault)),
         }
     }
@@ -173,15 +198,10 @@ impl<M: Machine, P: Probe> Worker<M, P> {
     /// Notes the kubelet and our files as far as they can be seen, where there is no assessment.
     async fn take_stock(&mut self) {
         let machine = &self.node.machine;
-        let soon = Some(Instant::now() + BEFORE_RETRY);
-        self.status.kubelet = None;
-        self.basis = Some(Basis { reads: Reads::default(), kubelet: None, expires: soon });
+        (self.status.kubelet, self.basis) = (None, None);
         let Ok(survey) = Survey::take(machine.disk()) else { return };
         let version = machine.kubelet_version(&survey.launch).await;
-        let Ok(ServiceState::Running(process)) = machine.service_state(&survey.launch).await else {
-            self.basis = None;
-            return;
-        };
+        let Ok(ServiceState::Running(process)) = machine.service_state(&survey.launch).await else { return };
         self.status.kubelet = Some(info(&process, version.as_ref()));
         self.status.files = survey.owned();
         let files = survey.effective(version.as_ref()).ok();
@@ -189,7 +209,7 @@ impl<M: Machine, P: Probe> Worker<M, P> {
             // What the kubelet says is remembered, so the first change need not wait for it.
             let _ = self.node.look(files, &process, &[]).await;
         }
-        let expires = soon.filter(|_| files.is_none());
+        let expires = files.is_none().then(|| Instant::now() + BEFORE_RETRY);
         self.basis = Some(Basis { reads: survey.into_reads(), kubelet: Some(process).zip(files), expires });
     }
 
@@ -207,13 +227,11 @@ impl<M: Machine, P: Probe> Worker<M, P> {
     async fn send(&self) -> Option<NodeConfigStateStatus> {
         let state = self.state.as_ref()?;
         if self.written.as_ref() != Some(&self.status) {
-            let patch = json!([
-                {"op": "test", "path": "/metadata/uid", "value": state.uid()},
-                {"op": "add", "path": "/status", "value": self.status},
-            ]);
-            let patch = Patch::Json::<()>(serde_json::from_value(patch).ok()?);
-            let answer = promptly(self.api.patch_status(&state.name_any(), &PatchParams::default(), &patch)).await;
-            answer.inspect_err(|error| warn!("cannot write this node's status: {}", causes(error))).ok()?;
+            self.sink
+                .put(state, &self.status)
+                .await
+                .inspect_err(|error| warn!("cannot write this node's status: {error}"))
+                .ok()?;
         }
         Some(self.status.clone())
     }

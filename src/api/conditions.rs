@@ -25,8 +25,8 @@ macro_rules! reasons {
 }
 
 reasons! {
-    RollbackFailed, RolledBack, Refused, Conflict, AgentMissing, KubeletUnhealthy, Blocked, Drifted,
-    Pending, Restoring, RollingOut, NoMatchingNodes, Unmanaged, Verified,
+    RollbackFailed, RolledBack, Refused, Conflict, AgentMissing, KubeletUnhealthy, DrainBlocked, Blocked,
+    Drifted, Pending, Draining, Restoring, RollingOut, NoMatchingNodes, Unmanaged, Verified,
 }
 
 impl Reason {
@@ -60,6 +60,10 @@ pub struct Summary {
 
 pub fn ready(conditions: &[Condition]) -> Option<&Condition> {
     conditions.iter().find(|condition| condition.type_ == "Ready")
+}
+
+pub fn holds(conditions: &[Condition], kind: &str) -> bool {
+    conditions.iter().any(|condition| condition.type_ == kind && condition.status == "True")
 }
 
 /// The API keeps whole seconds, and a status must equal what is read back or it would be rewritten.

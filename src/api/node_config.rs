@@ -54,6 +54,14 @@ pub struct NodeConfigSpec {
     /// What happens to a node's settings when this NodeConfig is deleted or stops selecting it.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
+    /// What happens when something else changes these settings on a node.
+    #[serde(default)]
+    pub drift_policy: DriftPolicy,
+    /// The settings here that may weaken the kubelet's security or cut the node off, each by its config
+    /// field or its flag, such as `readOnlyPort`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 128)))]
+    pub allow_unsafe: Vec<String>,
 }
 
 /// Settings of a kubelet.
@@ -162,12 +170,41 @@ pub struct Rollout {
     /// How long a restarted kubelet gets to be verified before the node is rolled back.
     #[schemars(range(min = 10, max = 3600))]
     pub timeout_seconds: i32,
+    /// How long a verified kubelet must stay up before the change is committed and the next node goes.
+    #[schemars(range(min = 0, max = 3600))]
+    pub min_ready_seconds: i32,
+    /// Whether a node is cordoned and its pods evicted before its kubelet restarts.
+    pub drain: DrainPolicy,
 }
 
 impl Default for Rollout {
     fn default() -> Self {
-        Self { max_unavailable: IntOrString::Int(1), timeout_seconds: 120 }
+        Self {
+            max_unavailable: IntOrString::Int(1),
+            timeout_seconds: 120,
+            min_ready_seconds: 0,
+            drain: DrainPolicy::IfNeeded,
+        }
     }
+}
+
+/// `IfNeeded` drains where a restart would end pods. `Never` refuses the change there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum DrainPolicy {
+    Never,
+    #[default]
+    IfNeeded,
+    Always,
+}
+
+/// `Repair` puts the settings back within the rollout's budget. `Report` only sets `Drifted`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum DriftPolicy {
+    #[default]
+    Repair,
+    Report,
 }
 
 /// What becomes of settings that are no longer declared.

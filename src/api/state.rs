@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::conditions::{self, Reason};
-use super::node_config::{DeletionPolicy, KubeletSpec};
+use super::node_config::{DeletionPolicy, DrainPolicy, DriftPolicy, KubeletSpec};
 
 /// What this node may apply now. Only the controller writes it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -53,6 +53,22 @@ pub struct NodeConfigStateSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 10, max = 3600))]
     pub timeout_seconds: Option<i32>,
+    /// The longest `rollout.minReadySeconds` among the sources.
+    #[serde(default)]
+    #[schemars(range(min = 0, max = 3600))]
+    pub min_ready_seconds: i32,
+    /// The `rollout.drain` of the strongest source that says other than `IfNeeded`.
+    #[serde(default)]
+    pub drain: DrainPolicy,
+    /// Whether the controller drained the node for this release.
+    #[serde(default)]
+    pub drained: bool,
+    /// `Report` if any source says so.
+    #[serde(default)]
+    pub drift_policy: DriftPolicy,
+    /// The `allowUnsafe` of all the sources.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_unsafe: Vec<String>,
     /// The NodeConfigs behind this spec.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<ConfigSource>,
@@ -97,7 +113,8 @@ pub struct NodeConfigStateStatus {
     /// Each verified setting, and what proved it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub settings: Vec<SettingEvidence>,
-    /// What showed the kubelet to be healthy: `process`, `healthz`, `containerManager`, `lease`.
+    /// What showed the kubelet to be healthy: `process`, `healthz`, `containerManager`, `lease`,
+    /// `pods`, `devices`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub health: Vec<String>,
     /// The files that nodeconfig has created or edited on the node.

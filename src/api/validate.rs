@@ -30,11 +30,11 @@ pub fn is_object_name(name: &str) -> bool {
     is_domain(name) && name.split('.').all(|part| !part.is_empty() && part.trim_matches('-') == part)
 }
 
-fn is_label_value(text: &str) -> bool {
+pub fn is_label_value(text: &str) -> bool {
     spelled(text, 0..=63, |c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 
-fn is_label_key(key: &str) -> bool {
+pub fn is_label_key(key: &str) -> bool {
     let (prefix, name) = key.split_once('/').map_or((None, key), |(p, name)| (Some(p), name));
     prefix.is_none_or(is_domain) && !name.is_empty() && is_label_value(name)
 }
@@ -67,6 +67,9 @@ pub fn check(config: &NodeConfig) -> Result<(), Refusal> {
     )?;
     selector(&config.spec.node_selector)?;
     kubelet(&config.spec.kubelet)?;
+    let allowed = &config.spec.allow_unsafe;
+    let fits = allowed.len() <= 64 && allowed.iter().all(|name| name.chars().count() <= 128);
+    require(fits, "spec.allowUnsafe", "may have at most 64 names of 128 characters")?;
     rollout(&config.spec.rollout)
 }
 
@@ -142,6 +145,7 @@ fn cloud_provider(provider: &CloudProvider) -> Result<(), Refusal> {
 }
 
 fn rollout(rollout: &Rollout) -> Result<(), Refusal> {
+    require((0..=3600).contains(&rollout.min_ready_seconds), "spec.rollout.minReadySeconds", "must be from 0 to 3600")?;
     require(
         budget(&rollout.max_unavailable, 1).is_some(),
         "spec.rollout.maxUnavailable",

@@ -80,6 +80,13 @@ pub enum Command {
     },
     /// Run the node-side reconciler, or install it as a service
     Agent(Agent),
+    /// Undo a change that its process has abandoned. nodeconfig starts this itself
+    #[command(hide = true)]
+    Guard {
+        /// Only put the files back, since the kubelet has yet to start
+        #[arg(long)]
+        boot: bool,
+    },
 }
 
 impl Command {
@@ -90,7 +97,7 @@ impl Command {
             | Self::Plan { output, .. }
             | Self::Apply { output, .. }
             | Self::Restore { output, .. } => output.format,
-            Self::Crds | Self::Controller { .. } | Self::Agent(_) => Format::Text,
+            Self::Crds | Self::Controller { .. } | Self::Agent(_) | Self::Guard { .. } => Format::Text,
         }
     }
 }

@@ -1,7 +1,6 @@
 //! `plan`, `apply` and `restore`, on this node or on a file tree.
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -9,15 +8,15 @@ use similar::TextDiff;
 
 use super::arguments::{Format, Manifests, Place};
 use super::{manifests, output};
-use crate::api::node_config::Rollout;
 use crate::host::probe::NetworkProbe;
 use crate::host::root::Root;
 use crate::host::{self, LocalMachine};
 use crate::kubelet::secrets;
 use crate::kubelet::version::KubeletVersion;
 use crate::plan::Edit;
+use crate::preflight::Target;
 use crate::rollout::{Config, merge};
-use crate::transaction::{Node, Prepared, Proof, Recovery, Request, Survey, Verdict, apply_to_tree};
+use crate::transaction::{Node, Prepared, Proof, Recovery, Request, Terms, Verdict, apply_to_tree};
 
 struct Outcome {
     prepared: Prepared,
@@ -26,18 +25,12 @@ struct Outcome {
     proof: Option<Proof>,
 }
 
-fn timeout(seconds: Option<i32>) -> Duration {
-    Duration::from_secs(seconds.unwrap_or(Rollout::default().timeout_seconds).unsigned_abs().into())
-}
-
-fn request(manifests: &Manifests, place: &Place, version: Option<&KubeletVersion>) -> Result<(Request, Duration)> {
+fn request(manifests: &Manifests, place: &Place, version: Option<&KubeletVersion>) -> Result<(Request, Terms)> {
     let loaded = manifests::load(manifests)?;
-    if !place.local {
-        manifests::check_for(&loaded, version)?;
-    }
+    manifests::check_for(&loaded, if place.local { Target::AnyNode } else { version.into() })?;
     let configs: Vec<Config> = loaded.iter().map(|loaded| Config::new(&loaded.config)).collect();
     let merged = merge(&configs.iter().collect::<Vec<_>>())?;
-    Ok((Request::Local(merged.kubelet), timeout(merged.timeout_seconds)))
+    Ok((Request::Local(merged.kubelet.clone()), Terms::from(&merged)))
 }
 
 fn this_node(version: Option<KubeletVersion>) -> Result<Node<LocalMachine, NetworkProbe>> {
@@ -51,14 +44,14 @@ pub async fn plan(
     version: Option<KubeletVersion>,
     format: Format,
 ) -> Result<bool> {
-    let (request, _) = request(manifests, place, version.as_ref())?;
+    let (request, terms) = request(manifests, place, version.as_ref())?;
     let outcome = match &place.root {
         Some(root) => {
-            let prepared = Survey::take(&Root::open(root)?)?.prepare(&request, version.as_ref(), None)?;
+            let prepared = Prepared::for_tree(&Root::open(root)?, &request, &terms, version.as_ref())?;
             Outcome { prepared, restart: false, proof: None }
         }
         None => {
-            let mut assessment = this_node(version)?.assess(&request).await?;
+            let mut assessment = this_node(version)?.assess(&request, &terms).await?;
             if let Verdict::Unhealthy(fault) = &assessment.verdict {
                 assessment.prepared.plan.warnings.push(fault.clone());
             }
@@ -76,23 +69,23 @@ pub async fn apply(
     version: Option<KubeletVersion>,
     format: Format,
 ) -> Result<()> {
-    let (request, timeout) = request(manifests, place, version.as_ref())?;
-    carry_out(&request, timeout, place, version, format).await
+    let (request, terms) = request(manifests, place, version.as_ref())?;
+    carry_out(&request, &terms, place, version, format).await
 }
 
 pub async fn restore(place: &Place, version: Option<KubeletVersion>, format: Format) -> Result<()> {
-    carry_out(&Request::Restore, timeout(None), place, version, format).await
+    carry_out(&Request::Restore, &Terms::default(), place, version, format).await
 }
 
 async fn carry_out(
     request: &Request,
-    timeout: Duration,
+    terms: &Terms,
     place: &Place,
     version: Option<KubeletVersion>,
     format: Format,
 ) -> Result<()> {
     if let Some(root) = &place.root {
-        let prepared = apply_to_tree(&Root::open(root)?, request, version.as_ref())?;
+        let prepared = apply_to_tree(&Root::open(root)?, request, terms, version.as_ref())?;
         return Outcome { prepared, restart: false, proof: None }
             .show(format, "The files were written. Nothing was restarted.");
     }
@@ -100,13 +93,17 @@ async fn carry_out(
     // Ctrl-C or a dropped SSH connection must not leave a change half made.
     let _held_off = host::shutdown_signal()?;
     match node.recover().await? {
-        Some(Recovery::Failed(failure)) => output::warn(&[format!("an earlier change was left open: {failure}")]),
+        Some(Recovery::RolledBack(failure) | Recovery::RollbackFailed(failure)) => {
+            output::warn(&[format!("an earlier change was left open: {failure}")])
+        }
         Some(Recovery::Interrupted) => {
             output::warn(&["an earlier change was interrupted and has been undone".to_owned()])
         }
         None => {}
     }
-    let (before, proof) = node.converge(request, timeout).await?;
+    let outcome = node.converge(request, terms).await;
+    node.machine.unstage_guard();
+    let (before, proof) = outcome?;
     let restart = matches!(before.verdict, Verdict::NeedsRestart(_));
     let ending = format!(
         "The kubelet {} and is healthy (pid {}).",
@@ -114,6 +111,12 @@ async fn carry_out(
         proof.pid
     );
     Outcome { prepared: before.prepared, restart, proof: Some(proof) }.show(format, &ending)
+}
+
+pub async fn guard(boot: bool) -> Result<()> {
+    output::start_log();
+    let node = this_node(None)?;
+    Ok(if boot { node.guard_boot().await } else { node.guard().await }?)
 }
 
 fn action(edit: &Edit) -> &'static str {

@@ -11,9 +11,9 @@ use super::arguments::{Format, Manifests};
 use super::output;
 use crate::api::node_config::NodeConfig;
 use crate::api::{manifest, validate};
-use crate::kubelet::check::check;
 use crate::kubelet::settings::flatten;
 use crate::kubelet::version::KubeletVersion;
+use crate::preflight::{self, Findings, Target};
 use crate::refusal::{Refusal, refusal, refuse};
 
 pub struct Loaded {
@@ -73,11 +73,12 @@ pub fn load(manifests: &Manifests) -> Result<Vec<Loaded>, Refusal> {
 }
 
 /// Returns warnings.
-pub fn check_for(loaded: &[Loaded], version: Option<&KubeletVersion>) -> Result<Vec<String>, Refusal> {
+pub fn check_for(loaded: &[Loaded], target: Target) -> Result<Vec<String>, Refusal> {
     let mut warnings = Vec::new();
     for Loaded { config, place } in loaded {
-        let found =
-            check(&flatten(&config.spec.kubelet), version.into()).map_err(|fault| refusal!("{place}: {fault}"))?;
+        let found = preflight::declared(&flatten(&config.spec.kubelet), &config.spec.allow_unsafe, target)
+            .and_then(Findings::trusting_the_tables)
+            .map_err(|fault| refusal!("{place}: {fault}"))?;
         warnings.extend(found.into_iter().map(|warning| format!("{place}: {warning}")));
     }
     Ok(warnings)
@@ -85,7 +86,7 @@ pub fn check_for(loaded: &[Loaded], version: Option<&KubeletVersion>) -> Result<
 
 pub fn validate(manifests: &Manifests, version: Option<&KubeletVersion>, format: Format) -> Result<()> {
     let loaded = load(manifests)?;
-    let warnings = check_for(&loaded, version)?;
+    let warnings = check_for(&loaded, version.into())?;
     output::warn(&warnings);
     match format {
         Format::Json => {

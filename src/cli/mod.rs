@@ -37,6 +37,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
             controller::run(kubeconfig.as_deref()).await?;
         }
         Command::Agent(arguments) => agent::run(arguments).await?,
+        Command::Guard { boot } => change::guard(boot).await?,
         Command::Crds => output::print(&crds::to_yaml()?)?,
         Command::Inspect { root, version, output } => {
             inspect::run(root.as_deref(), version.kubelet_version, output.format).await?

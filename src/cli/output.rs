@@ -4,13 +4,24 @@ use std::io::{self, ErrorKind, Write};
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use super::arguments::Format;
 use crate::text::{causes, printable};
 use crate::transaction::Failure;
 
 pub fn start_log() {
-    let _ = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).try_init();
+    let level = std::env::var("NODECONFIG_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::INFO);
+    // The libraries' debug lines hold whole objects, credentials and all.
+    let filter = Targets::new().with_default(level.min(LevelFilter::INFO)).with_target("nodeconfig", level);
+    let _ = tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_writer(io::stderr)
+        .with_target(false)
+        .finish()
+        .with(filter)
+        .try_init();
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.

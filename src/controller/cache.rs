@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::slim_node::SlimNode;
 use crate::api::node_config::NodeConfig;
 use crate::api::state::NodeConfigState;
-use crate::rollout::World;
+use crate::rollout::{Drain, World};
 
 pub trait Object: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {}
 impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Object for K {}
@@ -83,6 +83,7 @@ pub struct Cluster {
     pub configs: Cache<NodeConfig>,
     pub nodes: Cache<SlimNode>,
     pub states: Cache<NodeConfigState>,
+    pub drains: BTreeMap<String, (i64, Drain)>,
 }
 
 impl Cluster {
@@ -93,7 +94,7 @@ impl Cluster {
             Update::State(event) => self.states.take(event),
             Update::Node(Event::Apply(node)) => {
                 let known = self.nodes.objects.get(&node.name_any());
-                let same = known.is_some_and(|known| known.facts == node.facts && known.uid() == node.uid());
+                let same = known.is_some_and(|known| known.record == node.record && known.uid() == node.uid());
                 self.nodes.put(node) && !same
             }
             Update::Node(event) => self.nodes.take(event),
@@ -108,8 +109,9 @@ impl Cluster {
         let states = self.states.objects.iter().filter(|(name, state)| !self.is_stale(name, state));
         Some(World {
             configs: self.configs.objects.values().collect(),
-            nodes: self.nodes.objects.iter().map(|(name, node)| (name.as_str(), &node.facts)).collect(),
+            nodes: self.nodes.objects.iter().map(|(name, node)| (name.as_str(), &node.record)).collect(),
             states: states.map(|(name, state)| (name.as_str(), state)).collect(),
+            drains: &self.drains,
             now,
         })
     }

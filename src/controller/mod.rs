@@ -2,6 +2,7 @@
 //! what to do, and writes the answer.
 
 mod cache;
+mod drain;
 mod slim_node;
 mod writer;
 

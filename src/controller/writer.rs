@@ -1,6 +1,9 @@
 //! Carries out a decision. Every write names the version that it was decided on, so a stale
 //! decision fails instead of acting.
 
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
@@ -10,18 +13,25 @@ use serde_json::json;
 use tracing::{info, warn};
 
 use super::cache::Cluster;
+use super::drain;
 use crate::api::conditions::{self, Reason};
 use crate::api::node_config::{NodeConfig, NodeConfigStatus};
 use crate::api::state::{NodeConfigState, NodeConfigStateSpec};
 use crate::cluster::promptly;
 use crate::rollout::{self, FINALIZER};
+use crate::workloads::NodeRecord;
+
+const BETWEEN_EVICTIONS: Duration = Duration::from_secs(2);
 
 pub struct Writer {
+    client: Client,
     configs: Api<NodeConfig>,
     states: Api<NodeConfigState>,
     events: Recorder,
     /// The node whose spec may or may not have been written.
     unsure: Option<String>,
+    /// When each node's pods were last asked to go.
+    evicted: BTreeMap<String, Instant>,
 }
 
 /// `None` where the object has moved on, which the watch will tell of.
@@ -35,7 +45,14 @@ fn unless_stale<T>(answer: kube::Result<T>) -> kube::Result<Option<T>> {
 impl Writer {
     pub fn new(client: Client) -> Self {
         let events = Recorder::new(client.clone(), "nodeconfig.dev/controller".into());
-        Self { configs: Api::all(client.clone()), states: Api::all(client), events, unsure: None }
+        Self {
+            configs: Api::all(client.clone()),
+            states: Api::all(client.clone()),
+            client,
+            events,
+            unsure: None,
+            evicted: BTreeMap::new(),
+        }
     }
 
     /// Whether to decide again at once.
@@ -71,7 +88,40 @@ impl Writer {
                 .await
                 .with_context(|| format!("cannot write the status of {name}"))?;
         }
-        outcome
+        for (node, on) in decision.cordons {
+            self.set_cordon(cluster, &node, on).await.with_context(|| format!("cannot cordon or uncordon {node}"))?;
+        }
+        let progressed = self.drain(cluster, &decision.drains).await?;
+        outcome.map(|again| again || progressed)
+    }
+
+    async fn set_cordon(&self, cluster: &mut Cluster, name: &str, on: bool) -> kube::Result<()> {
+        let resource_version =
+            cluster.nodes.objects.get(name).and_then(ResourceExt::resource_version).unwrap_or_default();
+        let node = NodeRecord { name: name.to_owned(), resource_version, ..NodeRecord::default() };
+        if let Some(written) = unless_stale(drain::set_cordon(&self.client, &node, on).await)? {
+            info!("node {name}: {}", if on { "cordoned" } else { "uncordoned" });
+            cluster.nodes.put(written.into());
+        }
+        Ok(())
+    }
+
+    /// Whether any drain has come further.
+    async fn drain(&mut self, cluster: &mut Cluster, nodes: &BTreeMap<String, i64>) -> Result<bool> {
+        cluster.drains.retain(|node, _| nodes.contains_key(node));
+        self.evicted.retain(|_, at| at.elapsed() < BETWEEN_EVICTIONS);
+        let mut progressed = false;
+        for (node, release) in nodes {
+            let is_cordoned = cluster.nodes.objects.get(node).is_some_and(|node| node.record.unschedulable);
+            if is_cordoned && !self.evicted.contains_key(node) {
+                self.evicted.insert(node.clone(), Instant::now());
+                let progress =
+                    drain::evict_pods(&self.client, node).await.with_context(|| format!("cannot drain {node}"))?;
+                progressed |=
+                    cluster.drains.insert(node.clone(), (*release, progress.clone())) != Some((*release, progress));
+            }
+        }
+        Ok(progressed)
     }
 
     async fn set_finalizer(&self, cluster: &mut Cluster, name: &str, wanted: bool) -> kube::Result<bool> {
@@ -138,8 +188,7 @@ impl Writer {
 
 /// One for each new reason, and for each new cause of a stall.
 fn event(old: Option<&NodeConfigStatus>, new: &NodeConfigStatus) -> Option<Event> {
-    let is_stalled =
-        |status: &NodeConfigStatus| status.conditions.iter().any(|c| c.type_ == "Stalled" && c.status == "True");
+    let is_stalled = |status: &NodeConfigStatus| conditions::holds(&status.conditions, "Stalled");
     let gist = |status: &NodeConfigStatus| {
         let ready = conditions::ready(&status.conditions)?;
         Some((ready.reason.clone(), is_stalled(status).then(|| ready.message.clone())))

@@ -29,6 +29,12 @@ pub trait Files {
     /// Sorted by name; `None` if there is no such directory.
     fn list(&self, path: &str) -> Result<Option<Vec<Entry>>, Refusal>;
 
+    /// The names in a directory that end so. A snapshot does not mind what else comes and goes there.
+    fn list_ending(&self, path: &str, ending: &str) -> Result<Vec<String>, Refusal> {
+        let names = self.list(path)?.unwrap_or_default().into_iter().map(|entry| entry.name);
+        Ok(names.filter(|name| name.ends_with(ending)).collect())
+    }
+
     fn read_text(&self, path: &str) -> Result<Option<String>, Refusal> {
         let Some(bytes) = self.read(path)? else { return Ok(None) };
         let line_at = |bytes: &[u8], end: usize| 1 + bytes.iter().take(end).filter(|byte| **byte == b'\n').count();

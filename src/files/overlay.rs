@@ -43,6 +43,22 @@ impl Files for Overlay<'_> {
         }
     }
 
+    fn list_ending(&self, path: &str, ending: &str) -> Result<Vec<String>, Refusal> {
+        let directory = self.resolve(path)?;
+        let mut names = self.below.list_ending(path, ending)?;
+        for (rest, content) in
+            self.edits.iter().filter_map(|(edited, content)| Some((beneath(&directory, edited)?, content)))
+        {
+            names.retain(|name| name != rest);
+            names.extend(
+                rest.split('/').next().filter(|name| content.is_some() && name.ends_with(ending)).map(str::to_owned),
+            );
+        }
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+
     fn list(&self, path: &str) -> Result<Option<Vec<Entry>>, Refusal> {
         let directory = self.resolve(path)?;
         let mut entries = self.below.list(path)?;

@@ -2,9 +2,9 @@
 //! that view still holds.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Entry, Files};
+use super::{Entry, Files, file_name, parent};
 use crate::refusal::Refusal;
 
 type Answers<T> = BTreeMap<String, Result<T, Refusal>>;
@@ -15,6 +15,8 @@ pub struct Reads {
     links: Answers<String>,
     contents: Answers<Option<Vec<u8>>>,
     listings: Answers<Option<Vec<Entry>>>,
+    /// By `directory/*ending`.
+    selections: Answers<Vec<String>>,
 }
 
 impl Reads {
@@ -26,6 +28,16 @@ impl Reads {
         differs(&self.contents, |path| files.read(path))
             .or_else(|| differs(&self.listings, |path| files.list(path)))
             .or_else(|| differs(&self.links, |path| files.resolve(path)))
+            .or_else(|| {
+                differs(&self.selections, |key| files.list_ending(parent(key), file_name(key).trim_start_matches('*')))
+            })
+    }
+
+    /// The directories in which a change could give another answer.
+    pub fn directories(&self, files: &dyn Files) -> BTreeSet<String> {
+        let named = self.contents.keys().chain(self.selections.keys());
+        let parents = named.flat_map(|path| [path.clone(), files.resolve(path).unwrap_or_default()]);
+        parents.map(|path| parent(&path).to_owned()).chain(self.listings.keys().cloned()).collect()
     }
 }
 
@@ -59,6 +71,11 @@ impl Files for Snapshot<'_> {
 
     fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Refusal> {
         remember(&mut self.reads.borrow_mut().contents, path, || self.below.read(path))
+    }
+
+    fn list_ending(&self, path: &str, ending: &str) -> Result<Vec<String>, Refusal> {
+        let key = format!("{path}/*{ending}");
+        remember(&mut self.reads.borrow_mut().selections, &key, || self.below.list_ending(path, ending))
     }
 
     fn list(&self, path: &str) -> Result<Option<Vec<Entry>>, Refusal> {

@@ -16,6 +16,8 @@ pub struct Process {
     pub started: SystemTime,
     /// The arguments after the binary.
     pub argv: Vec<String>,
+    /// Whether another file has taken the place of the one that it runs.
+    pub binary_is_replaced: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +46,20 @@ pub trait Machine {
 
     /// Whether this very process serves the device-plugin socket.
     async fn serves_device_plugins(&self, process: &Process) -> bool;
+
+    /// What the kubelet prints when it is run with these arguments and no privileges.
+    async fn try_kubelet(&self, launch: &Launch, arguments: &[String]) -> String;
+
+    /// Has the host run `Node::guard` now, and `Node::guard_boot` at its next boot.
+    async fn arm_guard(&self, launch: &Launch) -> Result<(), Refusal>;
+
+    fn disarm_guard(&self);
+
+    /// Names this process, in the manner of `Process::instance`.
+    fn own_instance(&self) -> String;
+
+    /// Ends the nodeconfig process of that name, if it still runs.
+    fn kill(&self, instance: &str);
 
     /// What the service logged between two moments.
     async fn log(&self, launch: &Launch, from: SystemTime, to: SystemTime) -> String;

@@ -13,7 +13,7 @@ pub mod probe;
 pub mod root;
 pub mod systemd;
 
-pub use platform::{LocalMachine, prepare_process, shutdown_signal};
+pub use platform::{Events, LocalMachine, prepare_process, shutdown_signal};
 
 use crate::files::Files;
 use crate::kubelet::launch::{Launch, Launcher};

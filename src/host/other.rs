@@ -49,6 +49,22 @@ pub fn shutdown_signal() -> std::io::Result<impl Future<Output = ()>> {
     })
 }
 
+pub struct Events;
+
+impl Events {
+    pub fn new() -> Self {
+        Self
+    }
+
+    pub fn watch(&self, machine: &LocalMachine, _: &std::collections::BTreeSet<String>) -> bool {
+        match machine.never {}
+    }
+
+    pub async fn next(&self, _: Option<&Process>) {
+        std::future::pending().await
+    }
+}
+
 /// `open` always refuses, so no value of this type exists.
 pub struct LocalMachine {
     root: Root,
@@ -59,6 +75,12 @@ impl LocalMachine {
     pub fn open(_root: &Path) -> Result<Self, Refusal> {
         refuse!("nodeconfig manages only Linux nodes; here, use --root on a node's file tree")
     }
+
+    pub fn stage_guard(&self) -> Result<&'static str, Refusal> {
+        match self.never {}
+    }
+
+    pub fn unstage_guard(&self) {}
 
     pub fn hostname(&self) -> String {
         match self.never {}
@@ -101,6 +123,22 @@ impl Machine for LocalMachine {
     async fn serves_device_plugins(&self, _: &Process) -> bool {
         match self.never {}
     }
+
+    async fn try_kubelet(&self, _: &Launch, _: &[String]) -> String {
+        match self.never {}
+    }
+
+    async fn arm_guard(&self, _: &Launch) -> Result<(), Refusal> {
+        match self.never {}
+    }
+
+    fn disarm_guard(&self) {}
+
+    fn own_instance(&self) -> String {
+        match self.never {}
+    }
+
+    fn kill(&self, _: &str) {}
 
     async fn log(&self, _: &Launch, _: SystemTime, _: SystemTime) -> String {
         match self.never {}

@@ -18,9 +18,11 @@ use rustls::{DigitallySignedStruct, SignatureScheme};
 use serde_json::Value;
 use tokio::time::timeout;
 
+use crate::cluster;
 use crate::files::{self, Files};
 use crate::kubelet::effective::Effective;
 use crate::text::causes;
+use crate::workloads::Workloads;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -43,6 +45,9 @@ pub trait Probe {
     /// When the node's Lease was last renewed, by the node's clock. `None` if it has none, or there
     /// is no cluster to ask.
     async fn lease_renewed(&self) -> Result<Option<SystemTime>, String>;
+
+    /// The Node and its pods. `None` if there is no cluster to ask.
+    async fn workloads(&self) -> Result<Option<Workloads>, String>;
 }
 
 /// A way into the cluster, whose credentials also open the kubelet.
@@ -109,7 +114,7 @@ fn connector() -> HttpConnector {
 
 /// The serving certificates on the node's disk.
 fn own_certificates(files: &dyn Files, kubelet: &Effective) -> Vec<CertificateDer<'static>> {
-    let directory = kubelet.path_flag("cert-dir").unwrap_or_else(|| "/var/lib/kubelet/pki".to_owned());
+    let directory = kubelet.certificate_directory();
     let mut paths = ["kubelet.crt", "kubelet-server-current.pem"].map(|name| files::join(&directory, name)).to_vec();
     if let Some(path) = kubelet.get(&["tlsCertFile"]).and_then(Value::as_str) {
         paths.push(files::join(kubelet.main.as_ref().map_or("/", |main| files::parent(&main.path)), path));
@@ -156,12 +161,20 @@ impl Probe for NetworkProbe {
     async fn lease_renewed(&self) -> Result<Option<SystemTime>, String> {
         let Some(access) = &self.0 else { return Ok(None) };
         let leases: Api<Lease> = Api::namespaced(access.client.clone(), "kube-node-lease");
-        match timeout(PATIENCE, leases.get_opt(&access.node)).await {
-            Ok(Ok(lease)) => Ok(lease.and_then(|lease| Some(lease.spec?.renew_time?.0.into()))),
-            Ok(Err(error)) => Err(causes(&error)),
-            Err(_) => Err("the API server does not answer".to_owned()),
-        }
+        let lease = from_the_api(leases.get_opt(&access.node)).await?;
+        Ok(lease.and_then(|lease| Some(lease.spec?.renew_time?.0.into())))
     }
+
+    async fn workloads(&self) -> Result<Option<Workloads>, String> {
+        let Some(Access { client, node, .. }) = &self.0 else { return Ok(None) };
+        let both = async { tokio::try_join!(cluster::node(client, node), cluster::pods_on(client, node)) };
+        from_the_api(both).await.map(|(node, pods)| Some(Workloads { node, pods }))
+    }
+}
+
+async fn from_the_api<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
+    let answer = timeout(PATIENCE, request).await.map_err(|_| "the API server does not answer".to_owned())?;
+    answer.map_err(|error| causes(&error))
 }
 
 /// A kubelet's certificate is usually self-signed and for a name, so no CA vouches for it. Trusting

@@ -21,6 +21,9 @@ pub trait Disk: Files {
     /// An existing file keeps its owner, mode and extended attributes. A new one gets `mode`.
     fn write(&self, path: &str, content: &[u8], mode: u32) -> Result<(), Refusal>;
 
+    /// For a full disk: writes over a file's own blocks, and so is not atomic.
+    fn overwrite(&self, path: &str, content: &[u8]) -> Result<(), Refusal>;
+
     fn remove(&self, path: &str) -> Result<(), Refusal>;
 
     /// Removes a directory only if it is empty.
@@ -184,6 +187,15 @@ impl Disk for Root {
 
     fn write(&self, path: &str, content: &[u8], mode: u32) -> Result<(), Refusal> {
         self.replace(&self.resolve(path)?, content, mode).map_err(|error| failed(path, "write", &error))
+    }
+
+    fn overwrite(&self, path: &str, content: &[u8]) -> Result<(), Refusal> {
+        let written = File::options().write(true).open(self.locate(path)?).and_then(|mut file| {
+            file.write_all(content)?;
+            file.set_len(content.len() as u64)?;
+            file.sync_all()
+        });
+        written.map_err(|error| failed(path, "write", &error))
     }
 
     fn remove(&self, path: &str) -> Result<(), Refusal> {

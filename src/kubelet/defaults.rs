@@ -1,5 +1,5 @@
-//! The kubelet's defaults that depend on other settings, and so can change when nobody asked.
-//! The others never move, so they need no model.
+//! The kubelet's defaults: those that depend on other settings, and so can change when nobody asked,
+//! and some that never move.
 
 use serde_json::{Map, Value, json};
 
@@ -7,6 +7,32 @@ use super::values::{self, Path, path};
 use super::version::KubeletVersion;
 
 pub const EVICTION_HARD: &str = "evictionHard";
+
+/// As JSON. These are the ones that are not zero and that preflight needs.
+const FIXED: [(&str, &str); 18] = [
+    ("address", "\"0.0.0.0\""),
+    ("cgroupDriver", "\"cgroupfs\""),
+    ("cgroupsPerQOS", "true"),
+    ("containerRuntimeEndpoint", "\"unix:///run/containerd/containerd.sock\""),
+    ("cpuCFSQuotaPeriod", "\"100ms\""),
+    ("cpuManagerPolicy", "\"none\""),
+    ("enableServer", "true"),
+    ("enableSystemLogHandler", "true"),
+    ("enforceNodeAllocatable", "[\"pods\"]"),
+    ("healthzPort", "10248"),
+    ("imageGCHighThresholdPercent", "85"),
+    ("imageGCLowThresholdPercent", "80"),
+    ("imageMinimumGCAge", "\"2m\""),
+    ("maxPods", "110"),
+    ("memoryManagerPolicy", "\"None\""),
+    ("port", "10250"),
+    ("topologyManagerPolicy", "\"none\""),
+    ("topologyManagerScope", "\"container\""),
+];
+
+pub fn fixed(name: &str) -> Option<Value> {
+    FIXED.iter().find(|(known, _)| *known == name).and_then(|(_, json)| json.parse().ok())
+}
 
 /// The defaults in force under a main config file with these settings, or with no `--config`.
 /// An unknown version counts as the newest.

@@ -66,6 +66,10 @@ impl Effective {
         Some(files::join(&self.launch.working_directory, &path))
     }
 
+    pub fn certificate_directory(&self) -> String {
+        self.path_flag("cert-dir").unwrap_or_else(|| "/var/lib/kubelet/pki".to_owned())
+    }
+
     pub fn flag_source(&self, flag: &str) -> Source {
         let last = self.command_line.named(flag).next_back();
         last.map(|flag| self.word_source(flag.words.start)).unwrap_or_default()

@@ -10,7 +10,7 @@ use super::effective::Effective;
 use super::flags::{self, CommandLine};
 use super::secrets::show;
 use super::settings::{Setting, config_name};
-use super::{fields, values};
+use super::{defaults, fields, values};
 use crate::api::state::SettingEvidence;
 
 #[derive(Clone, Debug, Default)]
@@ -33,7 +33,12 @@ impl Seen {
     /// Whether nothing sets `setting` and the kubelet has it all the same.
     pub fn has_by_default(&self, setting: &Setting, files: &Effective) -> bool {
         let Setting::Config { path, value } = setting else { return false };
-        !value.is_null()
+        // In files that have changed, somebody may just have deleted the line that the kubelet loaded.
+        let was_never_set = self.newer_files.is_empty()
+            || setting.gate().is_some() && !self.names(path)
+            || defaults::fixed(&path.join(".")).is_some_and(|default| values::same(path, &default, value));
+        was_never_set
+            && !value.is_null()
             && files.within(path).next().is_none()
             && self.command_line == files.command_line
             && prove_config(setting, path, value, files, self).is_ok()

@@ -4,9 +4,6 @@ use serde_json::Value;
 
 use Kind::*;
 
-/// The newest minor version whose fields are all listed.
-pub const COMPLETE_THROUGH: u32 = 36;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Bool,

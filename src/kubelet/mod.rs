@@ -1,6 +1,5 @@
 //! What a kubelet makes of its command line and config files. Pure: no I/O and no clock.
 
-pub mod check;
 pub mod config_edit;
 pub mod config_file;
 pub mod defaults;
@@ -12,5 +11,6 @@ pub mod last_words;
 pub mod launch;
 pub mod secrets;
 pub mod settings;
+pub mod tables;
 pub mod values;
 pub mod version;

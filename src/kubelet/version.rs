@@ -39,31 +39,6 @@ pub const IN_TREE_PROVIDERS: [(&str, u32); 5] =
 /// The first minor version where `--config-dir` works without an alpha switch.
 pub const CONFIG_DIR_SINCE: u32 = 30;
 
-/// Flags that are gone, by the first minor version that rejects them.
-const REMOVED_FLAGS: [(u32, &str); 8] = [
-    (
-        24,
-        "network-plugin network-plugin-mtu cni-bin-dir cni-cache-dir cni-conf-dir docker-endpoint \
-          image-pull-progress-deadline dynamic-config-dir non-masquerade-cidr",
-    ),
-    (25, "experimental-kernel-memcg-notification"),
-    (
-        26,
-        "logtostderr alsologtostderr log-dir log-file log-file-max-size log-backtrace-at \
-          add-dir-header one-output skip-headers skip-log-headers stderrthreshold",
-    ),
-    (27, "container-runtime master-service-namespace"),
-    (30, "azure-container-registry-config"),
-    (31, "keep-terminated-pod-volumes"),
-    (34, "cloud-config register-schedulable"),
-    (35, "pod-infra-container-image"),
-];
-
-pub fn flag_removed_in(flag: &str) -> Option<u32> {
-    let (minor, _) = REMOVED_FLAGS.iter().find(|(_, flags)| flags.split_whitespace().any(|name| name == flag))?;
-    Some(*minor)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,7 +4,8 @@ use crate::files::Overlay;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::flags::{self, CommandLine};
 use crate::kubelet::launch::{Launch, Launcher};
-use crate::kubelet::version::{KubeletVersion, flag_removed_in};
+use crate::kubelet::tables::FLAGS;
+use crate::kubelet::version::KubeletVersion;
 use crate::refusal::{Refusal, refusal};
 
 pub struct Draft<'a> {
@@ -69,7 +70,7 @@ impl<'a> Draft<'a> {
         let Some(version) = self.version else { return Ok(Vec::new()) };
         let mut warnings = Vec::new();
         for name in self.effective.command_line.values().into_keys() {
-            let is_dead = flag_removed_in(&name).is_some_and(|minor| version.minor >= minor);
+            let is_dead = FLAGS.row(&name).is_some_and(|row| row.is_removed_by(version.minor));
             if is_dead && current.command_line.value(&name).is_none() {
                 self.set_flag(&name, None)?;
                 warnings.push(format!("--{name} is not put back, since kubelet {version} exits on it"));

@@ -49,6 +49,8 @@ pub struct Plan {
     pub writes: Edits,
     /// `Input::owned`, once the writes are made.
     pub owned: Edits,
+    /// What the files give without nodeconfig.
+    pub base: Effective,
     pub target: Effective,
     pub changes: Vec<Change>,
     /// Whether the kubelet would start differently after the writes.
@@ -83,7 +85,7 @@ pub fn plan(input: &Input) -> Result<Plan, Refusal> {
     let changes = input.current.map(|current| changes::between(current, &target)).unwrap_or_default();
     if let Some(current) = input.current.filter(|_| changes.is_empty() && !input.settings.is_empty()) {
         let (writes, owned) = (Edits::new(), input.owned.clone());
-        return Ok(Plan { writes, owned, target: current.clone(), changes, restarts: false, warnings });
+        return Ok(Plan { writes, owned, base, target: current.clone(), changes, restarts: false, warnings });
     }
     let paths: BTreeSet<&String> = wanted.edits().keys().collect();
     let same_flags = |current: &Effective| current.command_line.values() == target.command_line.values();
@@ -91,6 +93,7 @@ pub fn plan(input: &Input) -> Result<Plan, Refusal> {
         writes: edits_between(input.files, &wanted, &paths)?,
         owned: edits_between(&original, &wanted, &paths)?,
         restarts: !changes.is_empty() || !input.current.is_some_and(same_flags),
+        base,
         target,
         changes,
         warnings,

@@ -3,7 +3,6 @@ use serde_json::json;
 
 use super::*;
 use crate::host;
-use crate::host::root::Disk;
 use crate::kubelet::values::path;
 use crate::testing::{Memory, seeded, settings, tree};
 
@@ -39,7 +38,7 @@ impl Tree {
         let (files, launcher, version) = (&self.disk, &host::systemd::Systemd, Some(&self.version));
         let plan = plan(&Input { files, launcher, version, current: current.as_ref(), owned: &self.owned, settings })?;
         for (path, edit) in &plan.writes {
-            edit.after.as_ref().map_or_else(|| self.disk.remove(path), |bytes| self.disk.write(path, bytes, 0))?;
+            self.disk.put(path, edit.after.as_deref());
         }
         self.owned.clone_from(&plan.owned);
         Ok(plan)

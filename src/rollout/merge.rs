@@ -1,13 +1,15 @@
 //! Merges the NodeConfigs that select one node, by priority.
 
+use std::collections::BTreeSet;
+
 use kube::ResourceExt;
 
 use super::FINALIZER;
-use crate::api::node_config::{KubeletSpec, NodeConfig};
-use crate::api::state::ConfigSource;
+use crate::api::node_config::{DrainPolicy, DriftPolicy, NodeConfig};
+use crate::api::state::{ConfigSource, NodeConfigStateSpec};
 use crate::api::validate;
-use crate::kubelet::check::{Target, check};
 use crate::kubelet::settings::{Setting, assemble, flatten};
+use crate::preflight::{self, Target};
 use crate::refusal::Refusal;
 
 /// A NodeConfig, with what every node would otherwise work out for itself.
@@ -30,7 +32,9 @@ impl<'a> Config<'a> {
             name: metadata.name.as_deref().unwrap_or_default(),
             uid: metadata.uid.as_deref().unwrap_or_default(),
             generation: metadata.generation.unwrap_or_default(),
-            fault: validate::check(object).and_then(|()| check(&settings, Target::AnyNode)).err(),
+            fault: validate::check(object)
+                .and_then(|()| preflight::declared(&settings, &object.spec.allow_unsafe, Target::AnyNode))
+                .err(),
             settings,
         }
     }
@@ -44,13 +48,6 @@ impl<'a> Config<'a> {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Merged {
-    pub kubelet: KubeletSpec,
-    pub sources: Vec<ConfigSource>,
-    pub timeout_seconds: Option<i32>,
-}
-
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub struct Conflict {
@@ -58,7 +55,7 @@ pub struct Conflict {
     pub message: String,
 }
 
-pub fn merge(configs: &[&Config]) -> Result<Merged, Conflict> {
+pub fn merge(configs: &[&Config]) -> Result<NodeConfigStateSpec, Conflict> {
     let mut ranked = configs.to_vec();
     ranked.sort_by_key(|config| (std::cmp::Reverse(config.object.spec.priority), config.name));
     let mut won: Vec<(&Config, &Setting)> = Vec::new();
@@ -102,9 +99,22 @@ pub fn merge(configs: &[&Config]) -> Result<Merged, Conflict> {
         deletion_policy: config.object.spec.deletion_policy,
         leaving: false,
     };
-    Ok(Merged {
-        sources: ranked.iter().map(source).collect(),
-        timeout_seconds: configs.iter().map(|config| config.object.spec.rollout.timeout_seconds).min(),
-        kubelet,
-    })
+    Ok(NodeConfigStateSpec { sources: ranked.iter().map(source).collect(), kubelet, ..terms(&ranked) })
+}
+
+/// A spec with nothing but how a change may be made, which is the most careful that any of them asks for.
+pub fn terms(ranked: &[&Config]) -> NodeConfigStateSpec {
+    let specs = || ranked.iter().map(|config| &config.object.spec);
+    let allowed: BTreeSet<&String> = specs().flat_map(|spec| &spec.allow_unsafe).collect();
+    NodeConfigStateSpec {
+        timeout_seconds: specs().map(|spec| spec.rollout.timeout_seconds).min(),
+        min_ready_seconds: specs().map(|spec| spec.rollout.min_ready_seconds).max().unwrap_or_default(),
+        drain: specs().map(|spec| spec.rollout.drain).find(|drain| *drain != DrainPolicy::IfNeeded).unwrap_or_default(),
+        drift_policy: specs()
+            .map(|spec| spec.drift_policy)
+            .find(|policy| *policy == DriftPolicy::Report)
+            .unwrap_or_default(),
+        allow_unsafe: allowed.into_iter().cloned().collect(),
+        ..NodeConfigStateSpec::default()
+    }
 }

@@ -1,6 +1,7 @@
 //! From the NodeConfigs, the nodes and their states to who goes next and what each NodeConfig
 //! reports. Pure: the time is an input.
 
+mod drain;
 mod merge;
 mod node;
 mod release;
@@ -10,28 +11,24 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use drain::Drain;
 use jiff::Timestamp;
 pub use merge::{Config, merge};
 
 use self::node::NodeView;
 use crate::api::node_config::{DeletionPolicy, NodeConfig, NodeConfigStatus};
 use crate::api::state::{NodeConfigState, NodeConfigStateSpec};
+use crate::workloads::NodeRecord;
 
 pub const FINALIZER: &str = "nodeconfig.dev/restore";
-
-/// All that a rollout needs of a Node.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct NodeFacts {
-    pub labels: BTreeMap<String, String>,
-    /// Its `Ready` condition is `Unknown`: the cluster has stopped hearing from its kubelet.
-    pub unreachable: bool,
-}
 
 /// Each map is by name.
 pub struct World<'a> {
     pub configs: Vec<&'a NodeConfig>,
-    pub nodes: BTreeMap<&'a str, &'a NodeFacts>,
+    pub nodes: BTreeMap<&'a str, &'a NodeRecord>,
     pub states: BTreeMap<&'a str, &'a NodeConfigState>,
+    /// For the nodes that the last decision had drained, with the release that this was for.
+    pub drains: &'a BTreeMap<String, (i64, Drain)>,
     pub now: Timestamp,
 }
 
@@ -41,6 +38,10 @@ pub struct Decision {
     pub finalizers: BTreeMap<String, bool>,
     /// By node: the spec to write, in a new state if it has none.
     pub specs: BTreeMap<String, NodeConfigStateSpec>,
+    /// By node: whether to cordon or uncordon it, where that is to change.
+    pub cordons: BTreeMap<String, bool>,
+    /// The nodes whose pods are to be evicted, each with its release.
+    pub drains: BTreeMap<String, i64>,
     /// By NodeConfig: its status once the specs are written.
     pub statuses: BTreeMap<String, NodeConfigStatus>,
 }
@@ -48,16 +49,15 @@ pub struct Decision {
 pub fn decide(world: &World) -> Decision {
     let configs: Vec<Config> = world.configs.iter().copied().map(Config::new).collect();
     let mut merges = BTreeMap::new();
-    let mut views: Vec<NodeView> = world
-        .nodes
-        .iter()
-        .map(|(name, facts)| {
-            NodeView::new(name, facts, world.states.get(name).copied(), &configs, &mut merges, world.now)
-        })
-        .collect();
+    let mut views: Vec<NodeView> =
+        world.nodes.iter().map(|(name, node)| NodeView::new(name, node, world, &configs, &mut merges)).collect();
     let specs = release::release(&mut views, &configs, world.now);
 
     let mut decision = Decision { specs, ..Decision::default() };
+    for view in &views {
+        decision.cordons.extend(view.cordon().map(|on| (view.name.to_owned(), on)));
+        decision.drains.extend(view.is_to_drain().then(|| (view.name.to_owned(), view.spec.release)));
+    }
     let restoring: BTreeSet<&str> = views
         .iter()
         .flat_map(|view| view.spec.sources.iter().chain(view.next.iter().flat_map(|next| &next.sources)))

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::NodeFacts;
-use super::merge::{Config, Conflict, Merged, merge};
-use crate::api::conditions::Reason;
+use super::merge::{Config, Conflict, merge, terms};
+use super::{Drain, World};
+use crate::api::conditions::{self, Reason};
 use crate::api::state::{ConfigSource, NodeConfigState, NodeConfigStateSpec, NodeConfigStateStatus};
+use crate::workloads::NodeRecord;
 
 /// How long an agent may take to notice a new spec.
 const TO_ANSWER: SignedDuration = SignedDuration::from_secs(30);
@@ -42,6 +43,7 @@ pub enum Hold {
 
 pub struct NodeView<'a> {
     pub name: &'a str,
+    pub node: &'a NodeRecord,
     pub state: Option<&'a NodeConfigState>,
     pub spec: NodeConfigStateSpec,
     pub selected: Vec<&'a Config<'a>>,
@@ -50,7 +52,9 @@ pub struct NodeView<'a> {
     pub report: Report,
     /// It has been released and has not finished.
     pub busy: bool,
+    /// The cluster has stopped hearing from its kubelet.
     pub unreachable: bool,
+    pub drain: Option<&'a Drain>,
     /// The spec that this decision writes.
     pub next: Option<NodeConfigStateSpec>,
     /// The NodeConfig, and the node, that keep it waiting.
@@ -58,19 +62,18 @@ pub struct NodeView<'a> {
 }
 
 /// Most nodes share their set of NodeConfigs with many others.
-pub type Merges<'a> = BTreeMap<Vec<&'a str>, Result<Merged, Conflict>>;
+pub type Merges<'a> = BTreeMap<Vec<&'a str>, Result<NodeConfigStateSpec, Conflict>>;
 
 impl<'a> NodeView<'a> {
     pub fn new(
         name: &'a str,
-        facts: &NodeFacts,
-        state: Option<&'a NodeConfigState>,
+        node: &'a NodeRecord,
+        world: &World<'a>,
         configs: &'a [Config<'a>],
         merges: &mut Merges<'a>,
-        now: Timestamp,
     ) -> Self {
-        let selects =
-            |config: &&Config| !config.is_deleted() && config.object.spec.node_selector.matches(&facts.labels);
+        let (state, now) = (world.states.get(name).copied(), world.now);
+        let selects = |config: &&Config| !config.is_deleted() && config.object.spec.node_selector.matches(&node.labels);
         let selected: Vec<&Config> = configs.iter().filter(selects).collect();
         let spec = state.map(|state| state.spec.clone()).unwrap_or_default();
         let status = state.and_then(|state| state.status.as_ref());
@@ -85,26 +88,45 @@ impl<'a> NodeView<'a> {
             }
         };
         let has_left = !busy && matches!(report, Report::Given { reason: Reason::Verified | Reason::Unmanaged, .. });
-        let wanted = merged.map(|Merged { kubelet, mut sources, timeout_seconds }| {
+        let wanted = merged.map(|merged| {
             let leaving = spec.sources.iter().filter(|old| selected.iter().all(|config| config.uid != old.uid));
             let leaving: Vec<_> =
                 leaving.filter(|old| !(old.leaving && has_left)).map(|old| leave(old, configs)).collect();
-            let timeout_seconds = timeout_seconds.or(spec.timeout_seconds.filter(|_| !leaving.is_empty()));
-            sources.extend(leaving);
-            NodeConfigStateSpec { kubelet, sources, timeout_seconds, ..spec.clone() }
+            // Undoing a NodeConfig's settings is a change like any other, and on its terms.
+            let gone = configs.iter().filter(|config| leaving.iter().any(|source| source.uid == config.uid));
+            let base = if leaving.is_empty() {
+                merged.clone()
+            } else {
+                terms(&selected.iter().copied().chain(gone).collect::<Vec<_>>())
+            };
+            let (release, updated_at, drained) = (spec.release, spec.updated_at.clone(), spec.drained);
+            let sources = [merged.sources, leaving].concat();
+            NodeConfigStateSpec { kubelet: merged.kubelet, sources, release, updated_at, drained, ..base }
         });
+        let drain = world.drains.get(name).filter(|(release, _)| *release == spec.release).map(|(_, drain)| drain);
+        let unreachable = node.ready == "Unknown";
         Self {
             name,
+            node,
             state,
             spec,
             selected,
             wanted,
             report,
             busy,
-            unreachable: facts.unreachable,
+            unreachable,
+            drain,
             next: None,
             halted_by: None,
         }
+    }
+
+    pub fn is_released(&self) -> bool {
+        self.next.as_ref().is_some_and(|next| next.release > self.spec.release)
+    }
+
+    pub fn asks_for_drain(&self) -> bool {
+        !self.busy && self.last_reason() == Some(Reason::Draining)
     }
 
     pub fn reason(&self) -> Option<Reason> {
@@ -163,7 +185,8 @@ fn report(state: Option<&NodeConfigState>, busy: bool, now: Timestamp) -> Report
     let answered = Some(status.observed_generation) == state.metadata.generation;
     // Waiting for a sick kubelet, the change, and its rollback.
     let timeout = i64::from(state.spec.timeout_seconds.unwrap_or(120));
-    let to_finish = SignedDuration::from_secs(2 * timeout + timeout.max(120)) + GRACE;
+    let to_finish =
+        SignedDuration::from_secs(2 * timeout + timeout.max(120) + i64::from(state.spec.min_ready_seconds)) + GRACE;
     let waited = age(state.spec.updated_at.as_ref());
     match (answered, busy) {
         (false, _) if waited > TO_ANSWER => Report::Absent { message: SILENT, overdue: waited > GRACE },
@@ -174,7 +197,7 @@ fn report(state: Option<&NodeConfigState>, busy: bool, now: Timestamp) -> Report
 }
 
 fn given(status: &NodeConfigStateStatus) -> Report {
-    let stalled = status.conditions.iter().any(|condition| condition.type_ == "Stalled" && condition.status == "True");
+    let stalled = conditions::holds(&status.conditions, "Stalled");
     // A newer agent's reason is shown, and is never taken for success or for a request.
     let reason = status.reason().unwrap_or(Reason::Blocked);
     Report::Given { reason, message: status.message().to_owned(), stalled }

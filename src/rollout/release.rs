@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+use super::Drain;
 use super::merge::Config;
 use super::node::{NodeView, Report};
 use crate::api::conditions::{Reason, api_time};
+use crate::api::node_config::DriftPolicy;
 use crate::api::state::{ConfigSource, NodeConfigStateSpec};
 use crate::api::validate::budget;
 
@@ -16,14 +18,20 @@ enum Need {
     /// New sources for the same settings, which restarts nothing.
     Note,
     Turn,
+    /// And then a turn.
+    Drain,
 }
 
 fn need(view: &NodeView, wanted: &NodeConfigStateSpec) -> Need {
     let asks = matches!(view.report, Report::Given { reason: Reason::Pending | Reason::Drifted, stalled: false, .. });
     let differs = *wanted != view.spec;
     // Any edit to a NodeConfig that failed, such as a longer timeout, is a request to try again.
-    if wanted.kubelet != view.spec.kubelet || differs && view.has_failed() || asks && !wanted.sources.is_empty() {
+    let is_to_repair = view.reason() == Some(Reason::Drifted) && wanted.drift_policy == DriftPolicy::Repair;
+    let starts_over = differs && (view.has_failed() || view.asks_for_drain() || is_to_repair);
+    if wanted.kubelet != view.spec.kubelet || starts_over || asks && !wanted.sources.is_empty() {
         Need::Turn
+    } else if view.asks_for_drain() {
+        Need::Drain
     } else if differs {
         Need::Note
     } else {
@@ -37,7 +45,9 @@ fn is_unavailable(view: &NodeView, uid: &str, configs: &[Config]) -> bool {
     let is_present = |source: &ConfigSource| {
         configs.iter().all(|config| config.uid != uid || config.generation == source.generation)
     };
-    view.busy || view.is_down() && view.source(uid).is_some_and(is_present)
+    view.busy
+        || view.asks_for_drain() && view.source(uid).is_some()
+        || view.is_down() && view.source(uid).is_some_and(is_present)
 }
 
 /// How many more nodes each NodeConfig allows, by uid. One that was removed by force allows one.
@@ -88,7 +98,21 @@ pub fn release(views: &mut [NodeView], configs: &[Config], now: Timestamp) -> BT
                         view.halted_by = halt(view, &wanted, &failures);
                         let goes =
                             view.halted_by.is_none() && can_act(view) && take_room(view, &wanted, configs, &mut room);
-                        goes.then(|| NodeConfigStateSpec { release: wanted.release.saturating_add(1), ..wanted })
+                        goes.then(|| NodeConfigStateSpec {
+                            release: wanted.release.saturating_add(1),
+                            drained: false,
+                            ..wanted
+                        })
+                    }
+                    Need::Drain => {
+                        view.halted_by = halt(view, &wanted, &failures);
+                        let is_empty = view.drain == Some(&Drain::Done) && view.node.unschedulable;
+                        let goes = is_empty && view.halted_by.is_none() && can_act(view);
+                        goes.then(|| NodeConfigStateSpec {
+                            release: wanted.release.saturating_add(1),
+                            drained: true,
+                            ..wanted
+                        })
                     }
                 }
             }
@@ -110,7 +134,8 @@ fn halt(
     wanted: &NodeConfigStateSpec,
     failures: &BTreeMap<(String, i64), String>,
 ) -> Option<(String, String)> {
-    let mut new = wanted.sources.iter().filter(|source| view.source(&source.uid) != Some(source) && !view.has_failed());
+    let is_new = |source: &&ConfigSource| view.source(&source.uid) != Some(source) || view.asks_for_drain();
+    let mut new = wanted.sources.iter().filter(is_new).filter(|_| !view.has_failed());
     new.find_map(|source| Some((source.name.clone(), failures.get(&(source.uid.clone(), source.generation))?.clone())))
 }
 

@@ -2,9 +2,10 @@
 
 use jiff::Timestamp;
 
+use super::Drain;
 use super::merge::Config;
 use super::node::{Hold, NodeView, Report};
-use crate::api::conditions::{MAX_MESSAGE, Phase, Reason, Summary};
+use crate::api::conditions::{self, MAX_MESSAGE, Phase, Reason, Summary};
 use crate::api::node_config::{NodeConfigStatus, NodeProblem};
 use crate::text::one_line;
 
@@ -17,16 +18,20 @@ struct Standing<'a> {
     reason: Reason,
     message: String,
     stalled: bool,
+    drifted: bool,
 }
 
 fn standing<'a>(config: &Config, view: &NodeView<'a>) -> Standing<'a> {
     let matched = view.is_selected_by(config.uid);
+    let conditions = view.state.and_then(|state| state.status.as_ref()).map_or(&[][..], |status| &status.conditions);
+    let drifted = conditions::holds(conditions, "Drifted");
     let is = |reason, message: &str, stalled| Standing {
         node: view.name,
         matched,
         reason,
         message: message.to_owned(),
         stalled,
+        drifted: drifted && matches!(reason, Reason::Drifted | Reason::Verified),
     };
     let under_way = if matched { Reason::RollingOut } else { Reason::Restoring };
     let given = view.source(config.uid);
@@ -34,7 +39,7 @@ fn standing<'a>(config: &Config, view: &NodeView<'a>) -> Standing<'a> {
         Ok(wanted) => given.is_some() && given == wanted.sources.iter().find(|source| source.uid == config.uid),
         Err(_) => given.is_some_and(|source| source.generation == config.generation && source.leaving != matched),
     };
-    let released = view.next.as_ref().is_some_and(|next| next.release > view.spec.release);
+    let released = view.is_released();
     match (&view.report, &view.wanted, &view.halted_by) {
         (_, Err(Hold::Conflict(conflict)), _) if conflict.configs.iter().any(|name| name == config.name) => {
             is(Reason::Conflict, &conflict.message, true)
@@ -49,10 +54,19 @@ fn standing<'a>(config: &Config, view: &NodeView<'a>) -> Standing<'a> {
         }
         (Report::Absent { message, overdue }, ..) => is(Reason::AgentMissing, message, *overdue),
         _ if view.busy || released => is(under_way, "", false),
+        (Report::Given { message: why, .. }, ..) if view.is_to_drain() => match view.drain {
+            Some(Drain::Blocked { message, stalled }) => is(Reason::DrainBlocked, message, *stalled),
+            Some(Drain::Waiting(message)) => {
+                is(Reason::Draining, &format!("{message}; it is drained since {why}"), false)
+            }
+            _ => is(Reason::Draining, why, false),
+        },
         (Report::Given { reason: Reason::Verified | Reason::Unmanaged, .. }, ..) if view.unreachable => {
             is(Reason::KubeletUnhealthy, "the cluster has stopped hearing from its kubelet; check the node", false)
         }
-        (Report::Given { reason, message, stalled }, ..) if is_current && matched && *reason != Reason::Unmanaged => {
+        (Report::Given { reason, message, stalled }, ..)
+            if is_current && matched && !matches!(reason, Reason::Unmanaged | Reason::Draining) =>
+        {
             is(*reason, message, *stalled)
         }
         (Report::Given { reason: Reason::KubeletUnhealthy, message, .. }, ..) => {
@@ -86,10 +100,17 @@ pub fn of(config: &Config, views: &[NodeView], now: Timestamp) -> NodeConfigStat
         observed_generation: config.generation,
         matched: count(|node| node.matched),
         ready: count(|node| node.matched && node.reason == Reason::Verified),
-        updating: count(|node| matches!(node.reason, Reason::RollingOut | Reason::Restoring)),
+        updating: count(|node| {
+            matches!(node.reason, Reason::RollingOut | Reason::Restoring | Reason::Draining | Reason::DrainBlocked)
+        }),
         failed: count(|node| node.reason.is_failure()),
-        drifted: count(|node| node.reason == Reason::Drifted),
-        problems: nodes.iter().filter(|node| node.reason < Reason::Pending).take(MAX_PROBLEMS).map(problem).collect(),
+        drifted: count(|node| node.drifted),
+        problems: nodes
+            .iter()
+            .filter(|node| node.reason < Reason::Pending || node.drifted)
+            .take(MAX_PROBLEMS)
+            .map(problem)
+            .collect(),
         conditions: Vec::new(),
     };
     if config.fault.is_some() && !config.is_deleted() {
@@ -113,13 +134,16 @@ fn summary(config: &Config, nodes: &[Standing], status: &NodeConfigStatus) -> Su
             "no node has the labels that nodeSelector asks for".to_owned(),
         );
     };
+    let worst =
+        nodes.iter().find(|node| node.reason == Reason::Draining && worst.reason == Reason::Pending).unwrap_or(worst);
     let leaving = nodes.iter().filter(|node| !node.matched).count();
     match worst.reason {
         Reason::Verified => is(Phase::Ready, Reason::Verified, format!("{ready} of {matched} nodes verified")),
-        reason if reason < Reason::Pending => {
+        reason if reason < Reason::Pending || reason == Reason::Draining => {
             let others = nodes.iter().filter(|node| node.reason == reason).count() - 1;
             let more = if others == 0 { String::new() } else { format!(" (and {others} more)") };
-            let stalled = worst.stalled && (reason <= Reason::Conflict || updating == 0);
+            let stalled =
+                worst.stalled && (reason <= Reason::Conflict || reason == Reason::DrainBlocked || updating == 0);
             let phase = if stalled { Phase::Stalled } else { Phase::Reconciling };
             is(phase, reason, format!("node {}{more}: {}", worst.node, worst.message))
         }

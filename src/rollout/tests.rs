@@ -6,7 +6,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::api::conditions::{self, Phase, Reason, Summary};
-use crate::api::node_config::{KubeletSpec, NodeConfigSpec};
+use crate::api::node_config::{DrainPolicy, KubeletSpec, NodeConfigSpec};
 use crate::api::validate::budget;
 use crate::testing::{from_yaml, seeded};
 
@@ -16,9 +16,12 @@ const POISON: &str = "666";
 #[derive(Default)]
 struct Fleet {
     configs: BTreeMap<String, NodeConfig>,
-    nodes: BTreeMap<String, NodeFacts>,
+    nodes: BTreeMap<String, NodeRecord>,
     states: BTreeMap<String, NodeConfigState>,
     running: BTreeMap<String, KubeletSpec>,
+    drains: BTreeMap<String, (i64, Drain)>,
+    /// The nodes with a pod that may not be evicted.
+    guarded: Vec<&'static str>,
     now: Timestamp,
     created: u32,
 }
@@ -26,7 +29,7 @@ struct Fleet {
 impl Fleet {
     fn of(count: usize) -> Self {
         let mut fleet =
-            Self { nodes: (1..=count).map(|n| (format!("n{n}"), NodeFacts::default())).collect(), ..Self::default() };
+            Self { nodes: (1..=count).map(|n| (format!("n{n}"), NodeRecord::default())).collect(), ..Self::default() };
         fleet.settle();
         fleet
     }
@@ -51,13 +54,24 @@ impl Fleet {
 
     /// Whether the controller wrote anything.
     fn control(&mut self) -> bool {
-        let before = (self.configs.clone(), self.states.clone());
+        let before = (self.configs.clone(), self.states.clone(), self.nodes.clone(), self.drains.clone());
         let decision = decide(&World {
             configs: self.configs.values().collect(),
             nodes: self.nodes.iter().map(|(name, facts)| (name.as_str(), facts)).collect(),
             states: self.states.iter().map(|(name, state)| (name.as_str(), state)).collect(),
+            drains: &self.drains,
             now: self.now,
         });
+        for (node, on) in decision.cordons {
+            let node = self.nodes.get_mut(&node).unwrap();
+            (node.unschedulable, node.has_cordon_mark) = (on, on);
+        }
+        let progress = |node: &str| match self.guarded.contains(&node) {
+            true => Drain::Blocked { message: "pod web may not go".to_owned(), stalled: false },
+            false => Drain::Done,
+        };
+        self.drains =
+            decision.drains.iter().map(|(node, release)| (node.clone(), (*release, progress(node)))).collect();
         for (name, wanted) in decision.finalizers {
             match wanted {
                 true => self.configs.get_mut(&name).unwrap().metadata.finalizers = Some(vec![FINALIZER.to_owned()]),
@@ -73,7 +87,7 @@ impl Fleet {
         for (name, status) in decision.statuses {
             self.configs.get_mut(&name).unwrap().status = Some(status);
         }
-        before != (self.configs.clone(), self.states.clone())
+        before != (self.configs.clone(), self.states.clone(), self.nodes.clone(), self.drains.clone())
     }
 
     fn answer(&mut self, node: &str) {
@@ -82,12 +96,16 @@ impl Fleet {
             (state.metadata.generation.unwrap(), &state.spec, state.status.get_or_insert_default());
         let running = self.running.entry(node.to_owned()).or_default();
         let released = spec.release > status.release;
-        if released && spec.kubelet.args.values().all(|value| value != POISON) {
+        let must_drain = spec.drain == DrainPolicy::Always && !spec.drained && *running != spec.kubelet;
+        if released && !must_drain && spec.kubelet.args.values().all(|value| value != POISON) {
             running.clone_from(&spec.kubelet);
         }
         let (phase, reason) = match *running == spec.kubelet {
             true if spec.sources.iter().all(|source| source.leaving) => (Phase::Idle, Reason::Unmanaged),
             true => (Phase::Ready, Reason::Verified),
+            false if must_drain && (released || status.reason() == Some(Reason::Draining)) => {
+                (Phase::Reconciling, Reason::Draining)
+            }
             false if released || status.reason() == Some(Reason::RolledBack) => (Phase::Stalled, Reason::RolledBack),
             false => (Phase::Reconciling, Reason::Drifted),
         };
@@ -107,7 +125,11 @@ impl Fleet {
         for _ in 0..100 {
             self.decide();
             let before = self.states.clone();
-            self.nodes.clone().iter().filter(|(_, facts)| !facts.unreachable).for_each(|(node, _)| self.answer(node));
+            self.nodes
+                .clone()
+                .iter()
+                .filter(|(_, facts)| facts.ready != "Unknown")
+                .for_each(|(node, _)| self.answer(node));
             if before == self.states {
                 return;
             }
@@ -125,6 +147,10 @@ impl Fleet {
             .chain(holding)
             .collect::<Vec<_>>()
             .join(" ")
+    }
+
+    fn cordoned(&self) -> Vec<&str> {
+        self.nodes.iter().filter(|(_, node)| node.unschedulable).map(|(name, _)| name.as_str()).collect()
     }
 
     fn levels(&self) -> Vec<&str> {
@@ -151,10 +177,10 @@ fn nodes_go_within_the_budget_and_ready_waits_for_the_last() {
 #[test]
 fn a_failure_halts_the_rollout_and_a_correction_starts_at_the_failed_node() {
     let mut fleet = Fleet::of(3);
-    fleet.nodes.get_mut("n1").unwrap().unreachable = true;
+    fleet.nodes.get_mut("n1").unwrap().ready = "Unknown".into();
     fleet.apply("a", &level(POISON, ""));
     fleet.settle();
-    fleet.nodes.get_mut("n1").unwrap().unreachable = false;
+    fleet.nodes.get_mut("n1").unwrap().ready = "True".into();
     assert_eq!(fleet.decide(), [""; 0]);
     assert_eq!(fleet.says("a"), "RolledBack Stalled");
     fleet.apply("a", &level("1", ""));
@@ -193,7 +219,7 @@ fn the_higher_priority_wins_even_through_a_flag_and_a_tie_is_a_conflict() {
 #[test]
 fn a_node_without_an_agent_is_never_ready_and_holds_up_no_other() {
     let mut fleet = Fleet::of(1);
-    fleet.nodes.insert("n0".to_owned(), NodeFacts::default());
+    fleet.nodes.insert("n0".to_owned(), NodeRecord::default());
     fleet.apply("a", &level("1", ""));
     assert_eq!(fleet.decide(), ["n1"]);
     fleet.answer("n1");
@@ -227,7 +253,7 @@ fn a_node_that_dies_after_its_change_is_not_ready_and_uses_up_the_budget() {
     fleet.apply("a", &level("1", ""));
     fleet.decide();
     fleet.answer("n1");
-    fleet.nodes.get_mut("n1").unwrap().unreachable = true;
+    fleet.nodes.get_mut("n1").unwrap().ready = "Unknown".into();
     assert_eq!(fleet.decide(), [""; 0]);
     assert_eq!(fleet.says("a"), "KubeletUnhealthy Reconciling");
 }
@@ -261,6 +287,34 @@ fn a_node_config_that_no_node_can_have_changes_none() {
     assert_eq!(fleet.levels(), ["1"]);
 }
 
+#[test]
+fn a_blocked_drain_keeps_its_turn_and_only_our_own_cordons_are_lifted() {
+    let mut fleet = Fleet::of(3);
+    fleet.nodes.get_mut("n3").unwrap().unschedulable = true;
+    fleet.guarded = vec!["n1"];
+    fleet.apply("a", &level("1", "rollout: {drain: Always}"));
+    fleet.settle();
+    assert_eq!(
+        (fleet.says("a").as_str(), fleet.cordoned(), fleet.levels()),
+        ("DrainBlocked Reconciling", vec!["n1", "n3"], vec!["-"; 3])
+    );
+    fleet.guarded.clear();
+    fleet.settle();
+    assert_eq!((fleet.says("a").as_str(), fleet.cordoned()), ("Verified Ready", vec!["n3"]));
+}
+
+#[test]
+fn deleting_a_node_config_that_failed_or_is_draining_leaves_no_cordon() {
+    for guarded in [vec![], vec!["n1"]] {
+        let mut fleet = Fleet { guarded, ..Fleet::of(2) };
+        fleet.apply("a", &level(POISON, "rollout: {drain: Always}"));
+        fleet.settle();
+        fleet.delete("a");
+        fleet.settle();
+        assert!(fleet.configs.is_empty() && fleet.cordoned().is_empty());
+    }
+}
+
 #[derive(Clone, Debug)]
 enum Act {
     Apply { name: &'static str, value: &'static str, pool: bool, budget: u8 },
@@ -292,7 +346,8 @@ proptest! {
             match act {
                 Act::Apply { name, value, pool, budget } => {
                     let selector = if pool { "{matchLabels: {pool: x}}" } else { "{}" };
-                    let rest = format!("kubelet: {{args: {{{name}: '{value}'}}}}, rollout: {{maxUnavailable: {budget}}}");
+                    let drain = if value == "2" { "Always" } else { "IfNeeded" };
+                    let rest = format!("kubelet: {{args: {{{name}: '{value}'}}}}, rollout: {{maxUnavailable: {budget}, drain: {drain}}}");
                     fleet.apply(name, &format!("{{nodeSelector: {selector}, {rest}}}"));
                 }
                 Act::Delete(name) => fleet.delete(name),
@@ -312,7 +367,10 @@ proptest! {
             let busy: Vec<String> = fleet.decide().into_iter().map(str::to_owned).collect();
             for (name, config) in &fleet.configs {
                 let carries = |node: &&String| fleet.states[*node].spec.sources.iter().any(|source| source.name == *name);
-                let is_new = |node: &String| fleet.states[node].spec.release > before[node].spec.release;
+                let is_new = |node: &String| {
+                    let was_draining = before[node].status.as_ref().unwrap().reason() == Some(Reason::Draining);
+                    fleet.states[node].spec.release > before[node].spec.release && !was_draining
+                };
                 if busy.iter().filter(carries).any(is_new) {
                     prop_assert!(busy.iter().filter(carries).count() <= budget(&config.spec.rollout.max_unavailable, 5).unwrap());
                 }
@@ -326,6 +384,6 @@ proptest! {
         fleet.delete("b");
         fleet.settle();
         prop_assert!(fleet.configs.is_empty(), "{:?}", fleet.configs);
-        prop_assert!(fleet.running.values().all(KubeletSpec::is_empty));
+        prop_assert!(fleet.running.values().all(KubeletSpec::is_empty) && fleet.cordoned().is_empty());
     }
 }

@@ -1,20 +1,23 @@
 //! Judges a live node against a request, and changes nothing.
 
 use tokio::time::Instant;
+use tracing::debug;
 
 use super::verify::Lease;
-use super::{Failure, Node, Prepared, Proof, Request, Survey};
+use super::{Failure, Node, Prepared, Proof, Request, Survey, Terms};
 use crate::host::machine::{Machine, Process, ServiceState};
 use crate::host::probe::Probe;
 use crate::kubelet::effective::Effective;
-use crate::kubelet::evidence::{self, Difference, Seen};
+use crate::kubelet::evidence::{self, Seen};
 use crate::kubelet::settings::Setting;
 use crate::kubelet::version::KubeletVersion;
-use crate::refusal::{Refusal, refuse};
+use crate::workloads::Workloads;
 
 #[derive(Clone, Debug)]
 pub enum Verdict {
     Holds(Proof),
+    /// Why. The kubelet still has what the files have lost.
+    NeedsRewrite(String),
     /// Why.
     NeedsRestart(String),
     /// The files are right, and the kubelet is not well enough to prove it.
@@ -28,19 +31,25 @@ pub struct Assessment {
     pub process: Option<Process>,
     /// The files that nodeconfig has created or edited so far.
     pub owned: Vec<String>,
+    /// Why the node must be drained before a restart.
+    pub drain: Option<String>,
     pub(super) healthy: bool,
+    /// Read only where they bear on the verdict.
+    pub(super) workloads: Result<Option<Workloads>, String>,
 }
 
 impl<M: Machine, P: Probe> Node<M, P> {
-    pub async fn assess(&self, request: &Request) -> Result<Assessment, Failure> {
+    pub async fn assess(&self, request: &Request, terms: &Terms) -> Result<Assessment, Failure> {
         let survey = Survey::take(self.machine.disk())?;
         if survey.is_mid_change() {
             return Err(Failure::Busy("a change to this node is under way or was interrupted".to_owned()));
         }
+        debug!("read the files");
         let (service, owned) = (survey.launch.service.clone(), survey.owned());
         let (version, state) =
             tokio::join!(self.kubelet_version(&survey.launch), self.machine.service_state(&survey.launch));
         let state = state?;
+        debug!("found the kubelet");
         let process = if let ServiceState::Running(process) = &state { Some(process.clone()) } else { None };
 
         let (health, seen) = match (&process, survey.effective(version.as_ref())) {
@@ -52,15 +61,20 @@ impl<M: Machine, P: Probe> Node<M, P> {
             (None, _) => (Err(format!("{service} is not running")), None),
         };
         let prepared = survey.prepare(request, version.as_ref(), seen.as_ref())?;
+        debug!("planned");
         let verdict = judge(&prepared, process.as_ref().zip(seen.as_ref()), &health);
-        if let Verdict::NeedsRestart(_) = verdict {
-            if state == ServiceState::Stopped {
-                let next = format!("start it with `systemctl start {service}` when the node is ready for it");
-                return Err(Refusal(format!("{service} was stopped, and a change would start it; {next}")).into());
-            }
-            seen.iter().try_for_each(|seen| refuse_pending_edits(&prepared, seen))?;
-        }
-        Ok(Assessment { verdict, prepared, version, process, owned, healthy: health.is_ok() })
+        let mut assessment = Assessment {
+            verdict,
+            prepared,
+            version,
+            process,
+            owned,
+            drain: None,
+            healthy: health.is_ok(),
+            workloads: Ok(None),
+        };
+        self.clear(&mut assessment, &state, seen.as_ref(), terms).await?;
+        Ok(assessment)
     }
 
     async fn examine(
@@ -87,44 +101,24 @@ fn judge(
     if plan.restarts {
         let mut changes: Vec<_> = plan.changes.iter().collect();
         changes.sort_by_key(|change| !change.is_asked_for(&prepared.asked));
-        let changes: Vec<String> = changes.into_iter().map(ToString::to_string).collect();
-        return Verdict::NeedsRestart(match changes.is_empty() {
+        let why = match changes.is_empty() {
             true => "the files that nodeconfig wrote have to be replaced".to_owned(),
-            false => changes.join("; "),
-        });
+            false => changes.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),
+        };
+        let outcome: Vec<Setting> = changes.iter().map(|change| change.setting.clone()).collect();
+        let shown = running.and_then(|(_, seen)| evidence::prove(&outcome, &plan.target, seen).ok());
+        let has_them = shown.is_some_and(|all| !all.is_empty() && all.iter().all(|one| one.evidence != ["files"]));
+        return if has_them { Verdict::NeedsRewrite(why) } else { Verdict::NeedsRestart(why) };
     }
     match (running, health) {
         (Some((process, seen)), Ok(health)) => match evidence::prove(&prepared.asked, &plan.target, seen) {
             Ok(settings) => {
-                Verdict::Holds(Proof { pid: process.pid, process: process.clone(), health: health.clone(), settings })
+                let unloaded = evidence::differences(&plan.target, seen).into_iter().map(|difference| difference.name);
+                let (pid, process, health) = (process.pid, process.clone(), health.clone());
+                Verdict::Holds(Proof { pid, process, health, settings, unloaded: unloaded.collect() })
             }
             Err(lack) => Verdict::NeedsRestart(lack),
         },
         _ => Verdict::Unhealthy(prepared.secrets.hide(&health.clone().err().unwrap_or_default())),
     }
-}
-
-/// A restart would also load edits that somebody else made and never tried. If one of those broke the
-/// kubelet, undoing our own would not bring it back.
-fn refuse_pending_edits(prepared: &Prepared, seen: &Seen) -> Result<(), Refusal> {
-    let Some(current) = &prepared.current else { return Ok(()) };
-    let before = evidence::differences(current, seen);
-    let ours: Vec<Setting> = [prepared.asked.clone(), prepared.journal.intent.settings()].concat();
-    let is_foreign = |difference: &Difference| {
-        let names_our_file = difference.files.as_str().is_some_and(|path| path.starts_with("/etc/nodeconfig/"));
-        let holds_our_gates = difference.name == "args.feature-gates" && ours.iter().any(|ours| ours.gate().is_some());
-        before.contains(difference)
-            && !(names_our_file || holds_our_gates || ours.iter().any(|ours| ours.overlaps(&difference.setting)))
-    };
-    let mut pending = evidence::differences(&prepared.plan.target, seen);
-    pending.retain(is_foreign);
-    if !pending.is_empty() {
-        let names: Vec<&str> = pending.iter().map(|difference| difference.name.as_str()).collect();
-        refuse!(
-            "the kubelet's files differ from the running kubelet in {}, which no NodeConfig declares, and a restart \
-             would load that untried; see `nodeconfig inspect`, then restart the kubelet yourself or undo the edit",
-            names.join(", ")
-        );
-    }
-    Ok(())
 }

@@ -1,6 +1,7 @@
 //! The node's record of what nodeconfig has changed and is changing, with the original bytes.
 //! `docs/on-the-node.md` gives the format.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::intent::Intent;
@@ -22,10 +23,22 @@ pub struct Journal {
     /// Those that nodeconfig made. Each is removed once it is empty.
     pub directories: Vec<String>,
     pub transaction: Option<Open>,
+    /// From the guard, until somebody has read it.
+    pub note: Option<Recovery>,
+}
+
+/// What became of a transaction that its holder left open.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Recovery {
+    /// It is undone, and nothing is known against it.
+    Interrupted,
+    RolledBack(String),
+    RollbackFailed(String),
 }
 
 /// A change that is neither committed nor rolled back. The rest of the journal is as before it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Open {
     pub step: Step,
@@ -35,13 +48,23 @@ pub struct Open {
     /// The kubelet that ran before the change. While it lives, a rollback needs no restart.
     pub instance: Option<String>,
     pub was_healthy: bool,
+    #[serde(default)]
+    pub min_ready_seconds: u64,
+    /// The process that the guard ends if it misses its deadline.
+    #[serde(default)]
+    pub holder: String,
+    /// Tells one transaction from the next. The guard keeps its own time.
+    pub began: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Step {
+    #[default]
     Applying,
-    RollingBack { cause: String },
+    RollingBack {
+        cause: String,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,7 +97,7 @@ impl Journal {
 
     /// With nothing to undo there is no journal.
     pub fn write(&self, disk: &impl Disk) -> Result<(), Refusal> {
-        if self.files.is_empty() && self.transaction.is_none() {
+        if self.files.is_empty() && self.transaction.is_none() && self.note.is_none() {
             return disk.remove(PATH);
         }
         let stored = Stored { format: FORMAT, content: self };

@@ -2,23 +2,27 @@
 //! roll back. It reaches the node only through `host`.
 
 mod assess;
+mod clearance;
 mod converge;
 mod intent;
 mod journal;
 mod prepare;
+mod rollback;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod verify;
 mod write;
 
 pub use assess::{Assessment, Verdict};
-pub use converge::Recovery;
 pub use intent::Request;
+pub use journal::Recovery;
 pub use prepare::{Prepared, Survey};
+pub use terms::Terms;
 pub use verify::Proof;
 pub use write::apply_to_tree;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use crate::api::conditions::Reason;
 use crate::host::machine::Machine;
@@ -38,6 +42,12 @@ pub enum Failure {
     /// The files have the settings, and the kubelet is not well enough to prove them.
     #[error("{0}")]
     Unhealthy(String),
+    /// Nothing was changed.
+    #[error("{0}")]
+    NeedsDrain(String),
+    /// The node is as it was, and nothing is known against the change.
+    #[error("{0}; it will be tried again")]
+    Inconclusive(String),
     #[error("{0}")]
     RolledBack(String),
     #[error("{0}")]
@@ -48,7 +58,8 @@ impl Failure {
     pub fn reason(&self) -> Reason {
         match self {
             Self::Refused(_) => Reason::Refused,
-            Self::Busy(_) => Reason::Pending,
+            Self::Busy(_) | Self::Inconclusive(_) => Reason::Pending,
+            Self::NeedsDrain(_) => Reason::Draining,
             Self::Unhealthy(_) => Reason::KubeletUnhealthy,
             Self::RolledBack(_) => Reason::RolledBack,
             Self::RollbackFailed(_) => Reason::RollbackFailed,
@@ -62,11 +73,13 @@ pub struct Node<M, P> {
     probe: P,
     pages: RefCell<verify::Pages>,
     assumed_version: Option<KubeletVersion>,
+    /// Whether a request to the API server has failed during this change.
+    lost_the_api: Cell<bool>,
 }
 
 impl<M: Machine, P: Probe> Node<M, P> {
     pub fn new(machine: M, probe: P) -> Self {
-        Self { machine, probe, pages: RefCell::default(), assumed_version: None }
+        Self { machine, probe, pages: RefCell::default(), assumed_version: None, lost_the_api: Cell::default() }
     }
 
     /// Gives the version to use if the kubelet does not tell its own.

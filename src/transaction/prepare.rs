@@ -1,19 +1,20 @@
 //! The half of a transaction that only reads: from a request to a plan. `plan` shows it and `apply`
 //! and the agent carry it out, so they cannot disagree.
 
+use super::Terms;
 use super::intent::{Intent, Request};
 use super::journal::Journal;
-use crate::files::{Reads, Snapshot};
+use crate::files::{Files, Reads, Snapshot};
 use crate::host;
 use crate::host::root::Disk;
-use crate::kubelet::check::check;
 use crate::kubelet::effective::Effective;
-use crate::kubelet::evidence::Seen;
+use crate::kubelet::evidence::{self, Seen};
 use crate::kubelet::launch::{Launch, Launcher};
 use crate::kubelet::secrets::Secrets;
 use crate::kubelet::settings::Setting;
 use crate::kubelet::version::KubeletVersion;
 use crate::plan::{self, Input, Plan};
+use crate::preflight::{self, Findings, Registration, Situation, View};
 use crate::refusal::Refusal;
 
 /// One view of a node's files.
@@ -35,6 +36,9 @@ pub struct Prepared {
     pub(super) intent: Intent,
     /// What the running kubelet must be seen to have.
     pub(super) asked: Vec<Setting>,
+    /// As in `Findings`.
+    pub(super) doubt: Option<Refusal>,
+    pub(super) unjudged: bool,
 }
 
 impl<'a> Survey<'a> {
@@ -73,7 +77,7 @@ impl<'a> Survey<'a> {
     ) -> Result<Prepared, Refusal> {
         host::require_changeable(&self.files)?;
         let asked = request.settings();
-        let mut warnings = check(&asked, version.into())?;
+        let Findings { mut warnings, doubt, unjudged } = preflight::on_their_own(&asked, version.into())?;
         if version.is_none() && !asked.is_empty() {
             warnings.push(
                 "the kubelet's version is unknown, so version checks were skipped; pass --kubelet-version".into(),
@@ -97,11 +101,51 @@ impl<'a> Survey<'a> {
         })?;
         plan.warnings.splice(..0, warnings);
         let secrets = Secrets::of(&asked, current.iter().chain([&plan.target]));
-        Ok(Prepared { plan, current, secrets, reads: self.files.into_reads(), journal: self.journal, intent, asked })
+        Ok(Prepared {
+            plan,
+            current,
+            secrets,
+            reads: self.files.into_reads(),
+            journal: self.journal,
+            intent,
+            asked,
+            doubt,
+            unjudged,
+        })
     }
 }
 
 impl Prepared {
+    pub fn for_tree(
+        disk: &impl Disk,
+        request: &Request,
+        terms: &Terms,
+        version: Option<&KubeletVersion>,
+    ) -> Result<Self, Refusal> {
+        let mut this = Survey::take(disk)?.prepare(request, version, None)?;
+        this.doubt.clone().map_or(Ok(()), Err)?;
+        this.preflight(disk, version, None, Registration::NotInUse, terms)?;
+        Ok(this)
+    }
+
+    /// Returns what the kubelet has, and what it would have.
+    pub(super) fn preflight(
+        &mut self,
+        files: &dyn Files,
+        version: Option<&KubeletVersion>,
+        seen: Option<&Seen>,
+        registration: Registration,
+        terms: &Terms,
+    ) -> Result<(View, View), Refusal> {
+        let (minor, current) = (version.map(|version| version.minor), self.current.as_ref().unwrap_or(&self.plan.base));
+        let unloaded = seen.map(|seen| evidence::differences(current, seen)).unwrap_or_default();
+        let (before, after) = (View::of(current, minor).running(&unloaded), View::of(&self.plan.target, minor));
+        let situation = Situation { before: &before, after: &after, asked: &self.asked, files, registration };
+        let warnings = preflight::merged(&self.plan.base, &situation, &terms.allow_unsafe)?;
+        self.plan.warnings.extend(warnings);
+        Ok((before, after))
+    }
+
     /// Whether carrying it out would write anything, if only the journal.
     pub(super) fn writes_anything(&self) -> bool {
         !self.plan.writes.is_empty()

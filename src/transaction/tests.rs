@@ -1,141 +1,18 @@
 //! Transactions on a simulated node, for the failures and timings that a real one cannot give on demand.
 
-use std::cell::{Cell, RefCell};
-use std::time::{Duration, SystemTime};
-
-use serde_json::{Map, json};
-
 use super::*;
-use crate::files::Files;
-use crate::host;
-use crate::host::machine::{Process, ServiceState};
-use crate::host::probe::Answer;
-use crate::host::root::Disk;
-use crate::kubelet::effective::Effective;
-use crate::kubelet::values;
-use crate::testing::{Memory, from_yaml};
+use crate::testing::from_yaml;
+use crate::testing::simulated::{Fault, Simulated, limit};
 
 const DEFAULTS: &str = "/etc/default/kubelet";
 
-/// Its kubelet misbehaves as `podPidsLimit` tells it to.
-mod limit {
-    pub const EXITS: i64 = 1;
-    pub const HANGS_AFTER_HEALTHZ: i64 = 2;
-    pub const LOSES_THE_API: i64 = 3;
-    pub const IS_IGNORED: i64 = 4;
-}
-
-struct Simulated {
-    disk: Memory,
-    running: RefCell<Option<(Process, Effective)>>,
-    restarts: Cell<u32>,
-    stopped: Cell<bool>,
-    never_starts: Cell<bool>,
+fn terms() -> Terms {
+    Terms { timeout: std::time::Duration::from_secs(30), ..Terms::default() }
 }
 
 impl Simulated {
-    fn new() -> Self {
-        let disk = Memory::fixture("kubeadm");
-        let this = Self {
-            disk,
-            running: RefCell::default(),
-            restarts: 0.into(),
-            stopped: false.into(),
-            never_starts: false.into(),
-        };
-        this.start();
-        this.restarts.set(0);
-        this
-    }
-
-    fn start(&self) -> Option<Process> {
-        self.restarts.set(self.restarts.get() + 1);
-        let started = self.disk.tick();
-        let files = host::detect(&self.disk).and_then(|(_, launch)| Effective::read(&self.disk, launch, None)).ok();
-        let files = files
-            .filter(|files| files.get(&["podPidsLimit"]) != Some(&json!(limit::EXITS)) && !self.never_starts.get());
-        let process = |files: &Effective| Process {
-            pid: 7,
-            instance: format!("{started:?}"),
-            started,
-            argv: files.launch.words(),
-        };
-        self.running.replace(files.map(|files| (process(&files), files)));
-        Some(self.running.borrow().as_ref()?.0.clone())
-    }
-
-    fn limit(&self) -> Option<i64> {
-        self.running.borrow().as_ref()?.1.get(&["podPidsLimit"])?.as_i64()
-    }
-
-    fn node(&self) -> Node<&Self, &Self> {
-        Node::new(self, self)
-    }
-
     async fn converge(&self, request: Request) -> Result<Proof, Failure> {
-        self.node().converge(&request, Duration::from_secs(30)).await.map(|(_, proof)| proof)
-    }
-}
-
-impl Machine for &Simulated {
-    fn disk(&self) -> &impl Disk {
-        &self.disk
-    }
-
-    async fn kubelet_version(&self, _: &Launch) -> Option<KubeletVersion> {
-        "1.33".parse().ok()
-    }
-
-    async fn service_state(&self, _: &Launch) -> Result<ServiceState, Refusal> {
-        Ok(match self.running.borrow().clone() {
-            _ if self.stopped.get() => ServiceState::Stopped,
-            Some((process, _)) => ServiceState::Running(process),
-            None => ServiceState::Down,
-        })
-    }
-
-    async fn reload(&self, _: &Launch, _: &[&str]) -> Result<(), Refusal> {
-        Ok(())
-    }
-
-    async fn restart(&self, _: &Launch) -> Result<Option<Process>, Refusal> {
-        Ok(self.start())
-    }
-
-    fn is_alive(&self, process: &Process) -> bool {
-        self.running.borrow().as_ref().is_some_and(|(running, _)| running == process)
-    }
-
-    async fn serves_device_plugins(&self, _: &Process) -> bool {
-        self.limit() != Some(limit::HANGS_AFTER_HEALTHZ)
-    }
-
-    async fn log(&self, _: &Launch, _: SystemTime, _: SystemTime) -> String {
-        "E1225 08:00:00.000000       7 run.go:72] \"command failed\" err=\"bad limit, token hunter2abc\"".to_owned()
-    }
-}
-
-impl Probe for &Simulated {
-    async fn healthz(&self, _: &Effective) -> Answer {
-        Answer::Body("ok".to_owned())
-    }
-
-    async fn page(&self, _: &dyn Files, _: &Effective, path: &str) -> Answer {
-        if path == "/metrics" {
-            return Answer::Body("kubernetes_feature_enabled{name=\"OnByDefault\",stage=\"BETA\"} 1".to_owned());
-        }
-        let mut config = Map::from_iter([("containerLogMaxFiles".to_owned(), json!(5))]);
-        for (path, leaf) in self.running.borrow().iter().flat_map(|(_, files)| &files.config) {
-            values::put(&mut config, path, Some(leaf.value.clone()));
-        }
-        if self.limit() == Some(limit::IS_IGNORED) {
-            config.insert("podPidsLimit".to_owned(), json!(-1));
-        }
-        Answer::Body(json!({"kubeletconfig": config}).to_string())
-    }
-
-    async fn lease_renewed(&self) -> Result<Option<SystemTime>, String> {
-        Ok(Some(if self.limit() == Some(limit::LOSES_THE_API) { SystemTime::UNIX_EPOCH } else { self.disk.tick() }))
+        self.node().converge(&request, &terms()).await.map(|(_, proof)| proof)
     }
 }
 
@@ -153,9 +30,11 @@ fn cluster(declared: &[(&str, &str)], restored: &[&str], kept: &[&str]) -> Reque
 async fn a_change_is_proven_repeats_as_nothing_and_restores_to_the_byte() {
     let host = Simulated::new();
     let original = host.disk.all();
+    let node = host.node();
     for _ in 0..2 {
-        let proof = host.converge(local("{args: {v: '3'}, config: {podPidsLimit: 900}}")).await.unwrap();
-        assert_eq!(proof.health, ["process", "healthz", "containerManager", "lease"]);
+        let (_, proof) =
+            node.converge(&local("{args: {v: '3'}, config: {podPidsLimit: 900}}"), &terms()).await.unwrap();
+        assert_eq!(proof.health, ["process", "healthz", "containerManager", "lease", "pods"]);
         assert_eq!(
             proof.settings.iter().map(|s| s.evidence.join("+")).collect::<Vec<_>>(),
             ["commandLine+configz", "configz"]
@@ -170,8 +49,10 @@ async fn a_change_is_proven_repeats_as_nothing_and_restores_to_the_byte() {
 async fn a_kubelet_that_has_the_settings_by_default_is_adopted_untouched() {
     let host = Simulated::new();
     let original = host.disk.all();
-    let proof =
-        host.converge(local("{featureGates: {OnByDefault: true}, config: {containerLogMaxFiles: 5}}")).await.unwrap();
+    let proof = host
+        .converge(local("{featureGates: {GracefulNodeShutdown: true}, config: {containerLogMaxFiles: 5}}"))
+        .await
+        .unwrap();
     assert_eq!(proof.settings.iter().map(|s| s.evidence.join("+")).collect::<Vec<_>>(), ["metrics", "configz"]);
     assert_eq!((host.disk.all(), host.restarts.get()), (original, 0));
 }
@@ -182,6 +63,7 @@ async fn every_way_of_failing_is_rolled_back_with_its_cause() {
         (limit::EXITS, "the kubelet exited: \"command failed\" err=\"bad limit, token [hidden]\""),
         (limit::HANGS_AFTER_HEALTHZ, "after 30 s the kubelet has not started its container manager"),
         (limit::LOSES_THE_API, "after 30 s the kubelet has not renewed its Node Lease"),
+        (limit::ENDS_A_POD, "the kubelet ended pod default/web: OutOfpods"),
         (limit::IS_IGNORED, "config.podPidsLimit: the running kubelet has -1, not 4"),
     ] {
         let host = Simulated::new();
@@ -205,25 +87,72 @@ async fn a_rollback_that_leaves_the_kubelet_down_says_so() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn whichever_write_fails_the_node_ends_as_it_was_or_as_asked() {
-    let request = || local("{cloudProvider: {mode: External}, config: {podPidsLimit: 900}}");
-    for (writes, lasting) in (0..8).flat_map(|writes| [(writes, false), (writes, true)]) {
+async fn an_api_outage_undoes_a_change_without_blaming_it() {
+    let host = Simulated::new();
+    let original = host.disk.all();
+    host.at_restart.set(Some(Fault::Unplug(300)));
+    assert!(matches!(host.converge(local("args: {v: '3'}")).await, Err(Failure::Inconclusive(_))));
+    assert_eq!(host.disk.all(), original);
+
+    let host = Simulated::new();
+    host.at_restart.set(Some(Fault::StopApi(15)));
+    assert!(host.converge(local("args: {v: '3'}")).await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kubelet_must_stay_up_for_min_ready_seconds() {
+    let request = local(&format!("config: {{podPidsLimit: {}}}", limit::EXITS_AFTER_A_MINUTE));
+    for (seconds, verified) in [(50, true), (70, false)] {
         let host = Simulated::new();
-        let original = host.disk.all();
-        // A lasting failure is what a power cut looks like from the disk.
-        host.disk.fails_after.set(Some((writes, lasting)));
-        let outcome = host.converge(request()).await;
-        host.disk.fails_after.set(None);
-        if lasting {
-            assert!(host.start().is_some(), "the kubelet cannot start after {writes} writes");
-            host.node().recover().await.unwrap();
-        }
-        match outcome {
-            Ok(_) => assert_eq!(host.limit(), Some(900)),
-            Err(_) => assert_eq!((host.disk.all(), host.limit()), (original, None), "after {writes} writes"),
-        }
-        assert_eq!(outcome.is_ok(), writes >= 5);
+        let terms = Terms { min_ready: std::time::Duration::from_secs(seconds), ..terms() };
+        assert_eq!(host.node().converge(&request, &terms).await.is_ok(), verified);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn files_that_lost_a_setting_which_the_kubelet_still_has_are_mended_without_a_restart() {
+    let host = Simulated::new();
+    let request = || local("{args: {v: '3'}, config: {podPidsLimit: 900}}");
+    host.converge(request()).await.unwrap();
+    host.disk.set(DEFAULTS, "KUBELET_EXTRA_ARGS=--max-pods=95\n");
+    let proof = host.converge(request()).await.unwrap();
+    assert_eq!((host.restarts.get(), proof.unloaded), (1, vec!["args.max-pods".to_owned()]));
+    host.start();
+    host.converge(Request::Restore).await.unwrap();
+    assert_eq!(host.disk.text(DEFAULTS), "KUBELET_EXTRA_ARGS=--max-pods=95\n");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_setting_that_only_the_running_kubelet_still_has_is_not_taken_for_a_default() {
+    let host = Simulated::new();
+    let request = local("config: {podPidsLimit: 900}");
+    host.disk.replace("/var/lib/kubelet/config.yaml", "maxPods:", "podPidsLimit: 900\nmaxPods:");
+    host.start();
+    host.disk.replace("/var/lib/kubelet/config.yaml", "podPidsLimit: 900\n", "");
+    assert!(!matches!(host.node().assess(&request, &terms()).await.unwrap().verdict, Verdict::Holds(_)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_vendors_kubelet_has_the_last_word_on_names() {
+    let host = Simulated::new();
+    assert!(host.converge(local("featureGates: {VendorsOwn: true}")).await.is_ok());
+    let failure = host.converge(local("featureGates: {KubletPSI: true}")).await.unwrap_err();
+    assert!(failure.to_string().ends_with("did you mean \"KubeletPSI\"?"), "{failure}");
+    assert_eq!(host.restarts.get(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_guard_ends_a_holder_that_hangs_and_leaves_word() {
+    let host = Simulated::new();
+    let original = host.disk.all();
+    host.at_restart.set(Some(Fault::Freeze));
+    assert!(host.survives(host.converge(local("config: {podPidsLimit: 1}"))).await.is_none());
+    let began = tokio::time::Instant::now();
+    host.node().guard().await.unwrap();
+    assert!((60..=61).contains(&began.elapsed().as_secs()), "its 30 s, and 30 s of grace");
+    assert!(host.is_healthy());
+    assert_eq!(host.node().recover().await, Ok(Some(Recovery::Interrupted)));
+    assert_eq!(host.disk.all(), original);
 }
 
 #[tokio::test(start_paused = true)]
@@ -244,7 +173,7 @@ async fn somebody_elses_untried_edit_is_not_loaded_by_our_restart() {
 async fn files_that_are_right_are_not_enough_until_the_kubelet_has_loaded_them() {
     let host = Simulated::new();
     host.disk.replace(DEFAULTS, "90", "91");
-    let assessment = host.node().assess(&local("config: {maxPods: 91}")).await.unwrap();
+    let assessment = host.node().assess(&local("config: {maxPods: 91}"), &terms()).await.unwrap();
     assert!(matches!(assessment.verdict, Verdict::NeedsRestart(why) if why.contains("has 90, not 91")));
     host.converge(local("config: {maxPods: 91}")).await.unwrap();
     assert_eq!(host.restarts.get(), 1);

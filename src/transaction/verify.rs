@@ -6,9 +6,11 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep, timeout_at};
+use tracing::debug;
 
-use super::Node;
+use super::{Node, Prepared};
 use crate::api::state::SettingEvidence;
+use crate::files;
 use crate::host::machine::{Machine, Process};
 use crate::host::probe::{Answer, Probe};
 use crate::host::root::Disk;
@@ -16,8 +18,11 @@ use crate::kubelet::effective::Effective;
 use crate::kubelet::evidence::{self, Seen};
 use crate::kubelet::flags::CommandLine;
 use crate::kubelet::settings::Setting;
+use crate::preflight::View;
+use crate::workloads::health::{Baseline, Progress, Trouble};
 
-const POLL: Duration = Duration::from_millis(50);
+/// On a small node, every probe takes CPU from the kubelet that it waits for.
+const POLL: Duration = Duration::from_millis(150);
 pub const EXITED: &str = "the kubelet exited";
 
 #[derive(Clone, Debug, Serialize)]
@@ -27,6 +32,8 @@ pub struct Proof {
     pub process: Process,
     pub health: Vec<&'static str>,
     pub settings: Vec<SettingEvidence>,
+    /// Undeclared settings that somebody has changed in the files, and the kubelet has not loaded.
+    pub unloaded: Vec<String>,
 }
 
 /// What one run of the kubelet has said of itself. It never changes its mind, so it is asked once.
@@ -35,13 +42,15 @@ pub struct Pages {
     instance: String,
     configz: Option<Map<String, Value>>,
     gates: BTreeMap<String, bool>,
+    /// The evidence that it took up its workloads, which only a change gathers.
+    workloads: Vec<&'static str>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lease {
     Required,
     /// A rollback must not depend on the API server.
-    IfReachable,
+    Ignored,
 }
 
 /// Asks until the answer is good, the process has gone, or time is up. It always asks once.
@@ -76,7 +85,7 @@ async fn until<T>(
 impl<M: Machine, P: Probe> Node<M, P> {
     async fn page(&self, kubelet: &Effective, path: &str) -> Result<Option<String>, String> {
         match self.probe.page(self.machine.disk(), kubelet, path).await {
-            Answer::Body(body) => Ok(Some(body)),
+            Answer::Body(body) => Ok(Some(body)).inspect(|_| debug!("read {path}")),
             Answer::Closed => Ok(None),
             Answer::Silent(why) => Err(format!("the kubelet's {path} fails: {why}")),
         }
@@ -129,17 +138,22 @@ impl<M: Machine, P: Probe> Node<M, P> {
             return Ok(None);
         }
         match self.machine.serves_device_plugins(process).await {
-            true => Ok(Some("containerManager")),
+            true => Ok(Some("containerManager")).inspect(|_| debug!("the container manager has started")),
             false => Err("the kubelet has not started its container manager".to_owned()),
         }
     }
 
     async fn lease(&self, process: &Process, need: Lease) -> Result<Option<&'static str>, String> {
-        match self.probe.lease_renewed().await {
-            Ok(Some(renewed)) if renewed > process.started => Ok(Some("lease")),
+        if need == Lease::Ignored {
+            return Ok(None);
+        }
+        match self.probe.lease_renewed().await.inspect_err(|_| self.lost_the_api.set(true)) {
+            Ok(Some(renewed)) if renewed > process.started => {
+                Ok(Some("lease")).inspect(|_| debug!("the Lease is renewed"))
+            }
             Ok(Some(_)) => Err("the kubelet has not renewed its Node Lease".to_owned()),
-            Err(why) if need == Lease::Required => Err(format!("the Node Lease cannot be read: {why}")),
-            Ok(None) | Err(_) => Ok(None),
+            Ok(None) => Ok(None),
+            Err(why) => Err(format!("the Node Lease cannot be read: {why}")),
         }
     }
 
@@ -154,26 +168,85 @@ impl<M: Machine, P: Probe> Node<M, P> {
     ) -> Result<(Vec<&'static str>, Seen), String> {
         let alive = || self.machine.is_alive(process);
         let healthz = until(alive, deadline, async || self.healthz(kubelet).await).await?;
-        let (manager, lease, seen) = tokio::try_join!(
-            until(alive, deadline, async || self.container_manager(kubelet, process).await),
+        debug!("/healthz answers");
+        let (lease, seen) = tokio::try_join!(
             until(alive, deadline, async || self.lease(process, lease).await),
             until(alive, deadline, async || self.look(kubelet, process, settings).await),
         )?;
+        let manager = until(alive, deadline, async || self.container_manager(kubelet, process).await).await?;
         if !alive() {
             return Err(EXITED.to_owned());
         }
-        Ok(([Some("process"), healthz, manager, lease].into_iter().flatten().collect(), seen))
+        let health = [Some("process"), healthz, manager, lease].into_iter().flatten();
+        Ok((health.chain(self.pages.borrow().workloads.clone()).collect(), seen))
     }
 
     pub(super) async fn verify(
         &self,
-        kubelet: &Effective,
+        prepared: &Prepared,
         process: Process,
-        settings: &[Setting],
+        baseline: &Baseline,
         deadline: Instant,
     ) -> Result<Proof, String> {
-        let (health, seen) = self.await_health(kubelet, &process, settings, Lease::Required, deadline).await?;
-        let settings = evidence::prove(settings, kubelet, &seen)?;
-        Ok(Proof { pid: process.pid, process, health, settings })
+        let (kubelet, alive) = (&prepared.plan.target, || self.machine.is_alive(&process));
+        let (mut health, seen) =
+            self.await_health(kubelet, &process, &prepared.asked, Lease::Required, deadline).await?;
+        let settings = evidence::prove(&prepared.asked, kubelet, &seen)?;
+        let before = View::of(prepared.current.as_ref().unwrap_or(kubelet), None);
+        let after = View::of(kubelet, None);
+        if before.differs(&after, "serverTLSBootstrap") && after.is_set("serverTLSBootstrap") == Some(true) {
+            until(alive, deadline, async || self.serving_certificate(kubelet)).await?;
+        }
+        if !baseline.evidence().is_empty() {
+            until(alive, deadline, async || self.workloads(kubelet, &process, baseline).await).await??;
+            self.pages.borrow_mut().workloads = baseline.evidence();
+            health.retain(|name| !baseline.evidence().contains(name));
+            health.extend(baseline.evidence());
+        }
+        alive()
+            .then(|| Proof { pid: process.pid, process: process.clone(), health, settings, unloaded: Vec::new() })
+            .ok_or_else(|| EXITED.to_owned())
+    }
+
+    fn serving_certificate(&self, kubelet: &Effective) -> Result<(), String> {
+        let path = files::join(&kubelet.certificate_directory(), "kubelet-server-current.pem");
+        let fault =
+            "nobody has approved the kubelet's serving certificate, so logs and exec fail (see `kubectl get csr`)";
+        self.machine.disk().changed_at(&path).map(drop).ok_or_else(|| fault.to_owned())
+    }
+
+    /// The outer error may yet pass, and the inner one will not.
+    async fn workloads(
+        &self,
+        kubelet: &Effective,
+        process: &Process,
+        baseline: &Baseline,
+    ) -> Result<Result<(), String>, String> {
+        let probes =
+            async { if baseline.has_probes() { self.page(kubelet, "/metrics/probes").await } else { Ok(None) } };
+        let (metrics, probes) = tokio::try_join!(self.page(kubelet, "/metrics"), probes)?;
+        let now = self.probe.workloads().await.inspect_err(|_| self.lost_the_api.set(true))?.unwrap_or_default();
+        match baseline.check(&now, &Progress { metrics, probes }, process.started.try_into().unwrap_or_default()) {
+            Ok(()) => Ok(Ok(())),
+            Err(Trouble::ForGood(why)) => Ok(Err(why)),
+            Err(Trouble::NotYet(why)) => {
+                // These pages are costly, and a kubelet that is taking up its pods has enough to do.
+                sleep(2 * POLL).await;
+                Err(why)
+            }
+        }
+    }
+
+    pub(super) async fn stays_up(&self, kubelet: &Effective, process: &Process, span: Duration) -> Result<(), String> {
+        const PATIENCE: Duration = Duration::from_secs(5);
+        let (end, alive) = (Instant::now() + span, || self.machine.is_alive(process));
+        while Instant::now() < end {
+            sleep(end.saturating_duration_since(Instant::now()).min(3 * POLL)).await;
+            if !alive() {
+                return Err(EXITED.to_owned());
+            }
+            until(alive, Instant::now() + PATIENCE, async || self.healthz(kubelet).await).await?;
+        }
+        Ok(())
     }
 }

@@ -1,11 +1,8 @@
 //! The file side of a transaction, which is all of it for a file tree: journal, write, and commit or
 //! put back.
 
-use std::time::Duration;
-
-use super::journal::{self, Journal, Lock, Open, Step};
-use super::{Failure, Prepared, Request, Survey};
-use crate::host::machine::Process;
+use super::journal::{self, Journal, Lock, Open, Recovery, Step};
+use super::{Failure, Prepared, Request, Survey, Terms};
 use crate::host::root::Disk;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::version::KubeletVersion;
@@ -25,24 +22,35 @@ fn lock<D: Disk>(disk: &D) -> Result<Lock<'_, D>, Failure> {
 }
 
 /// New files come first and deletions last, so that no file ever names one that is missing.
-fn write_all(disk: &impl Disk, edits: &Edits) -> Result<(), Refusal> {
+fn in_order(edits: &Edits) -> impl Iterator<Item = (&String, Option<&[u8]>)> {
     let mut ordered: Vec<(&String, &Edit)> = edits.iter().collect();
     ordered.sort_by_key(|(_, edit)| (edit.after.is_none(), edit.before.is_some()));
-    ordered.into_iter().try_for_each(|(path, edit)| match &edit.after {
+    ordered.into_iter().map(|(path, edit)| (path, edit.after.as_deref()))
+}
+
+fn put(disk: &impl Disk, path: &str, content: Option<&[u8]>) -> Result<(), Refusal> {
+    match content {
         // systemd warns about a unit that is not world-readable, and shows it to all anyway.
         Some(content) => disk.write(path, content, if path.starts_with("/etc/systemd/") { 0o644 } else { 0o600 }),
         None => disk.remove(path),
-    })
+    }
+}
+
+/// The guard's note, which is then gone.
+pub fn take_note(disk: &impl Disk) -> Result<Option<Recovery>, Failure> {
+    if Journal::read(disk)?.note.is_none() {
+        return Ok(None);
+    }
+    let mut lock = lock(disk)?;
+    let mut journal = Journal::read(disk)?;
+    let note = journal.note.take();
+    lock.directories.clone_from(&journal.directories);
+    journal.write(disk)?;
+    Ok(note)
 }
 
 impl<'a, D: Disk> Transaction<'a, D> {
-    pub fn begin(
-        disk: &'a D,
-        prepared: &Prepared,
-        timeout: Duration,
-        kubelet: Option<&Process>,
-        was_healthy: bool,
-    ) -> Result<Self, Failure> {
+    pub fn begin(disk: &'a D, prepared: &Prepared, open: Open) -> Result<Self, Failure> {
         let mut created = Vec::new();
         for path in prepared.plan.writes.keys() {
             created.extend(journal::missing_directories(disk, path)?);
@@ -59,13 +67,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
         journal.directories.extend(created.into_iter().chain(lock.directories.clone()));
         journal.directories.sort();
         journal.directories.dedup();
-        let open = Open {
-            step: Step::Applying,
-            writes: prepared.plan.writes.clone(),
-            timeout_seconds: timeout.as_secs(),
-            instance: kubelet.map(|process| process.instance.clone()),
-            was_healthy,
-        };
+        journal.note = None;
         let this = Self { disk, lock, journal, open };
         this.save()?;
         Ok(this)
@@ -90,7 +92,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
     }
 
     pub fn write(&self) -> Result<(), Refusal> {
-        write_all(self.disk, &self.open.writes)
+        in_order(&self.open.writes).try_for_each(|(path, content)| put(self.disk, path, content))
     }
 
     /// Undoes the writes that were made, and keeps what others have edited meanwhile.
@@ -106,7 +108,10 @@ impl<'a, D: Disk> Transaction<'a, D> {
                 edits.insert(path.clone(), Edit { before, after });
             }
         }
-        write_all(self.disk, &edits)
+        in_order(&edits).try_for_each(|(path, content)| {
+            put(self.disk, path, content)
+                .or_else(|fault| content.and_then(|bytes| self.disk.overwrite(path, bytes).ok()).ok_or(fault))
+        })
     }
 
     pub fn commit(&mut self, prepared: &Prepared) -> Result<(), Refusal> {
@@ -115,8 +120,8 @@ impl<'a, D: Disk> Transaction<'a, D> {
     }
 
     /// Ends a transaction whose files were put back. `kubelet` is what they give now.
-    pub fn close(&mut self, kubelet: Option<&Effective>) -> Result<(), Refusal> {
-        self.finish(self.journal.clone(), kubelet)
+    pub fn close(&mut self, kubelet: Option<&Effective>, note: Option<Recovery>) -> Result<(), Refusal> {
+        self.finish(Journal { note, ..self.journal.clone() }, kubelet)
     }
 
     fn finish(&mut self, mut journal: Journal, kubelet: Option<&Effective>) -> Result<(), Refusal> {
@@ -135,20 +140,23 @@ impl<'a, D: Disk> Transaction<'a, D> {
 pub fn apply_to_tree(
     disk: &impl Disk,
     request: &Request,
+    terms: &Terms,
     version: Option<&KubeletVersion>,
 ) -> Result<Prepared, Failure> {
     let effective = || Survey::take(disk).and_then(|survey| survey.effective(version)).ok();
     if let Some(mut abandoned) = Transaction::abandoned(disk)? {
         abandoned.put_back("it was interrupted")?;
-        abandoned.close(effective().as_ref())?;
+        abandoned.close(effective().as_ref(), None)?;
     }
-    let prepared = Survey::take(disk)?.prepare(request, version, None)?;
+    take_note(disk)?;
+    let prepared = Prepared::for_tree(disk, request, terms, version)?;
     if !prepared.writes_anything() {
         return Ok(prepared);
     }
-    let mut transaction = Transaction::begin(disk, &prepared, Duration::from_secs(120), None, false)?;
+    let mut transaction =
+        Transaction::begin(disk, &prepared, Open { writes: prepared.plan.writes.clone(), ..Open::default() })?;
     let Err(cause) = transaction.write().and_then(|()| transaction.commit(&prepared)) else { return Ok(prepared) };
-    Err(match transaction.put_back(&cause.0).and_then(|()| transaction.close(effective().as_ref())) {
+    Err(match transaction.put_back(&cause.0).and_then(|()| transaction.close(effective().as_ref(), None)) {
         Ok(()) => Failure::RolledBack(format!("{cause}. The files are as they were")),
         Err(error) => Failure::RollbackFailed(format!("{cause}. Putting the files back failed too: {error}")),
     })

@@ -7,7 +7,7 @@ use super::{LocalMachine, POLL};
 use crate::files::{self, Files};
 use crate::host::root::Disk;
 use crate::host::systemd::words;
-use crate::refusal::{Refusal, refusal, refuse};
+use crate::refusal::{Refusal, refuse};
 
 const NAME: &str = "nodeconfig-agent.service";
 const UNIT_FILE: &str = "/etc/systemd/system/nodeconfig-agent.service";
@@ -48,9 +48,8 @@ async fn settle(unit: &Unit) -> Result<(), Refusal> {
 impl LocalMachine {
     /// Copies this binary to the node and runs it with `arguments`, now and at every boot.
     pub async fn install_agent(&self, arguments: &[String]) -> Result<(), Refusal> {
-        let unit = Unit::connect(&self.root, NAME).await?;
-        let binary = std::fs::read("/proc/self/exe").map_err(|error| refusal!("cannot read this program: {error}"))?;
-        self.root.write(BINARY, &binary, 0o755)?;
+        let unit = self.unit(NAME).await?;
+        self.root.write(BINARY, &super::own_binary()?, 0o755)?;
         self.root.write(UNIT_FILE, unit_text(arguments).as_bytes(), 0o644)?;
         unit.enable().await?;
         unit.reload_manager().await?;
@@ -64,13 +63,14 @@ impl LocalMachine {
 
     pub async fn uninstall_agent(&self) -> Result<(), Refusal> {
         if self.root.read(UNIT_FILE)?.is_some() {
-            let unit = Unit::connect(&self.root, NAME).await?;
+            let unit = self.unit(NAME).await?;
             unit.stop().await?;
             settle(&unit).await?;
             unit.disable().await?;
             self.root.remove(UNIT_FILE)?;
             unit.reload_manager().await?;
         }
+        self.unstage_guard();
         self.root.remove(BINARY)?;
         self.root.prune(files::parent(BINARY));
         self.root.prune(files::parent(files::parent(BINARY)));

@@ -6,8 +6,9 @@ use serde::Serialize;
 use tokio::time::timeout;
 use zbus::connection::Builder;
 use zbus::wire::DynamicType;
-use zbus::{Connection, Message, OwnedObjectPath, OwnedVariant};
+use zbus::{Connection, Message, OwnedObjectPath, OwnedVariant, Variant};
 
+use super::LocalMachine;
 use crate::host::root::Root;
 use crate::refusal::{Refusal, refusal};
 
@@ -27,32 +28,41 @@ fn failed(what: &str, error: impl std::fmt::Display) -> Refusal {
     refusal!("systemd failed to answer {what}: {error}; check `systemctl status` on the node")
 }
 
-impl Unit {
-    pub async fn connect(root: &Root, name: &str) -> Result<Self, Refusal> {
-        let mut last_error = String::new();
-        for (socket, direct) in SOCKETS {
-            let socket = root.locate(socket)?;
-            let connect = async {
-                let builder = Builder::unix_stream(std::os::unix::net::UnixStream::connect(socket)?);
-                let builder = builder.method_timeout(PATIENCE);
-                if direct { builder.p2p() } else { builder }.build().await
-            };
-            match timeout(Duration::from_secs(20), connect).await {
-                Ok(Ok(connection)) => {
-                    let escape = |byte: u8| match byte.is_ascii_alphanumeric() {
-                        true => char::from(byte).to_string(),
-                        false => format!("_{byte:02x}"),
-                    };
-                    let path = format!("{MANAGER_PATH}/unit/{}", name.bytes().map(escape).collect::<String>());
-                    return Ok(Self { connection, name: name.to_owned(), path });
-                }
-                Ok(Err(error)) => last_error = error.to_string(),
-                Err(error) => last_error = error.to_string(),
-            }
-        }
-        Err(failed("a connection", last_error))
+impl LocalMachine {
+    pub(super) async fn unit(&self, name: &str) -> Result<Unit, Refusal> {
+        let open = self.bus.borrow().clone().filter(|connection| !connection.is_closed());
+        let connection = match open {
+            Some(connection) => connection,
+            None => connect(&self.root).await?,
+        };
+        // systemd sends every signal to a direct connection, which is too much to keep one for.
+        self.bus.replace(Some(connection.clone()).filter(Connection::is_bus));
+        let escape =
+            |byte: u8| if byte.is_ascii_alphanumeric() { char::from(byte).to_string() } else { format!("_{byte:02x}") };
+        let path = format!("{MANAGER_PATH}/unit/{}", name.bytes().map(escape).collect::<String>());
+        Ok(Unit { connection, name: name.to_owned(), path })
     }
+}
 
+async fn connect(root: &Root) -> Result<Connection, Refusal> {
+    let mut last_error = String::new();
+    for (socket, direct) in SOCKETS {
+        let socket = root.locate(socket)?;
+        let connect = async {
+            let builder = Builder::unix_stream(std::os::unix::net::UnixStream::connect(socket)?);
+            let builder = builder.method_timeout(PATIENCE);
+            if direct { builder.p2p() } else { builder }.build().await
+        };
+        match timeout(Duration::from_secs(20), connect).await {
+            Ok(Ok(connection)) => return Ok(connection),
+            Ok(Err(error)) => last_error = error.to_string(),
+            Err(error) => last_error = error.to_string(),
+        }
+    }
+    Err(failed("a connection", last_error))
+}
+
+impl Unit {
     async fn call(&self, method: &str, body: &(impl Serialize + DynamicType)) -> Result<Message, Refusal> {
         let interface = format!("{SYSTEMD}.Manager");
         let reply = self.connection.call_method(Some(SYSTEMD), MANAGER_PATH, Some(interface), method, body);
@@ -99,6 +109,20 @@ impl Unit {
         // A crash loop may have used up the start limit. This fails for a unit that never ran.
         let _ = self.call("ResetFailedUnit", &(&self.name,)).await;
         self.call("RestartUnit", &(&self.name, "replace")).await.map(drop)
+    }
+
+    /// Queues the start of a service that has no unit file, and that systemd forgets once it has ended well.
+    pub async fn start_transient(&self, description: &str, command: &[&str]) -> Result<(), Refusal> {
+        let program = command.first().copied().unwrap_or_default();
+        let properties: Vec<(&str, Variant)> = vec![
+            ("Description", description.into()),
+            ("ExecStart", vec![(program, command.to_vec(), false)].into()),
+            ("Restart", "on-failure".into()),
+            ("RestartUSec", 5_000_000_u64.into()),
+            ("OOMScoreAdjust", (-999_i32).into()),
+        ];
+        let others: Vec<(&str, Vec<(&str, Variant)>)> = Vec::new();
+        self.call("StartTransientUnit", &(&self.name, "fail", properties, others)).await.map(drop)
     }
 
     /// Queues the stop and returns.

@@ -1,25 +1,29 @@
 //! A live Linux node, seen from the host itself or from a pod that has the host's root mounted.
 
 mod agent_unit;
+mod events;
 pub mod fs;
+mod guard;
 mod manager;
 mod process;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use rustix::process::{Gid, Uid};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
-use self::manager::Unit;
+pub use self::events::Events;
 use super::machine::{Machine, Process, ServiceState};
 use super::root::{Disk, Root};
 use crate::kubelet::launch::Launch;
 use crate::kubelet::version::KubeletVersion;
-use crate::refusal::{Refusal, refuse};
+use crate::refusal::{Refusal, refusal, refuse};
 
 const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// It ignores `--root-dir`.
@@ -58,6 +62,13 @@ pub struct LocalMachine {
     root: Root,
     /// Asking the kubelet takes longer than planning does, so the answer lasts as long as its binary.
     version: RefCell<Option<(SystemTime, KubeletVersion)>>,
+    bus: RefCell<Option<zbus::Connection>>,
+    /// Where the guard's copy of this program is, and when it was written.
+    guard: Cell<Option<(&'static str, SystemTime)>>,
+}
+
+fn own_binary() -> Result<Vec<u8>, Refusal> {
+    std::fs::read("/proc/self/exe").map_err(|error| refusal!("cannot read this program: {error}"))
 }
 
 impl LocalMachine {
@@ -65,27 +76,44 @@ impl LocalMachine {
         if !rustix::process::geteuid().is_root() {
             refuse!("only root may look at or change the running kubelet; use sudo, or --root / to read its files");
         }
-        Ok(Self { root: Root::open(root)?, version: RefCell::default() })
+        Ok(Self {
+            root: Root::open(root)?,
+            version: RefCell::default(),
+            bus: RefCell::default(),
+            guard: Cell::default(),
+        })
     }
 
     pub fn hostname(&self) -> String {
         rustix::system::uname().nodename().to_string_lossy().into_owned()
     }
 
-    /// The standard output of one of the host's programs, or nothing if it fails.
-    async fn output(&self, program: &str, arguments: &[&str]) -> Option<String> {
+    /// Runs one of the host's programs, as root or as nobody.
+    async fn run(&self, program: &str, arguments: &[impl AsRef<OsStr>], privileged: bool) -> Option<Output> {
+        const NOBODY: u32 = 65534;
         let mut command = std::process::Command::new(program);
-        command.args(arguments).env_clear().env("PATH", SEARCH_PATH);
-        command.stdin(Stdio::null()).stderr(Stdio::null());
-        if self.root.directory() != Path::new("/") {
-            let root = std::fs::File::open(self.root.directory()).ok()?;
-            let enter = move || Ok(rustix::process::fchdir(&root).and_then(|()| rustix::process::chroot(c"."))?);
-            // SAFETY: between fork and exec this makes two system calls and allocates nothing.
-            unsafe { command.pre_exec(enter) };
-        }
+        command.args(arguments).env_clear().env("PATH", SEARCH_PATH).stdin(Stdio::null());
+        let root = std::fs::File::open(self.root.directory()).ok()?;
+        let enter = move || {
+            rustix::process::fchdir(&root)?;
+            rustix::process::chroot(c".")?;
+            if !privileged {
+                rustix::thread::set_thread_groups(&[])?;
+                rustix::thread::set_thread_gid(Gid::from_raw(NOBODY))?;
+                rustix::thread::set_thread_uid(Uid::from_raw(NOBODY))?;
+            }
+            Ok(())
+        };
+        // SAFETY: between fork and exec this makes only system calls, and allocates nothing.
+        unsafe { command.pre_exec(enter) };
         let output = tokio::process::Command::from(command).kill_on_drop(true).output();
-        let output = timeout(Duration::from_secs(30), output).await.ok()?.ok()?;
-        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+        timeout(Duration::from_secs(30), output).await.ok()?.ok()
+    }
+
+    /// Its standard output, or nothing if it fails.
+    async fn output(&self, program: &str, arguments: &[&str]) -> Option<String> {
+        let output = self.run(program, arguments, true).await.filter(|output| output.status.success())?;
+        Some(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 }
 
@@ -107,8 +135,8 @@ impl Machine for LocalMachine {
     }
 
     async fn service_state(&self, launch: &Launch) -> Result<ServiceState, Refusal> {
-        let unit = Unit::connect(&self.root, &launch.service).await?;
-        Ok(match process::find_kubelet(unit.main_pid().await?, &launch.binary) {
+        let unit = self.unit(&launch.service).await?;
+        Ok(match process::find(unit.main_pid().await?, &launch.binary) {
             Some(process) => ServiceState::Running(process),
             None if unit.is_inactive().await? && !unit.has_job().await? => ServiceState::Stopped,
             None => ServiceState::Down,
@@ -117,7 +145,7 @@ impl Machine for LocalMachine {
 
     async fn reload(&self, launch: &Launch, changed: &[&str]) -> Result<(), Refusal> {
         // A reload takes as long as a restart, and environment files are read anew without one.
-        let unit = Unit::connect(&self.root, &launch.service).await?;
+        let unit = self.unit(&launch.service).await?;
         if changed.iter().any(|path| path.starts_with("/etc/systemd/")) || unit.needs_reload().await? {
             unit.reload_manager().await?;
         }
@@ -125,23 +153,24 @@ impl Machine for LocalMachine {
     }
 
     async fn restart(&self, launch: &Launch) -> Result<Option<Process>, Refusal> {
-        let unit = Unit::connect(&self.root, &launch.service).await?;
+        let unit = self.unit(&launch.service).await?;
         let previous = unit.last_start().await?;
         unit.restart().await?;
         loop {
-            sleep(POLL).await;
-            // In this order, a job that ends between the two questions is not taken for a failure.
-            let queued = unit.has_job().await?;
-            if ![0, previous].contains(&unit.last_start().await?) {
+            sleep(2 * POLL).await;
+            let has_started = async || Ok::<_, Refusal>(![0, previous].contains(&unit.last_start().await?));
+            if has_started().await? {
                 break;
-            } else if !queued {
+            }
+            // Asking again keeps a job that ends between the two questions from being taken for a failure.
+            if !unit.has_job().await? && !has_started().await? {
                 return Ok(None);
             }
         }
         // systemd's child needs a moment to become the kubelet, and a wrapper longer.
         let main = unit.main_pid().await?;
         while process::exists(main) {
-            if let Some(process) = process::find_kubelet(main, &launch.binary) {
+            if let Some(process) = process::find(main, &launch.binary) {
                 return Ok(Some(process));
             }
             sleep(POLL).await;
@@ -157,6 +186,29 @@ impl Machine for LocalMachine {
         let Ok(socket) = self.root.locate(DEVICE_PLUGIN_SOCKET) else { return false };
         let peer = tokio::net::UnixStream::connect(socket).await.and_then(|stream| stream.peer_cred());
         peer.is_ok_and(|peer| peer.pid() == i32::try_from(process.pid).ok())
+    }
+
+    async fn try_kubelet(&self, launch: &Launch, arguments: &[String]) -> String {
+        let output = self.run(&launch.binary, arguments, false).await;
+        String::from_utf8_lossy(&output.map(|output| [output.stderr, output.stdout].concat()).unwrap_or_default())
+            .into_owned()
+    }
+
+    async fn arm_guard(&self, launch: &Launch) -> Result<(), Refusal> {
+        let armed = timeout(Duration::from_secs(60), self.arm(launch)).await;
+        armed.map_err(|_| refusal!("systemd does not start the guard; check `systemctl list-jobs` on the node"))?
+    }
+
+    fn disarm_guard(&self) {
+        self.disarm();
+    }
+
+    fn own_instance(&self) -> String {
+        process::instance(std::process::id()).unwrap_or_default()
+    }
+
+    fn kill(&self, instance: &str) {
+        process::kill(instance);
     }
 
     async fn log(&self, launch: &Launch, from: SystemTime, to: SystemTime) -> String {

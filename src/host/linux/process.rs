@@ -3,6 +3,7 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
+use rustix::process::{Pid, Signal};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::files::file_name;
@@ -22,15 +23,25 @@ pub fn exists(pid: u32) -> bool {
     start_ticks(pid).is_some()
 }
 
+pub fn instance(pid: u32) -> Option<String> {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    Some(format!("{}/{pid}/{}", boot.trim(), start_ticks(pid)?))
+}
+
+pub fn kill(name: &str) -> Option<()> {
+    let pid: u32 = name.split('/').nth(1)?.parse().ok().filter(|pid| instance(*pid).as_deref() == Some(name))?;
+    rustix::process::kill_process(Pid::from_raw(pid.try_into().ok()?)?, Signal::KILL).ok()
+}
+
 pub fn is_alive(process: &Process) -> bool {
     start_ticks(process.pid).is_some_and(|ticks| process.instance.ends_with(&format!("/{ticks}")))
 }
 
-/// The kubelet, whether it is the service's main process or, under a wrapper, a descendant of it.
-pub fn find_kubelet(pid: u32, binary: &str) -> Option<Process> {
+/// The process that runs `binary`, whether it is a service's main process or, under a wrapper, a descendant of it.
+pub fn find(pid: u32, binary: &str) -> Option<Process> {
     read(pid, binary).or_else(|| {
         let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).ok()?;
-        children.split_whitespace().find_map(|child| find_kubelet(child.parse().ok()?, binary))
+        children.split_whitespace().find_map(|child| find(child.parse().ok()?, binary))
     })
 }
 
@@ -46,10 +57,11 @@ fn read(pid: u32, binary: &str) -> Option<Process> {
     let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
     // Rounded up: a file written just before the start must not look newer than the process.
     let since_boot = Duration::from_millis((ticks + 1) * 1000 / rustix::param::clock_ticks_per_second().max(1));
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    let replaced = format!("/{} (deleted)", file_name(binary));
     Some(Process {
         pid,
-        instance: format!("{}/{pid}/{ticks}", boot.trim()),
+        instance: instance(pid)?,
+        binary_is_replaced: executable.to_string_lossy().ends_with(&replaced),
         started: SystemTime::now().checked_sub(uptime.saturating_sub(since_boot))?,
         argv: words.map(String::from).collect(),
     })

@@ -45,8 +45,8 @@ impl Launcher for Systemd {
 
 /// The `ID` in os-release, which is an environment file.
 pub fn os_id(files: &dyn Files) -> Option<String> {
-    let read = |path| files.read_text(path).ok().flatten();
-    let text = read("/etc/os-release").or_else(|| read("/usr/lib/os-release"))?;
-    let mut assignments = env_file::parse(&text, false).into_iter();
-    assignments.rfind(|assignment| assignment.name == "ID").map(|assignment| assignment.value)
+    ["/etc/os-release", "/usr/lib/os-release"].into_iter().find_map(|path| {
+        let mut assignments = env_file::parse(&files.read_text(path).ok()??, false).into_iter();
+        assignments.rfind(|assignment| assignment.name == "ID").map(|assignment| assignment.value)
+    })
 }

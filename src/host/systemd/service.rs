@@ -199,8 +199,8 @@ fn find_unit(files: &dyn Files, name: &str) -> Result<Option<(String, String)>, 
 fn aliases(files: &dyn Files, unit: &str) -> Result<Vec<String>, Refusal> {
     let mut aliases = Vec::new();
     for directory in UNIT_DIRECTORIES {
-        for entry in files.list(directory)?.unwrap_or_default() {
-            let name = entry.name.strip_suffix(".d").filter(|name| name.ends_with(".service"));
+        for entry in files.list_ending(directory, ".service.d")? {
+            let name = entry.strip_suffix(".d");
             // Another service's unreadable unit is no concern of ours.
             if let Some(name) = name.filter(|name| *name != unit)
                 && matches!(find_unit(files, name), Ok(Some((real, _))) if real == unit)

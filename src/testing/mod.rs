@@ -1,6 +1,7 @@
 //! What the unit tests share: YAML as values, a disk in memory, and seeded property tests.
 
-#[path = "../tests/common/tree.rs"]
+pub mod simulated;
+#[path = "../../tests/common/tree.rs"]
 pub mod tree;
 
 use std::cell::{Cell, RefCell};
@@ -11,9 +12,8 @@ use proptest::test_runner::{Config, RngSeed};
 use serde::de::DeserializeOwned;
 
 use crate::files::{self, Entry, Files};
-use crate::host::root::Disk;
 use crate::kubelet::settings::{Setting, flatten};
-use crate::refusal::{Refusal, refuse};
+use crate::refusal::Refusal;
 use crate::yaml::{DuplicateKeys, documents};
 
 pub fn from_yaml<T: DeserializeOwned>(text: &str) -> T {
@@ -36,8 +36,6 @@ pub struct Memory {
     files: RefCell<BTreeMap<String, (Vec<u8>, SystemTime)>>,
     links: BTreeMap<String, String>,
     clock: Cell<u64>,
-    /// Writes and removals until one fails, and whether all later ones fail too.
-    pub fails_after: Cell<Option<(usize, bool)>>,
 }
 
 impl Memory {
@@ -78,15 +76,20 @@ impl Memory {
             .collect()
     }
 
-    fn spend(&self, path: &str) -> Result<(), Refusal> {
-        match self.fails_after.get() {
-            Some((0, lasting)) => {
-                self.fails_after.set(lasting.then_some((0, true)));
-                refuse!("{path}: the disk failed")
-            }
-            left => self.fails_after.set(left.map(|(count, lasting)| (count - 1, lasting))),
-        }
-        Ok(())
+    pub fn put(&self, path: &str, content: Option<&[u8]>) {
+        let path = self.resolve(path).unwrap();
+        match content {
+            Some(content) => self.files.borrow_mut().insert(path, (content.to_vec(), self.tick())),
+            None => self.files.borrow_mut().remove(&path),
+        };
+    }
+
+    pub fn changed_at(&self, path: &str) -> Option<SystemTime> {
+        let (path, all) = (self.resolve(path).ok()?, self.files.borrow());
+        all.iter()
+            .filter(|(at, _)| **at == path || files::beneath(&path, at).is_some())
+            .map(|(_, (_, time))| *time)
+            .max()
     }
 }
 
@@ -119,37 +122,5 @@ impl Files for Memory {
         entries.sort();
         entries.dedup();
         Ok(Some(entries).filter(|entries| !entries.is_empty()))
-    }
-}
-
-impl Disk for Memory {
-    fn read_up_to(&self, path: &str, _: u64) -> Result<Option<Vec<u8>>, Refusal> {
-        self.read(path)
-    }
-
-    fn write(&self, path: &str, content: &[u8], _: u32) -> Result<(), Refusal> {
-        self.spend(path)?;
-        self.files.borrow_mut().insert(self.resolve(path)?, (content.to_vec(), self.tick()));
-        Ok(())
-    }
-
-    fn remove(&self, path: &str) -> Result<(), Refusal> {
-        self.spend(path)?;
-        self.files.borrow_mut().remove(&self.resolve(path)?);
-        Ok(())
-    }
-
-    fn prune(&self, _: &str) {}
-
-    fn try_lock(&self, _: &str) -> Result<Option<Box<dyn Send>>, Refusal> {
-        Ok(Some(Box::new(())))
-    }
-
-    fn changed_at(&self, path: &str) -> Option<SystemTime> {
-        let (path, all) = (self.resolve(path).ok()?, self.files.borrow());
-        all.iter()
-            .filter(|(at, _)| **at == path || files::beneath(&path, at).is_some())
-            .map(|(_, (_, time))| *time)
-            .max()
     }
 }

@@ -1,0 +1,225 @@
+//! The fault campaign on a simulated node: the real agent, transaction and guard, struck at every
+//! step of a change and of its rollback. `SEED=n` replays one run and tells its story.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::worker::{StatusSink, Worker};
+use crate::api::conditions::Reason;
+use crate::api::state::{ConfigSource, NodeConfigState, NodeConfigStateSpec, NodeConfigStateStatus};
+use crate::kubelet::settings::{Setting, flatten};
+use crate::testing::simulated::{Fault, Simulated};
+use crate::testing::{Memory, from_yaml};
+
+const FIXTURES: [&str; 3] = ["kubeadm", "flags-only", "config-dir"];
+const EARLIER: &str = "{args: {v: '5'}, config: {podPidsLimit: 800}}";
+/// The first two are good; `simulated::limit` says how each of the others fails.
+const CHANGES: [&str; 7] = [
+    "{cloudProvider: {mode: None}, args: {v: '3'}, config: {podPidsLimit: 900}}",
+    "{args: {v: '4'}}",
+    "{cloudProvider: {mode: None}, args: {v: '3'}, config: {podPidsLimit: 1}}",
+    "{args: {v: '3', pod-max-pids: '1'}}",
+    "{config: {podPidsLimit: 2}}",
+    "{config: {podPidsLimit: 3}}",
+    "{config: {podPidsLimit: 5}}",
+];
+
+/// SplitMix64.
+struct Dice(u64);
+
+impl Dice {
+    fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((mixed ^ (mixed >> 31)) % bound as u64) as usize
+    }
+
+    fn fault(&mut self) -> Fault {
+        let seconds = [3, 25, 200][self.below(3)];
+        let luck = self.below(256) as u8;
+        [Fault::Kill, Fault::CutPower(luck), Fault::Unplug(seconds), Fault::StopApi(seconds), Fault::FillDisk(seconds)]
+            [self.below(5)]
+    }
+}
+
+/// The API server, and as much of a controller as one node needs.
+struct Api<'a> {
+    host: &'a Simulated,
+    state: RefCell<NodeConfigState>,
+    told_a_lie: Cell<bool>,
+}
+
+impl<'a> Api<'a> {
+    fn of(host: &'a Simulated) -> Self {
+        Self { host, state: RefCell::new(NodeConfigState::new("n1", Default::default())), told_a_lie: false.into() }
+    }
+
+    fn release(&self, kubelet: Option<&str>) {
+        let mut state = self.state.borrow_mut();
+        *state.metadata.generation.get_or_insert(0) += 1;
+        let kubelet = kubelet.map_or_else(|| state.spec.kubelet.clone(), from_yaml);
+        let source =
+            ConfigSource { settings: flatten(&kubelet).iter().map(Setting::name).collect(), ..ConfigSource::default() };
+        let release = state.spec.release + 1;
+        state.spec = NodeConfigStateSpec {
+            release,
+            kubelet,
+            sources: vec![source],
+            timeout_seconds: Some(10),
+            ..Default::default()
+        };
+    }
+
+    fn has_the_settings(&self) -> bool {
+        let wanted = flatten(&self.state.borrow().spec.kubelet);
+        self.host
+            .running
+            .borrow()
+            .as_ref()
+            .is_some_and(|(_, loaded, _)| wanted.iter().all(|setting| loaded.has(setting)))
+    }
+
+    /// The reason, once the node has finished its turn.
+    fn verdict(&self) -> Option<Reason> {
+        let state = self.state.borrow();
+        state.status.as_ref().filter(|status| status.release == state.spec.release)?.reason()
+    }
+}
+
+impl StatusSink for &Api<'_> {
+    async fn put(&self, _: &NodeConfigState, status: &NodeConfigStateStatus) -> Result<(), String> {
+        self.host.reach_the_api().await?;
+        self.state.borrow_mut().status = Some(status.clone());
+        let lies = self.verdict() == Some(Reason::Verified) && !(self.has_the_settings() && self.host.is_healthy());
+        self.told_a_lie.set(self.told_a_lie.get() || lies);
+        Ok(())
+    }
+}
+
+/// Lets the node live until it has a verdict. False if it is lost: its agent is a pod, and so comes
+/// back only under a working kubelet.
+async fn live(api: &Api<'_>) -> bool {
+    let host = api.host;
+    let agent = async || {
+        let mut worker = Worker::new(host.node(), api, None);
+        for _ in 0..200 {
+            worker.follow(Some(api.state.borrow().clone()));
+            worker.step().await;
+            let is_closed = host.disk.all().values().all(|text| !text.contains("\"step\""));
+            match api.verdict() {
+                Some(Reason::Verified | Reason::RolledBack | Reason::RollbackFailed) if is_closed => return,
+                Some(Reason::Pending) => api.release(None),
+                _ => tokio::time::sleep(Duration::from_secs(20)).await,
+            }
+        }
+    };
+    while host.survives(agent()).await.is_none() {
+        while host.is_off.get() || host.guard_runs.get() {
+            if host.is_off.replace(false) {
+                let boots = !host.has_boot_guard()
+                    || host.survives(host.node().guard_boot()).await.is_some()
+                    || !host.is_off.get();
+                boots.then(|| host.start());
+            } else if host.survives(host.node().guard()).await.is_some() {
+                host.guard_runs.set(false);
+            }
+        }
+        if !host.is_healthy() {
+            return false;
+        }
+    }
+    true
+}
+
+/// Each fixture, as it comes and with settings of ours.
+async fn starting_points() -> Vec<Memory> {
+    let mut disks = Vec::new();
+    for fixture in FIXTURES {
+        let host = Simulated::default().with(Memory::fixture(fixture));
+        disks.push(host.disk.clone());
+        let api = Api::of(&host);
+        api.release(Some(EARLIER));
+        live(&api).await;
+        assert_eq!(api.verdict(), Some(Reason::Verified));
+        disks.push(host.disk.clone());
+    }
+    disks
+}
+
+/// The verdict, or what is wrong.
+async fn run(seed: u64, host: Simulated, disks: &[Memory]) -> Result<Reason, &'static str> {
+    let mut dice = Dice(seed);
+    let (disk, change) = (dice.below(disks.len()), dice.below(CHANGES.len()));
+    let host = host.with(disks[disk].clone());
+    let api = Api::of(&host);
+    let mut old = host.disk.all();
+
+    // A change takes about 25 operations, and one that is rolled back about 45.
+    let mut at = host.operations.get() + dice.below(if change < 2 { 30 } else { 50 }) as u32;
+    for _ in 0..=dice.below(2) {
+        host.faults.borrow_mut().insert(at, dice.fault());
+        at += 1 + dice.below(25) as u32;
+    }
+    if std::env::var_os("SEED").is_some() {
+        let _ = tracing_subscriber::fmt().with_test_writer().try_init();
+        println!("starting point {disk}, changed to {}, and {:?}", CHANGES[change], host.faults.borrow());
+    }
+    api.release(Some(CHANGES[change]));
+    let is_alive = live(&api).await;
+
+    let mut files = host.disk.all();
+    [&mut old, &mut files]
+        .into_iter()
+        .for_each(|all| all.retain(|path, _| !path.contains("journal") && !path.contains("guard")));
+    let runs_its_files = host.running.borrow().as_ref().map(|(_, loaded, _)| loaded) == host.files().as_ref();
+    match api.verdict() {
+        _ if !is_alive || !host.is_healthy() => Err("node lost"),
+        _ if api.told_a_lie.get() => Err("untrue Ready"),
+        _ if !runs_its_files => Err("the kubelet differs from its files"),
+        Some(Reason::Verified) if change < 2 && api.has_the_settings() => Ok(Reason::Verified),
+        Some(Reason::RolledBack) if files == old => Ok(Reason::RolledBack),
+        _ => Err("the status does not say how the node is"),
+    }
+}
+
+/// How many runs ended each way, with the first seed of each.
+fn campaign(
+    seeds: std::ops::Range<u64>,
+    host: fn() -> Simulated,
+) -> BTreeMap<Result<Reason, &'static str>, (usize, u64)> {
+    let share = |seeds: Vec<u64>| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let disks = runtime.block_on(starting_points());
+        seeds.into_iter().map(|seed| (seed, runtime.block_on(run(seed, host(), &disks)))).collect::<Vec<_>>()
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut runs: Vec<_> = std::thread::scope(|scope| {
+        let shares = (0..cores).map(|core| seeds.clone().skip(core).step_by(cores).collect());
+        let threads: Vec<_> = shares.map(|seeds| scope.spawn(move || share(seeds))).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    runs.sort();
+    runs.into_iter().fold(BTreeMap::new(), |mut tally, (seed, ending)| {
+        tally.entry(ending).or_insert((0, seed)).0 += 1;
+        tally
+    })
+}
+
+#[test]
+fn ten_thousand_faults_lose_no_node_and_make_no_ready_untrue() {
+    let seeds = std::env::var("SEED").map_or(0..10_000, |seed| seed.parse().map(|seed| seed..seed + 1).unwrap());
+    let tally = campaign(seeds, Simulated::default);
+    println!("ending: (runs, first seed) {tally:?}");
+    assert!(tally.keys().all(Result::is_ok), "{tally:?}");
+}
+
+#[test]
+fn without_the_guard_or_the_journals_sync_nodes_are_lost() {
+    for host in [Simulated::without_guard, Simulated::without_journal_sync] {
+        let tally = campaign(0..150, host);
+        println!("ending: (runs, first seed) {tally:?}");
+        assert!(tally.contains_key(&Err("node lost")), "{tally:?}");
+    }
+}

@@ -1,0 +1,95 @@
+//! The gates, flags and config fields of each kubelet version, from the generated files in `tables/`.
+
+use std::ops::RangeInclusive;
+
+pub const MINORS: RangeInclusive<u32> = 24..=36;
+
+pub const GATES: Table = Table(include_str!("tables/gates.txt"));
+pub const FLAGS: Table = Table(include_str!("tables/flags.txt"));
+/// Only the top level of KubeletConfiguration.
+pub const FIELDS: Table = Table(include_str!("tables/fields.txt"));
+
+#[derive(Clone, Copy)]
+pub struct Table(&'static str);
+
+/// One name through the versions.
+#[derive(Clone, Copy)]
+pub struct Row {
+    pub name: &'static str,
+    letters: &'static str,
+    notes: &'static str,
+}
+
+impl Table {
+    pub fn rows(self) -> impl Iterator<Item = Row> {
+        self.0.lines().filter(|line| !line.starts_with('#')).filter_map(|line| {
+            let (letters, rest) = line.split_once(' ')?;
+            let (name, notes) = rest.split_once(' ').unwrap_or((rest, ""));
+            Some(Row { name, letters, notes })
+        })
+    }
+
+    pub fn row(self, name: &str) -> Option<Row> {
+        self.rows().find(|row| row.name == name)
+    }
+}
+
+impl Row {
+    /// `None` for a version outside the tables.
+    fn letter(self, minor: u32) -> Option<char> {
+        self.letters.chars().nth(minor.checked_sub(*MINORS.start())?.try_into().ok()?)
+    }
+
+    pub fn is_absent_in(self, minor: u32) -> bool {
+        self.letter(minor) == Some('-')
+    }
+
+    /// The first and the last minor version that have it.
+    pub fn lifetime(self) -> Option<(u32, u32)> {
+        let present = || MINORS.filter(|minor| !self.is_absent_in(*minor));
+        present().next().zip(present().next_back())
+    }
+
+    /// Whether it went before this version. What has gone never comes back.
+    pub fn is_removed_by(self, minor: u32) -> bool {
+        self.lifetime().is_some_and(|(_, last)| last < minor.min(*MINORS.end()))
+    }
+
+    /// A gate's value where nothing sets it.
+    pub fn default_in(self, minor: u32) -> Option<bool> {
+        self.letter(minor).filter(|letter| *letter != '-').map(|letter| letter.eq_ignore_ascii_case(&'t'))
+    }
+
+    pub fn is_locked_in(self, minor: u32) -> bool {
+        self.letter(minor).is_some_and(|letter| letter.is_ascii_uppercase())
+    }
+
+    /// The gates that must be on while this one is.
+    pub fn needs_in(self, minor: u32) -> impl Iterator<Item = &'static str> {
+        let notes = self.notes.split(' ').filter_map(|note| note.split_once(':'));
+        notes.filter(move |(at, _)| at.parse() == Ok(minor)).map(|(_, name)| name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kubelet::fields;
+
+    #[test]
+    fn every_row_covers_every_version() {
+        for row in [GATES, FLAGS, FIELDS].into_iter().flat_map(Table::rows) {
+            assert_eq!(row.letters.len(), MINORS.count(), "{}", row.name);
+        }
+    }
+
+    #[test]
+    fn every_generated_field_has_a_type_and_every_typed_flag_exists() {
+        for row in FIELDS.rows() {
+            assert!(fields::overlapping(&[row.name.to_owned()]).next().is_some(), "{}", row.name);
+        }
+        for flag in fields::FIELDS.iter().filter_map(|field| field.flag) {
+            assert!(FLAGS.row(flag).is_some(), "{flag}");
+        }
+    }
+}

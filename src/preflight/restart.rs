@@ -1,0 +1,194 @@
+//! Settings that a restart cannot change, or that survive one and fail later.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::view::View;
+use crate::files::{self, Files};
+use crate::kubelet::settings::Setting;
+use crate::refusal::{Refusal, refuse};
+use crate::workloads::NodeRecord;
+
+const BY_HAND: &str = "drain the node, stop the kubelet, run `nodeconfig apply --root /`";
+
+/// Each with what it would do to a node that is in use.
+const STRANDING: [(&str, &str); 5] = [
+    ("cgroupDriver", "strands the running pods in the old cgroups, and must match the container runtime's"),
+    ("cgroupRoot", "strands the running pods in the old cgroups"),
+    ("cgroupsPerQOS", "strands the running pods in the old cgroups"),
+    ("containerRuntimeEndpoint", "strands the running pods in the old runtime"),
+    ("--root-dir", "strands the running pods' volumes"),
+];
+
+/// What the kubelet sets at each start, unless `protectKernelDefaults` makes it exit instead. These
+/// are the ones where the kernel boots with another value.
+const KERNEL: [(&str, &str); 3] =
+    [("vm.overcommit_memory", "1"), ("kernel.panic", "10"), ("kernel.panic_on_oops", "1")];
+
+#[derive(Clone, Copy)]
+pub enum Registration<'a> {
+    /// A file tree, or a node that has yet to join.
+    NotInUse,
+    /// It has joined, and there is no cluster to ask.
+    Joined,
+    Known(&'a NodeRecord),
+}
+
+pub struct Situation<'a> {
+    /// What the kubelet runs with, as far as that can be seen.
+    pub before: &'a View,
+    pub after: &'a View,
+    pub asked: &'a [Setting],
+    pub files: &'a dyn Files,
+    pub registration: Registration<'a>,
+}
+
+impl Situation<'_> {
+    fn changes(&self, name: &str) -> bool {
+        let spelled = |view: &View| {
+            let text = view.text(name).filter(|text| !text.is_empty());
+            let text = text.or((name == "--root-dir").then(|| "/var/lib/kubelet".to_owned()))?;
+            Some(text.replace("/var/run/", "/run/").trim_start_matches("unix://").trim_end_matches('/').to_owned())
+        };
+        self.before.differs(self.after, name) && spelled(self.before).is_none_or(|old| Some(old) != spelled(self.after))
+    }
+}
+
+/// Returns warnings.
+pub fn check(situation: &Situation) -> Result<Vec<String>, Refusal> {
+    saved_policy(situation, "cpu", &["reservedSystemCPUs", "cpuManagerPolicyOptions"])?;
+    saved_policy(situation, "memory", &["reservedMemory"])?;
+    if situation.changes("protectKernelDefaults") && situation.after.is_set("protectKernelDefaults") == Some(true) {
+        kernel_settings_last(situation.files)?;
+    }
+    let node = match situation.registration {
+        Registration::NotInUse => {
+            let changed = ["--node-labels", "registerWithTaints", "providerID"]
+                .into_iter()
+                .filter(|name| situation.changes(name));
+            return Ok(changed
+                .map(|name| format!("{name} has an effect only if the node has yet to register"))
+                .collect());
+        }
+        Registration::Joined => None,
+        Registration::Known(node) => Some(node),
+    };
+    if let Some((name, harm)) = STRANDING.iter().find(|(name, _)| situation.changes(name)) {
+        refuse!("changing {name} {harm}; replace the node, or {BY_HAND} and reboot");
+    }
+    // The kubelet starts without this file, and then cannot start any new pod.
+    if let Some(path) =
+        situation.after.text("resolvConf").filter(|path| path.starts_with('/') && situation.changes("resolvConf"))
+        && situation.files.read(&path)?.is_none()
+    {
+        refuse!("resolvConf: {path} does not exist, and no new pod could start; create it first");
+    }
+    let keeps_name = node.is_some_and(|node| {
+        situation.after.text("--hostname-override").is_some_and(|name| name.eq_ignore_ascii_case(&node.name))
+    });
+    if situation.changes("--hostname-override") && !keeps_name {
+        refuse!(
+            "changing --hostname-override makes this another Node, which its certificate does not cover; replace the node"
+        );
+    }
+    registered_once(situation, node).map(|()| Vec::new())
+}
+
+/// The CPU and memory managers exit when their saved state is of another policy or other reservations.
+fn saved_policy(situation: &Situation, manager: &str, shaping: &[&str]) -> Result<(), Refusal> {
+    let (before, after, field) = (situation.before, situation.after, &format!("{manager}ManagerPolicy"));
+    let policy = after.text(field).unwrap_or_default();
+    let reserved = |view: &View| {
+        ["kubeReserved", "systemReserved"].map(|map| view.entry(map, manager).flatten().map(str::to_owned))
+    };
+    let reshaped = shaping.iter().any(|name| situation.changes(name)) || reserved(before) != reserved(after);
+    let reshaped = reshaped && policy.eq_ignore_ascii_case("static");
+    if !situation.changes(field) && !reshaped {
+        return Ok(());
+    }
+    let root =
+        after.text("--root-dir").filter(|root| !root.is_empty()).unwrap_or_else(|| "/var/lib/kubelet".to_owned());
+    let path = files::join(&root, &format!("{manager}_manager_state"));
+    let Some(bytes) = situation.files.read(&path)? else { return Ok(()) };
+    let saved: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    if reshaped || saved["policyName"] != policy {
+        refuse!(
+            "the kubelet exits when {field} or its reservations differ from those saved in {path}; drain the node, stop \
+             the kubelet, delete that file, run `nodeconfig apply --root /` and start the kubelet"
+        );
+    }
+    Ok(())
+}
+
+fn kernel_settings_last(files: &dyn Files) -> Result<(), Refusal> {
+    let mut by_name = BTreeMap::new();
+    for directory in ["/lib/sysctl.d", "/usr/lib/sysctl.d", "/usr/local/lib/sysctl.d", "/etc/sysctl.d"] {
+        by_name.extend(
+            files
+                .list_ending(directory, ".conf")?
+                .into_iter()
+                .map(|name| (name.clone(), files::join(directory, &name))),
+        );
+    }
+    let mut at_boot = BTreeMap::new();
+    for path in by_name.values() {
+        let text = String::from_utf8_lossy(&files.read(path)?.unwrap_or_default()).into_owned();
+        let pairs = text.lines().filter_map(|line| line.split_once('='));
+        at_boot.extend(
+            pairs.map(|(key, value)| (key.trim().trim_start_matches('-').replace('/', "."), value.trim().to_owned())),
+        );
+    }
+    let missing = KERNEL.iter().filter(|(key, value)| at_boot.get(*key).is_none_or(|set| set != value));
+    let missing: Vec<String> = missing.map(|(key, value)| format!("{key}={value}")).collect();
+    if !missing.is_empty() {
+        refuse!(
+            "with protectKernelDefaults the kubelet would survive a restart and exit at the next boot; first put {} in a \
+             file in /etc/sysctl.d",
+            missing.join(", ")
+        );
+    }
+    Ok(())
+}
+
+/// The kubelet sends labels, taints and the provider's id only when it creates its Node.
+fn registered_once(situation: &Situation, node: Option<&NodeRecord>) -> Result<(), Refusal> {
+    let asked = View::of_settings(situation.asked, None);
+    let taints = match asked.get("registerWithTaints") {
+        Some(Value::String(flag)) => {
+            flag.split(',').map(|taint| taint.replacen("=:", ":", 1)).filter(|taint| !taint.is_empty()).collect()
+        }
+        Some(Value::Array(list)) => list.iter().map(crate::workloads::taint_text).collect(),
+        _ => Vec::new(),
+    };
+    let labels = asked.text("--node-labels").unwrap_or_default();
+    let labels =
+        labels.split(',').filter_map(|label| label.split_once('=')).map(|(key, value)| (key.trim(), value.trim()));
+    let id = asked.text("providerID").filter(|id| !id.is_empty());
+    let lacking =
+        |has: &dyn Fn(&NodeRecord) -> bool, name: &str| node.map_or(situation.changes(name), |node| !has(node));
+    let name = node.map_or("NODE", |node| &node.name);
+    for (key, value) in labels {
+        if lacking(&|node| node.labels.get(key).is_some_and(|has| has == value), "--node-labels") {
+            refuse!(
+                "--node-labels has no effect on a Node that exists; first run `kubectl label node {name} --overwrite \
+                 {key}={value}`, and apply this through the cluster"
+            );
+        }
+    }
+    // A taint that is meant to be removed once the node is set up is rightly missing.
+    for taint in taints.iter().filter(|_| situation.changes("registerWithTaints")) {
+        if lacking(&|node| node.taints.contains(taint), "registerWithTaints") {
+            refuse!(
+                "registerWithTaints has no effect on a Node that exists; first run `kubectl taint node {name} {taint}`, \
+                 and apply this through the cluster"
+            );
+        }
+    }
+    if id.is_some_and(|id| lacking(&|node| node.provider_id == id, "providerID")) {
+        refuse!(
+            "providerID has no effect on a Node that exists; replace the node, or set spec.providerID of Node {name} if it is empty"
+        );
+    }
+    Ok(())
+}

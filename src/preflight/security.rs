@@ -1,0 +1,129 @@
+//! Settings that weaken the kubelet's security or can cut the node off, and so need their name in
+//! `allowUnsafe`.
+
+use serde_json::Value;
+
+use super::view::View;
+use crate::kubelet::fields;
+use crate::kubelet::settings::Setting;
+use crate::kubelet::values::{is_zero, overlap};
+use crate::refusal::{Refusal, refusal};
+use crate::text::did_you_mean;
+
+#[derive(Clone, Copy)]
+enum When {
+    /// It takes a value like this.
+    Becomes(fn(&Value) -> bool),
+    /// It changes at all, even to nothing.
+    Changes,
+    /// It was on. Off is the default, so declaring that is no harm in itself.
+    TurnsOff,
+}
+
+const IS_SET: When = When::Becomes(|value| !is_zero(value));
+const IS_OFF: When = When::Becomes(|value| value == false);
+
+const UNSAFE: [(&str, When, &str); 26] = [
+    ("authentication.anonymous.enabled", IS_SET, "lets anyone who can reach the kubelet call it"),
+    ("authentication.webhook.enabled", IS_OFF, "locks out everything that calls the kubelet with a token"),
+    ("authentication.x509.clientCAFile", When::Changes, "decides whose certificates the kubelet trusts"),
+    ("authorization.mode", When::Becomes(|mode| mode == "AlwaysAllow"), "lets every caller exec into every pod"),
+    ("readOnlyPort", IS_SET, "shows every pod's spec to anyone"),
+    ("enableSystemLogQuery", IS_SET, "opens the node's system logs"),
+    ("allowedUnsafeSysctls", IS_SET, "lets a pod affect others through the kernel"),
+    ("tlsMinVersion", When::Becomes(|least| least == "VersionTLS10" || least == "VersionTLS11"), "allows broken TLS"),
+    (
+        "tlsCipherSuites",
+        When::Becomes(|all| ["RC4", "3DES"].iter().any(|weak| all.to_string().contains(weak))),
+        "allows broken ciphers",
+    ),
+    ("seccompDefault", When::TurnsOff, "lets pods make every system call"),
+    ("protectKernelDefaults", When::TurnsOff, "lets the kubelet change the kernel's settings"),
+    ("rotateCertificates", When::TurnsOff, "cuts the node off when its certificate expires"),
+    ("serverTLSBootstrap", IS_SET, "ends logs and exec until somebody approves the kubelet's certificate request"),
+    ("enableServer", IS_OFF, "ends logs and exec on the node"),
+    (
+        "address",
+        When::Becomes(|address| address != "0.0.0.0" && address != "::"),
+        "can hide the kubelet from the API server",
+    ),
+    ("tlsCertFile", When::Changes, "can cut the API server off from the kubelet"),
+    ("tlsPrivateKeyFile", When::Changes, "can cut the API server off from the kubelet"),
+    ("staticPodPath", When::Changes, "starts or ends pods that no admission control sees"),
+    ("staticPodURL", IS_SET, "starts pods that no admission control sees"),
+    ("volumePluginDir", IS_SET, "runs programs from there as root"),
+    ("containerRuntimeEndpoint", When::Changes, "hands every container to another program"),
+    ("--kubeconfig", When::Changes, "can cut the node off, or hand it to another cluster"),
+    ("--bootstrap-kubeconfig", IS_SET, "can hand the node to another cluster"),
+    ("--cert-dir", When::Changes, "can lose the node its identity"),
+    ("--image-credential-provider-config", IS_SET, "runs the programs that it names as root"),
+    ("--image-credential-provider-bin-dir", IS_SET, "runs programs from there as root"),
+];
+
+fn plain(name: &str) -> &str {
+    ["--", "config.", "args.", "removeArgs."].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name)
+}
+
+/// A field may be named by its flag too.
+fn allows(entry: &str, name: &str) -> bool {
+    plain(entry) == plain(name) || fields::by_flag(plain(entry)).is_some_and(|field| field.name == name)
+}
+
+fn permit(name: &str, why: &str, allowed: &[String]) -> Result<(), Refusal> {
+    match allowed.iter().any(|entry| allows(entry, name)) {
+        true => Ok(()),
+        false => Err(refusal!("this setting of {name} {why}; if you mean that, add {} to allowUnsafe", plain(name))),
+    }
+}
+
+/// Returns warnings.
+pub fn declared(settings: &[Setting], allowed: &[String]) -> Result<Vec<String>, Refusal> {
+    let view = View::of_settings(settings, None);
+    for (name, when, why) in UNSAFE {
+        let is_named = |setting: &Setting| {
+            let path: Vec<String> = name.split('.').map(str::to_owned).collect();
+            let by_flag = |(flag, _): (&str, _)| allows(flag, name);
+            setting.flags().into_iter().any(by_flag) || setting.config_path().is_some_and(|at| overlap(&at, &path))
+        };
+        let is_unsafe = match when {
+            When::Becomes(test) => view.get(name).is_some_and(|value| test(&value)),
+            When::Changes => settings.iter().any(is_named),
+            When::TurnsOff => false,
+        };
+        if is_unsafe {
+            permit(name, why, allowed)?;
+        }
+    }
+    let needless = allowed.iter().filter(|entry| UNSAFE.iter().all(|(name, ..)| !allows(entry, name)));
+    let names = UNSAFE.map(|(name, ..)| plain(name));
+    Ok(needless
+        .map(|entry| format!("allowUnsafe: {entry:?} names no unsafe setting{}", did_you_mean(entry, names)))
+        .collect())
+}
+
+/// Going back to the node's own value needs no permission, and neither does keeping one.
+pub fn effective(base: &View, before: &View, after: &View, allowed: &[String]) -> Result<(), Refusal> {
+    for (name, when, why) in
+        UNSAFE.into_iter().filter(|(name, ..)| after.differs(before, name) && after.differs(base, name))
+    {
+        let is_unsafe = match when {
+            When::Becomes(test) => after.get(name).is_some_and(|value| test(&value)),
+            When::Changes => true,
+            When::TurnsOff => after.is_set(name) == Some(false),
+        };
+        if is_unsafe {
+            permit(name, why, allowed)?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_lists_every_unsafe_setting() {
+        for (name, ..) in super::UNSAFE {
+            assert!(include_str!("../../docs/preflight.md").contains(&format!("`{}`", super::plain(name))), "{name}");
+        }
+    }
+}

@@ -1,0 +1,349 @@
+//! A node in memory, for the failures and timings that a real one cannot give on demand. Its disk loses
+//! what was not synced, and a fault can strike between any two of its operations.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::time::{Duration, SystemTime};
+
+use futures::FutureExt;
+use serde_json::{Map, json};
+use tokio::time::{Instant, sleep};
+
+use super::Memory;
+use crate::files::{Entry, Files};
+use crate::host;
+use crate::host::machine::{Machine, Process, ServiceState};
+use crate::host::probe::{Answer, Probe};
+use crate::host::root::Disk;
+use crate::kubelet::effective::Effective;
+use crate::kubelet::launch::Launch;
+use crate::kubelet::values;
+use crate::kubelet::version::KubeletVersion;
+use crate::refusal::{Refusal, refuse};
+use crate::transaction::Node;
+use crate::workloads::Workloads;
+
+const BOOT_UNIT: &str = "/etc/guard";
+
+/// The kubelet misbehaves as `podPidsLimit` tells it to.
+pub mod limit {
+    pub const EXITS: i64 = 1;
+    pub const HANGS_AFTER_HEALTHZ: i64 = 2;
+    pub const LOSES_THE_API: i64 = 3;
+    pub const IS_IGNORED: i64 = 4;
+    pub const ENDS_A_POD: i64 = 5;
+    pub const EXITS_AFTER_A_MINUTE: i64 = 6;
+}
+
+/// The numbers are seconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    Kill,
+    /// The process stops, and keeps its lock.
+    Freeze,
+    /// Each bit says whether one unsynced write survives.
+    CutPower(u8),
+    Unplug(u64),
+    StopApi(u64),
+    FillDisk(u64),
+}
+
+#[derive(Default)]
+pub struct Simulated {
+    pub disk: Memory,
+    pub running: RefCell<Option<(Process, Effective, Instant)>>,
+    pub restarts: Cell<u32>,
+    pub stopped: Cell<bool>,
+    pub never_starts: Cell<bool>,
+    /// By the number of the operation that they strike before.
+    pub faults: RefCell<BTreeMap<u32, Fault>>,
+    pub at_restart: Cell<Option<Fault>>,
+    pub operations: Cell<u32>,
+    pub guard_runs: Cell<bool>,
+    pub is_off: Cell<bool>,
+    without_guard: bool,
+    without_journal_sync: bool,
+    /// What each path held before a write that is not yet synced.
+    unsynced: RefCell<BTreeMap<String, Option<Vec<u8>>>>,
+    is_dying: Cell<bool>,
+    is_locked: Cell<bool>,
+    /// Until when, and whether requests hang or fail at once.
+    offline: Cell<Option<(Instant, bool)>>,
+    full_until: Cell<Option<Instant>>,
+}
+
+impl Simulated {
+    pub fn new() -> Self {
+        Self::default().with(Memory::fixture("kubeadm"))
+    }
+
+    pub fn without_guard() -> Self {
+        Self { without_guard: true, ..Self::default() }
+    }
+
+    pub fn without_journal_sync() -> Self {
+        Self { without_journal_sync: true, ..Self::default() }
+    }
+
+    pub fn with(self, disk: Memory) -> Self {
+        let this = Self { disk, ..self };
+        this.start();
+        this.restarts.set(0);
+        this
+    }
+
+    pub fn node(&self) -> Node<&Self, &Self> {
+        Node::new(self, self)
+    }
+
+    pub fn files(&self) -> Option<Effective> {
+        let version = "1.33".parse().ok();
+        host::detect(&self.disk).and_then(|(_, launch)| Effective::read(&self.disk, launch, version.as_ref())).ok()
+    }
+
+    pub fn start(&self) -> Option<Process> {
+        self.restarts.set(self.restarts.get() + 1);
+        let started = self.disk.tick();
+        let starts =
+            |files: &Effective| files.get(&["podPidsLimit"]) != Some(&json!(limit::EXITS)) && !self.never_starts.get();
+        let process =
+            |argv| Process { pid: 7, instance: format!("{started:?}"), started, argv, binary_is_replaced: false };
+        self.running
+            .replace(self.files().filter(starts).map(|files| (process(files.launch.words()), files, Instant::now())));
+        self.process()
+    }
+
+    fn process(&self) -> Option<Process> {
+        let (process, since) = self.running.borrow().as_ref().map(|(process, _, since)| (process.clone(), *since))?;
+        (self.limit() != Some(limit::EXITS_AFTER_A_MINUTE) || since.elapsed().as_secs() < 60).then_some(process)
+    }
+
+    pub fn limit(&self) -> Option<i64> {
+        self.running.borrow().as_ref()?.1.get(&["podPidsLimit"])?.as_i64()
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.process().is_some() && self.limit().is_none_or(|limit| limit > limit::EXITS_AFTER_A_MINUTE)
+    }
+
+    pub fn has_boot_guard(&self) -> bool {
+        self.disk.changed_at(BOOT_UNIT).is_some()
+    }
+
+    /// `None` if a fault ends the process that does the `work`.
+    pub async fn survives<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let outcome = AssertUnwindSafe(work).catch_unwind().await;
+        let was_struck = self.is_dying.replace(false);
+        outcome
+            .map_err(|panic| {
+                if !was_struck {
+                    std::panic::resume_unwind(panic)
+                }
+            })
+            .ok()
+    }
+
+    pub fn operation(&self) {
+        let number = self.operations.replace(self.operations.get() + 1);
+        let fault = self.faults.borrow_mut().remove(&number);
+        self.strike(fault);
+    }
+
+    fn strike(&self, fault: Option<Fault>) {
+        let after = |seconds| Instant::now() + Duration::from_secs(seconds);
+        match fault {
+            None => return,
+            Some(Fault::Unplug(seconds)) => return self.offline.set(Some((after(seconds), true))),
+            Some(Fault::StopApi(seconds)) => return self.offline.set(Some((after(seconds), false))),
+            Some(Fault::FillDisk(seconds)) => return self.full_until.set(Some(after(seconds))),
+            Some(Fault::Kill) => {}
+            Some(Fault::Freeze) => self.is_locked.set(true),
+            Some(Fault::CutPower(luck)) => {
+                for (index, (path, old)) in self.unsynced.take().into_iter().enumerate() {
+                    if luck >> (index % 8) & 1 == 0 {
+                        self.disk.put(&path, old.as_deref());
+                    }
+                }
+                self.running.take();
+                self.guard_runs.set(false);
+                self.is_off.set(true);
+            }
+        }
+        self.is_dying.set(true);
+        std::panic::resume_unwind(Box::new(()));
+    }
+
+    pub async fn reach_the_api(&self) -> Result<(), String> {
+        self.operation();
+        let Some((_, hangs)) = self.offline.get().filter(|(until, _)| Instant::now() < *until) else { return Ok(()) };
+        sleep(Duration::from_millis(if hangs { 10_000 } else { 500 })).await;
+        Err("no connection".to_owned())
+    }
+
+    fn put(&self, path: &str, content: Option<&[u8]>) -> Result<(), Refusal> {
+        // A dead process runs no destructors.
+        if self.is_dying.get() {
+            return Ok(());
+        }
+        self.operation();
+        self.unsynced.borrow_mut().entry(path.to_owned()).or_insert(self.disk.read(path)?);
+        self.disk.put(path, content);
+        self.operation();
+        if !(self.without_journal_sync && path.ends_with("journal.json")) {
+            self.unsynced.borrow_mut().remove(path);
+        }
+        Ok(())
+    }
+}
+
+impl Files for Simulated {
+    fn resolve(&self, path: &str) -> Result<String, Refusal> {
+        self.disk.resolve(path)
+    }
+
+    fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Refusal> {
+        self.disk.read(path)
+    }
+
+    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>, Refusal> {
+        self.disk.list(path)
+    }
+}
+
+impl Disk for Simulated {
+    fn read_up_to(&self, path: &str, _: u64) -> Result<Option<Vec<u8>>, Refusal> {
+        self.read(path)
+    }
+
+    fn write(&self, path: &str, content: &[u8], _: u32) -> Result<(), Refusal> {
+        if self.full_until.get().is_some_and(|until| Instant::now() < until) {
+            refuse!("{path}: no space left");
+        }
+        self.put(path, Some(content))
+    }
+
+    fn overwrite(&self, path: &str, content: &[u8]) -> Result<(), Refusal> {
+        let Some(old) = self.read(path)? else { refuse!("{path}: no space left") };
+        self.put(path, Some(&[content, old.get(content.len()..).unwrap_or_default()].concat()))?;
+        self.put(path, Some(content))
+    }
+
+    fn remove(&self, path: &str) -> Result<(), Refusal> {
+        if self.read(path)?.is_some() { self.put(path, None) } else { Ok(()) }
+    }
+
+    fn prune(&self, _: &str) {}
+
+    fn try_lock(&self, _: &str) -> Result<Option<Box<dyn Send>>, Refusal> {
+        Ok((!self.is_locked.get()).then(|| Box::new(()) as Box<dyn Send>))
+    }
+
+    fn changed_at(&self, path: &str) -> Option<SystemTime> {
+        self.disk.changed_at(path)
+    }
+}
+
+impl Machine for &Simulated {
+    fn disk(&self) -> &impl Disk {
+        *self
+    }
+
+    async fn kubelet_version(&self, _: &Launch) -> Option<KubeletVersion> {
+        "1.33".parse().ok()
+    }
+
+    async fn service_state(&self, _: &Launch) -> Result<ServiceState, Refusal> {
+        Ok(if self.stopped.get() {
+            ServiceState::Stopped
+        } else {
+            self.process().map_or(ServiceState::Down, ServiceState::Running)
+        })
+    }
+
+    async fn reload(&self, _: &Launch, _: &[&str]) -> Result<(), Refusal> {
+        self.operation();
+        Ok(())
+    }
+
+    async fn restart(&self, _: &Launch) -> Result<Option<Process>, Refusal> {
+        let process = self.start();
+        self.strike(self.at_restart.take());
+        self.operation();
+        Ok(process)
+    }
+
+    fn is_alive(&self, process: &Process) -> bool {
+        self.process().as_ref() == Some(process)
+    }
+
+    async fn serves_device_plugins(&self, _: &Process) -> bool {
+        self.limit() != Some(limit::HANGS_AFTER_HEALTHZ)
+    }
+
+    async fn try_kubelet(&self, _: &Launch, arguments: &[String]) -> String {
+        let knows_them = arguments.iter().any(|word| word.contains("VendorsOwn"));
+        if knows_them { format!("failed to load {arguments:?}") } else { "failed to set feature gates".to_owned() }
+    }
+
+    async fn arm_guard(&self, _: &Launch) -> Result<(), Refusal> {
+        if !self.without_guard {
+            self.write(BOOT_UNIT, b"", 0)?;
+            self.guard_runs.set(true);
+        }
+        Ok(())
+    }
+
+    fn disarm_guard(&self) {
+        let _ = self.remove(BOOT_UNIT);
+    }
+
+    fn own_instance(&self) -> String {
+        "agent".to_owned()
+    }
+
+    fn kill(&self, _: &str) {
+        self.is_locked.set(false);
+    }
+
+    async fn log(&self, _: &Launch, _: SystemTime, _: SystemTime) -> String {
+        "E1225 08:00:00.000000       7 run.go:72] \"command failed\" err=\"bad limit, token hunter2abc\"".to_owned()
+    }
+}
+
+impl Probe for &Simulated {
+    async fn healthz(&self, _: &Effective) -> Answer {
+        self.operation();
+        Answer::Body("ok".to_owned())
+    }
+
+    async fn page(&self, _: &dyn Files, _: &Effective, path: &str) -> Answer {
+        if path == "/metrics" {
+            let gate = "kubernetes_feature_enabled{name=\"GracefulNodeShutdown\",stage=\"BETA\"} 1";
+            return Answer::Body(format!("{gate}\nkubelet_pod_start_duration_seconds_count 1"));
+        }
+        let mut config = Map::from_iter([("containerLogMaxFiles".to_owned(), json!(5))]);
+        for (path, leaf) in self.running.borrow().iter().flat_map(|(_, files, _)| &files.config) {
+            values::put(&mut config, path, Some(leaf.value.clone()));
+        }
+        if self.limit() == Some(limit::IS_IGNORED) {
+            config.insert("podPidsLimit".to_owned(), json!(-1));
+        }
+        Answer::Body(json!({"kubeletconfig": config}).to_string())
+    }
+
+    async fn lease_renewed(&self) -> Result<Option<SystemTime>, String> {
+        self.reach_the_api().await?;
+        Ok(Some(if self.limit() == Some(limit::LOSES_THE_API) { SystemTime::UNIX_EPOCH } else { self.disk.tick() }))
+    }
+
+    async fn workloads(&self) -> Result<Option<Workloads>, String> {
+        self.reach_the_api().await?;
+        let status = match self.limit() {
+            Some(limit::ENDS_A_POD) => json!({"phase": "Failed", "reason": "OutOfpods"}),
+            _ => json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}),
+        };
+        let pod = json!({"metadata": {"namespace": "default", "name": "web"}, "status": status});
+        Ok(Some(Workloads { pods: vec![serde_json::from_value(pod).unwrap()], ..Workloads::default() }))
+    }
+}

@@ -1,0 +1,132 @@
+//! Whether a node's pods and devices are as well after a restart as before it.
+//!
+//! Just after a restart the API still shows what the old kubelet wrote. So the new one must first be
+//! seen to have taken up the pods, by its own metrics, or failing that by its first Node status.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Pod, Workloads, amount, is_extended};
+
+/// A pod that crashed this recently may well do so again, whatever the kubelet does.
+const SHAKY_FOR: SignedDuration = SignedDuration::from_mins(10);
+
+/// What was well before the change.
+#[derive(Clone, Debug, Default)]
+pub struct Baseline {
+    pods: Vec<Pod>,
+    /// The agent's own pod and shaky ones, which the kubelet counts too.
+    unwatched: Vec<String>,
+    devices: Vec<(String, f64)>,
+    node_was_ready: bool,
+    heartbeat: Option<Timestamp>,
+}
+
+/// The new kubelet's `/metrics` and `/metrics/probes`, where they can be read.
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    pub metrics: Option<String>,
+    pub probes: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Trouble {
+    NotYet(String),
+    ForGood(String),
+}
+
+impl Baseline {
+    pub fn of(Workloads { node, pods }: &Workloads, now: Timestamp) -> Self {
+        let is_watched = |pod: &Pod| {
+            !pod.is_app("nodeconfig-agent") && pod.last_crash().is_none_or(|at| now.duration_since(at) > SHAKY_FOR)
+        };
+        let well = pods.iter().filter(|pod| pod.is_ready() && pod.metadata.deletion_timestamp.is_none());
+        let (pods, others): (Vec<Pod>, Vec<Pod>) = well.cloned().partition(is_watched);
+        let devices = node.allocatable.keys().filter(|resource| is_extended(resource));
+        Self {
+            pods,
+            unwatched: others.into_iter().map(|pod| pod.metadata.uid).collect(),
+            devices: devices
+                .map(|name| (name.clone(), amount(&node.allocatable, name)))
+                .filter(|(_, count)| *count > 0.0)
+                .collect(),
+            node_was_ready: node.ready == "True",
+            heartbeat: node.heartbeat,
+        }
+    }
+
+    /// The names of the evidence that `check` gives.
+    pub fn evidence(&self) -> Vec<&'static str> {
+        [("pods", self.pods.is_empty()), ("devices", self.devices.is_empty())]
+            .into_iter()
+            .filter(|(_, none)| !none)
+            .map(|(name, _)| name)
+            .collect()
+    }
+
+    pub fn has_probes(&self) -> bool {
+        self.pods.iter().flat_map(|pod| &pod.spec.containers).any(|container| container.readiness_probe.is_some())
+    }
+
+    /// `progress` must have been read before `now`.
+    pub fn check(&self, now: &Workloads, progress: &Progress, started: Timestamp) -> Result<(), Trouble> {
+        let wait = |why: String| Err(Trouble::NotYet(why));
+        let is_there = |uid: &str| now.pods.iter().find(|pod| pod.metadata.uid == uid);
+        let remaining: Vec<&Pod> = self.pods.iter().filter_map(|pod| is_there(&pod.metadata.uid)).collect();
+        if let Some(pod) = remaining.iter().find(|pod| pod.status.phase == "Failed" && !pod.status.reason.is_empty()) {
+            return Err(Trouble::ForGood(format!("the kubelet ended pod {}: {}", pod.name(), pod.status.reason)));
+        }
+        let lives = |pod: &&Pod| !pod.has_ended() && pod.metadata.deletion_timestamp.is_none();
+        let remaining: Vec<&Pod> = remaining.into_iter().filter(lives).collect();
+        // The API keeps whole seconds.
+        let has_posted = now.node.heartbeat != self.heartbeat
+            && now.node.heartbeat.is_some_and(|at| at.as_second() >= started.as_second());
+        let expected = remaining.len() + self.unwatched.iter().filter_map(|uid| is_there(uid)).filter(lives).count();
+        let taken_up =
+            progress.metrics.as_deref().map(|page| samples(page, "kubelet_pod_start_duration_seconds_count", &[]));
+        if !has_posted && (taken_up.is_none() || !self.devices.is_empty()) {
+            return wait("the kubelet has not posted its Node's status".to_owned());
+        }
+        if has_posted && self.node_was_ready && now.node.ready != "True" {
+            return wait("the Node is no longer Ready".to_owned());
+        }
+        if let Some(pod) = remaining.iter().find(|pod| !pod.is_ready() || !passes_probes(pod, progress)) {
+            return wait(format!("pod {} is no longer Ready", pod.name()));
+        }
+        if let Some(count) = taken_up.filter(|count| *count < expected as f64) {
+            return wait(format!("the kubelet has taken up only {count} of its {expected} running pods"));
+        }
+        match self.devices.iter().find(|(name, count)| amount(&now.node.allocatable, name) < *count) {
+            Some((name, count)) => {
+                wait(format!("{} of {name} are allocatable, where {count} were", amount(&now.node.allocatable, name)))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn passes_probes(pod: &Pod, progress: &Progress) -> bool {
+    let Some(page) = &progress.probes else { return true };
+    // A static pod has another uid on the node than in the API, so its name must do.
+    let (name, namespace) = (&pod.metadata.name, &pod.metadata.namespace);
+    pod.spec.containers.iter().filter(|container| container.readiness_probe.is_some()).all(|container| {
+        let labels = [
+            ("probe_type", "Readiness"),
+            ("result", "successful"),
+            ("container", &container.name),
+            ("pod", name),
+            ("namespace", namespace),
+        ];
+        samples(page, "prober_probe_total", &labels) > 0.0
+    })
+}
+
+/// The sum of a metric's samples that have these labels.
+fn samples(page: &str, metric: &str, labels: &[(&str, &str)]) -> f64 {
+    let wanted: Vec<String> = labels.iter().map(|(name, value)| format!("{name}=\"{value}\"")).collect();
+    let value = |line: &str| {
+        let (found, value) = line.strip_prefix(metric)?.rsplit_once(' ')?;
+        let has = |label: &String| found.trim_matches(['{', '}']).split(',').any(|one| one == label);
+        (wanted.iter().all(has) && (found.is_empty() || found.starts_with('{'))).then(|| value.parse::<f64>().ok())?
+    };
+    page.lines().filter_map(value).fold(0.0, |sum, value| sum + value)
+}

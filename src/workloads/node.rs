@@ -1,0 +1,99 @@
+//! The parts of a Node that matter here, so that 5,000 of them fit in little memory.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Quantities;
+
+/// The annotation on a Node that nodeconfig cordoned, and so may uncordon.
+pub const CORDON_MARK: &str = "nodeconfig.dev/cordoned";
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Wire")]
+pub struct NodeRecord {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub labels: BTreeMap<String, String>,
+    /// As `kubectl taint` writes them.
+    pub taints: Vec<String>,
+    pub provider_id: String,
+    pub unschedulable: bool,
+    pub has_cordon_mark: bool,
+    pub capacity: Quantities,
+    pub allocatable: Quantities,
+    /// The status of its `Ready` condition, and when the kubelet last posted that.
+    pub ready: String,
+    pub heartbeat: Option<Timestamp>,
+}
+
+pub fn taint_text(taint: &Value) -> String {
+    let part = |key: &str| taint[key].as_str().unwrap_or_default();
+    format!("{}{}{}:{}", part("key"), if part("value").is_empty() { "" } else { "=" }, part("value"), part("effect"))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    uid: String,
+    resource_version: String,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, serde::de::IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    #[serde(rename = "providerID")]
+    provider_id: String,
+    unschedulable: bool,
+    taints: Vec<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    capacity: Quantities,
+    allocatable: Quantities,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    r#type: String,
+    status: String,
+    last_heartbeat_time: Option<Timestamp>,
+}
+
+impl From<Wire> for NodeRecord {
+    fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        let ready = status.conditions.into_iter().find(|condition| condition.r#type == "Ready").unwrap_or_default();
+        Self {
+            name: metadata.name,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            labels: metadata.labels,
+            taints: spec.taints.iter().map(taint_text).collect(),
+            provider_id: spec.provider_id,
+            unschedulable: spec.unschedulable,
+            has_cordon_mark: metadata.annotations.contains_key(CORDON_MARK),
+            capacity: status.capacity,
+            allocatable: status.allocatable,
+            ready: ready.status,
+            heartbeat: ready.last_heartbeat_time,
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! The parts of a Pod that matter here. Its commands and environment are never held.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::{NodeRecord, Quantities, amount};
+
+#[derive(Deserialize)]
+pub struct PodList {
+    pub items: Vec<Pod>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    pub metadata: Metadata,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub deletion_timestamp: Option<Timestamp>,
+    labels: BTreeMap<String, String>,
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Owner {
+    kind: String,
+    controller: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    overhead: Quantities,
+    resources: Resources,
+    node_selector: BTreeMap<String, String>,
+    affinity: Affinity,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Affinity {
+    node_affinity: NodeAffinity,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeAffinity {
+    required_during_scheduling_ignored_during_execution: Option<NodeSelector>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    pub resources: Resources,
+    pub readiness_probe: Option<IgnoredAny>,
+    restart_policy: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    pub requests: Quantities,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub phase: String,
+    /// Set where the kubelet itself ended the pod.
+    pub reason: String,
+    pub qos_class: String,
+    conditions: Vec<Condition>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    last_state: State,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct State {
+    terminated: Ending,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Ending {
+    finished_at: Option<Timestamp>,
+}
+
+impl Container {
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy.as_deref() == Some("Always")
+    }
+}
+
+impl Pod {
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.metadata.namespace, self.metadata.name)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
+    }
+
+    /// When one of its containers last ended and was started again.
+    pub fn last_crash(&self) -> Option<Timestamp> {
+        self.status.container_statuses.iter().filter_map(|container| container.last_state.terminated.finished_at).max()
+    }
+
+    pub fn controller(&self) -> Option<&str> {
+        self.metadata.owner_references.iter().find(|owner| owner.controller).map(|owner| owner.kind.as_str())
+    }
+
+    pub fn is_app(&self, name: &str) -> bool {
+        self.metadata.labels.get("app.kubernetes.io/name").is_some_and(|app| app == name)
+    }
+
+    /// A drain leaves these: they would come straight back, or in the controller's case end the drain.
+    pub fn stays_in_a_drain(&self) -> bool {
+        matches!(self.controller(), Some("DaemonSet" | "Node")) || self.is_app("nodeconfig-controller")
+    }
+
+    /// As the scheduler and the kubelet count it.
+    pub fn request(&self, resource: &str) -> f64 {
+        let (mut sidecars, mut starting) = (0.0, 0.0_f64);
+        for container in &self.spec.init_containers {
+            let own = amount(&container.resources.requests, resource);
+            starting = starting.max(sidecars + own);
+            sidecars += if container.is_sidecar() { own } else { 0.0 };
+        }
+        let running: f64 =
+            self.spec.containers.iter().map(|container| amount(&container.resources.requests, resource)).sum();
+        starting.max(running + sidecars).max(amount(&self.spec.resources.requests, resource))
+            + amount(&self.spec.overhead, resource)
+    }
+
+    pub fn is_allowed_on(&self, node: &NodeRecord) -> bool {
+        let holds = |term: &NodeSelectorTerm| {
+            let labels = term.match_expressions.iter().flatten().map(|rule| (rule, node.labels.get(&rule.key)));
+            labels
+                .chain(term.match_fields.iter().flatten().map(|rule| (rule, Some(&node.name))))
+                .all(|(rule, value)| satisfies(rule, value))
+        };
+        let required = &self.spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
+        self.spec.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+            && required.as_ref().is_none_or(|required| required.node_selector_terms.iter().any(holds))
+    }
+}
+
+fn satisfies(rule: &NodeSelectorRequirement, value: Option<&String>) -> bool {
+    let values = rule.values.as_deref().unwrap_or_default();
+    let number = |text: Option<&String>| text?.parse::<i64>().ok();
+    let order = number(value).zip(number(values.first())).map(|(has, limit)| has.cmp(&limit));
+    match rule.operator.as_str() {
+        "In" => value.is_some_and(|value| values.contains(value)),
+        "NotIn" => value.is_none_or(|value| !values.contains(value)),
+        "Exists" => value.is_some(),
+        "DoesNotExist" => value.is_none(),
+        "Gt" => order.is_some_and(std::cmp::Ordering::is_gt),
+        "Lt" => order.is_some_and(std::cmp::Ordering::is_lt),
+        _ => true,
+    }
+}
