@@ -9,7 +9,7 @@ LAB := tests/lab/lab
 export NODECONFIG_BINARY := $(abspath $(BINARY))
 export NODECONFIG_ARCHIVE := $(abspath $(ARCHIVE))
 
-.PHONY: help demo down test unit lab-test bench lint binary image crds compiler
+.PHONY: help demo down test programs unit lab-test faults names fuzz bench lint binary image crds compiler
 .NOTPARALLEL:
 
 help: ## List the tasks
@@ -21,14 +21,28 @@ demo: image ## Start a two-node cluster and roll a NodeConfig out to it
 down: ## Remove that cluster
 	$(LAB) down
 
-test: unit lab-test ## Run every test
+test: programs ## Run the unit and lab tests
+	@scripts/beside '$(MAKE) unit' $(MAKE) lab-test
+
+programs: image
+	cargo test --locked --no-run --tests --test lab
 
 unit: compiler ## Run the tests that need no cluster
 	cargo test --locked
 
 lab-test: image ## Run the tests on real nodes, in a fresh lab; ONLY=word picks some
 	cargo test --locked --test lab --no-run
-	@tests/lab/with-lab cargo test --locked --test lab -- --test-threads=1 $(ONLY)
+	@tests/lab/with-lab cargo test --locked --test lab -- --test-threads=1 --skip at_length $(ONLY)
+
+faults: image ## Strike changes with faults, simulated and on lab nodes; RUN=n replays a lab run
+	cargo test --locked --lib campaign -- --nocapture
+	@tests/lab/with-lab cargo test --locked --test lab -- --nocapture faults::at_length
+
+names: image ## Hold validate to real kubelets on every gate and flag name
+	@tests/lab/with-lab cargo test --locked --test lab -- --nocapture names::at_length
+
+fuzz: compiler ## Fuzz the parsers for ten minutes each; FUZZ_SECONDS=n for longer
+	@tests/fuzz/run
 
 bench: image ## Time a change beside a bare restart and Ansible, in a fresh lab
 	@tests/lab/with-lab tests/bench/run

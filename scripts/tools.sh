@@ -23,7 +23,7 @@ need_packages() {
   say "Installing with apt-get: ${missing[*]}"
   # One unreachable third-party source must not stop us; the install says if a package is missing.
   as_root apt-get update -qq >&2 || true
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends \
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -qqy --no-install-recommends \
     "${missing[@]}" >/dev/null
 }
 

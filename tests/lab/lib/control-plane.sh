@@ -59,6 +59,15 @@ YAML
 
   start_daemon etcd etcd --data-dir "$STATE/etcd" --listen-client-urls http://127.0.0.1:2379 \
     --advertise-client-urls http://127.0.0.1:2379
+  start_apiserver
+  start_daemon controller-manager kube-controller-manager --kubeconfig="$KUBECONFIG" \
+    --leader-elect=false --secure-port=0 --root-ca-file="$STATE/ca.crt" \
+    --service-account-private-key-file="$STATE/tokens.key" --flex-volume-plugin-dir="$STATE/flex"
+  start_daemon scheduler kube-scheduler --kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0
+}
+
+start_apiserver() {
+  is_stopped apiserver || return 0
   start_daemon apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
     --advertise-address="$NODE_NET.1" --secure-port=443 \
     --service-cluster-ip-range="$SERVICE_NET.0/24" --allow-privileged \
@@ -71,8 +80,4 @@ YAML
     --service-account-signing-key-file="$STATE/tokens.key" \
     --audit-policy-file="$STATE/audit.yaml" --audit-log-path="$STATE/audit.log"
   await inside kubectl get --raw /readyz
-  start_daemon controller-manager kube-controller-manager --kubeconfig="$KUBECONFIG" \
-    --leader-elect=false --secure-port=0 --root-ca-file="$STATE/ca.crt" \
-    --service-account-private-key-file="$STATE/tokens.key" --flex-volume-plugin-dir="$STATE/flex"
-  start_daemon scheduler kube-scheduler --kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0
 }

@@ -14,7 +14,11 @@ on_node() {
 
 hang_up() { ssh -q -F none -O exit -o ControlPath="$STATE/$1.ssh" "$1" 2>/dev/null || true; }
 
-copy_to_node() { on_node "$1" install -D -m "$(stat -Lc %a "$2")" /dev/stdin "$3" <"$2"; }
+copy_to_node() { # node from to
+  local mode
+  mode=$(stat -Lc %a "$2")
+  on_node "$1" install -D -m "$mode" /dev/stdin "$3" <"$2"
+}
 
 load_image() { on_node "$1" ctr -n k8s.io images import - <"$2" >/dev/null; }
 

@@ -1,28 +1,20 @@
 //! The CRDs on a real API server.
 
-use std::io::Write;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use crate::cluster::*;
 
-fn passes_validate(manifest: &str) -> bool {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_nodeconfig"));
-    let mut child = command
-        .args(["validate", "-f", "-"])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap();
-    child.stdin.take().unwrap().write_all(manifest.as_bytes()).unwrap();
-    child.wait().unwrap().success()
+pub fn passes_validate(manifest: &str, flags: &[&str]) -> Result<(), String> {
+    let mut command = Command::new(std::env::var("NODECONFIG_BINARY").unwrap());
+    let output = output_of(command.args(["validate", "-f", "-"]).args(flags), manifest);
+    if output.status.success() { Ok(()) } else { Err(String::from_utf8(output.stderr).unwrap()) }
 }
 
 #[test]
 fn the_api_server_and_validate_accept_and_reject_the_same() {
     let good = [
         "kubelet: {cloudProvider: {mode: InTree, name: azure, configPath: 'c:\\k\\azure.json'}}",
-        "kubelet: {args: {cert-dir: ''}, removeArgs: [node-ip], config: {maxPods: null}}",
+        "kubelet: {args: {lock-file: ''}, removeArgs: [node-ip], config: {maxPods: null}}",
         "rollout: {maxUnavailable: 100%, timeoutSeconds: 10}, priority: -5, deletionPolicy: Keep",
     ];
     let bad = [
@@ -44,6 +36,8 @@ fn the_api_server_and_validate_accept_and_reject_the_same() {
         "rollout: {maxUnavailable: 101%}",
         "rollout: {maxUnavailable: '1'}",
         "rollout: {timeoutSeconds: 9}",
+        "rollout: {minReadySeconds: -1}",
+        "rollout: {drain: Sometimes}",
         "priority: 2147483648",
         "deletionPolicy: Delete",
     ];
@@ -62,7 +56,7 @@ fn the_api_server_and_validate_accept_and_reject_the_same() {
     for (spec, expected) in cases {
         let text = format!("---\n{}", manifest("trial", &spec));
         let server = attempt(&["kubectl", "create", "--dry-run=server", "-f", "-"], &text);
-        let answers = [server.status.success(), passes_validate(&text)];
+        let answers = [server.status.success(), passes_validate(&text, &[]).is_ok()];
         assert_eq!(answers, [expected; 2], "{spec}: {}", String::from_utf8_lossy(&server.stderr));
     }
 }
@@ -74,7 +68,14 @@ fn the_agent_may_not_exec_on_nodes_or_change_what_it_is_told() {
         String::from_utf8(attempt(&line.split(' ').collect::<Vec<_>>(), "").stdout).unwrap()
     };
     assert_eq!(may("get nodes --subresource configz"), "yes\n");
-    for what in ["get nodes --subresource proxy", "patch nodeconfigstates", "create nodeconfigs", "get secrets"] {
+    for what in [
+        "get nodes --subresource proxy",
+        "patch nodeconfigstates",
+        "create nodeconfigs",
+        "patch nodes",
+        "create pods --subresource eviction",
+        "get secrets",
+    ] {
         assert_eq!(may(what), "no\n", "{what}");
     }
 }

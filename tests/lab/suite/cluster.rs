@@ -11,12 +11,20 @@ pub const NODES: [&str; 2] = ["n1", "n2"];
 pub const ALL: &str = "nodeSelector: {}";
 pub const N1: &str = "nodeSelector: {matchLabels: {kubernetes.io/hostname: n1}}";
 
-pub fn attempt(arguments: &[&str], input: &str) -> Output {
+pub fn command(arguments: &[&str]) -> Command {
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab"));
-    let mut child =
-        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    command.args(arguments).stdin(Stdio::null());
+    command
+}
+
+pub fn output_of(command: &mut Command, input: &str) -> Output {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     child.wait_with_output().unwrap()
+}
+
+pub fn attempt(arguments: &[&str], input: &str) -> Output {
+    output_of(&mut command(arguments), input)
 }
 
 pub fn feed(arguments: &[&str], input: &str) -> String {
@@ -70,13 +78,14 @@ pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
         .unwrap_or(&Value::Null)
 }
 
-/// Waits until the object has this reason at its present generation, and returns it.
-pub fn reaches(object: &str, reason: &str) -> Value {
-    eventually(&format!("{object} to be {reason}"), || {
+/// Waits until the object has one of these reasons, as in `Verified|RolledBack`, at its present generation.
+pub fn reaches(object: &str, reasons: &str) -> Value {
+    eventually(&format!("{object} to be {reasons}"), || {
         let object: Value =
             serde_json::from_slice(&attempt(&["kubectl", "get", object, "-o", "json"], "").stdout).ok()?;
         let ready = condition(&object, "Ready");
-        (ready["reason"] == reason && ready["observedGeneration"] == object["metadata"]["generation"]).then_some(object)
+        let is_current = ready["observedGeneration"] == object["metadata"]["generation"];
+        (is_current && reasons.split('|').any(|reason| ready["reason"] == reason)).then_some(object)
     })
 }
 
@@ -85,8 +94,10 @@ pub fn message(object: &Value) -> &str {
 }
 
 pub fn configz(node: &str) -> Value {
-    let page = lab(&format!("kubectl get --raw /api/v1/nodes/{node}/proxy/configz"));
-    serde_json::from_str::<Value>(&page).unwrap()["kubeletconfig"].take()
+    eventually("/configz", || {
+        let page = attempt(&["kubectl", "get", "--raw", &format!("/api/v1/nodes/{node}/proxy/configz")], "");
+        Some(serde_json::from_slice::<Value>(&page.stdout).ok()?["kubeletconfig"].take())
+    })
 }
 
 pub fn pid(node: &str) -> String {
@@ -111,12 +122,8 @@ pub fn files(node: &str) -> String {
 
 /// Changes a node as its administrator would have, long before nodeconfig came.
 pub fn prepare(node: &str, script: &str) {
-    sh(node, &format!("{script}\nsystemctl restart kubelet"));
-    let pid: i64 = eventually("a kubelet", || sh(node, "pidof kubelet || true").parse().ok());
-    eventually("the agent to see it", || {
-        (get(&format!("ncs/{node}"))["status"]["kubelet"]["pid"] == pid).then_some(())
-    });
-    sh(node, "until curl -fs 127.0.0.1:10248/healthz; do sleep 1; done");
+    sh(node, &format!("{script}\ntouch /run/stamp; systemctl restart kubelet"));
+    sh(node, "until test /var/lib/kubelet/device-plugins/kubelet.sock -nt /run/stamp; do sleep 1; done");
 }
 
 /// Everything that happens to the nodes' states from now on.
@@ -151,11 +158,9 @@ impl History {
 pub fn fresh() -> MutexGuard<'static, ()> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-    // Keep lets them go at once, and one reset of the nodes is quicker than a restore and a reset.
-    for config in lab("kubectl get nc -o name").lines() {
-        lab(&format!(r#"kubectl patch {config} --type=merge -p {{"spec":{{"deletionPolicy":"Keep"}}}}"#));
-    }
     lab("kubectl delete nc --all --wait=false");
+    lab("kubectl delete pods,deployments,pdb --all --wait=false");
+    lab("kubectl uncordon n1 n2");
     lab("kubectl label nodes --all pool- nodeconfig.dev/agent-");
     let is_idle = |node: &str| {
         let state = get(&format!("ncs/{node}"));

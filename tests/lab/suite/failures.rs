@@ -1,4 +1,4 @@
-//! Changes that fail, and nodes that fail during a change.
+//! Changes that are wrong.
 
 use crate::cluster::*;
 
@@ -6,32 +6,16 @@ use crate::cluster::*;
 fn a_setting_that_ends_the_kubelet_is_rolled_back_and_halts_the_rollout_until_it_is_corrected() {
     let _lab = fresh();
     let (original, untouched, history) = (NODES.map(files), pid("n2"), History::begin());
-    // The first ends the kubelet at once. The second ends it only after it has answered /healthz.
-    for (setting, own_words) in [
-        (
-            "imageGCHighThresholdPercent: 5",
-            "imageGCLowThresholdPercent (--image-gc-low-threshold) 80 must be less than",
-        ),
-        (
-            "kubeReservedCgroup: /absent.slice, kubeReserved: {memory: 9Mi}, enforceNodeAllocatable: [pods, kube-reserved]",
-            "Failed to start ContainerManager",
-        ),
-    ] {
-        apply("risky", &format!("{ALL}, kubelet: {{config: {{{setting}}}}}"));
-        let config = reaches("nc/risky", "RolledBack");
-        assert_eq!(condition(&config, "Stalled")["status"], "True");
-        assert!(
-            message(&config).starts_with("node n1: ") && message(&config).contains(own_words),
-            "{}",
-            message(&config)
-        );
-        assert_eq!((NODES.map(files), pid("n2")), (original.clone(), untouched.clone()));
-        assert_eq!(configz("n1")["imageGCHighThresholdPercent"], 85);
-        eventually("an Event", || {
-            lab("kubectl get events --field-selector reason=RolledBack").contains(own_words).then_some(())
-        });
-    }
-    assert_eq!(history.turns(), "+n1 -n1 +n1 -n1");
+    let own_words = "TLS_AES_128_GCM not supported";
+    apply("risky", &format!("{ALL}, kubelet: {{config: {{tlsCipherSuites: [TLS_AES_128_GCM]}}}}"));
+    let config = reaches("nc/risky", "RolledBack");
+    assert_eq!(condition(&config, "Stalled")["status"], "True");
+    assert!(message(&config).starts_with("node n1: ") && message(&config).contains(own_words), "{}", message(&config));
+    eventually("an Event", || {
+        lab("kubectl get events --field-selector reason=RolledBack").contains(own_words).then_some(())
+    });
+    assert!(configz("n1")["tlsCipherSuites"].is_null());
+    assert_eq!((NODES.map(files), pid("n2"), history.turns().as_str()), (original, untouched, "+n1 -n1"));
 
     apply("risky", &format!("{ALL}, kubelet: {{config: {{imageGCHighThresholdPercent: 90}}}}"));
     reaches("nc/risky", "Verified");
@@ -39,18 +23,9 @@ fn a_setting_that_ends_the_kubelet_is_rolled_back_and_halts_the_rollout_until_it
 }
 
 #[test]
-fn broken_input_is_refused_by_name_and_changes_nothing() {
+fn a_broken_file_on_the_node_is_refused_by_name_until_it_is_mended() {
     let _lab = fresh();
-    let (original, kubelet) = (files("n1"), pid("n1"));
-    for (setting, cause) in
-        [("maxPods: many", "maxPods must be a whole number"), ("maxPod: 5", "did you mean \"maxPods\"?")]
-    {
-        apply("broken", &format!("{N1}, kubelet: {{config: {{{setting}}}}}"));
-        let config = reaches("nc/broken", "Refused");
-        assert!(message(&config).contains(cause), "{}", message(&config));
-    }
-    assert_eq!(files("n1"), original);
-
+    let kubelet = pid("n1");
     sh("n1", "echo 'oops: [' >>/var/lib/kubelet/config.yaml");
     let damaged = files("n1");
     apply("broken", &format!("{N1}, kubelet: {{config: {{maxPods: 111}}}}"));
@@ -62,40 +37,65 @@ fn broken_input_is_refused_by_name_and_changes_nothing() {
     reaches("nc/broken", "Verified");
 }
 
+/// Each with what the message must say.
+const MISTAKES: [(&str, &str); 34] = [
+    ("featureGates: {KubletPSI: true}", "did you mean \"KubeletPSI\"?"),
+    ("featureGates: {DisableCloudProviders: false}", "was removed after 1.32"),
+    ("featureGates: {NodeSwap: false}", "locked to true"),
+    ("args: {max-pod: '50'}", "did you mean \"max-pods\"?"),
+    ("args: {network-plugin: cni}", "is unknown to kubelet 1.34"),
+    ("args: {cloud-config-file: /a}", "is unknown to kubelet 1.34"),
+    ("args: {image-maximum-gc-age: 96h}", "config.imageMaximumGCAge"),
+    ("args: {node-labels: node-role.kubernetes.io/gpu=}", "kubectl label node"),
+    ("args: {node-labels: pool=gpu}", "kubectl label node n1 --overwrite pool=gpu"),
+    ("args: {register-with-taints: 'gpu=yes:NoSchedule'}", "kubectl taint node n1"),
+    ("args: {hostname-override: worker-1}", "another Node"),
+    ("args: {root-dir: /data/kubelet}", "strands"),
+    ("args: {node-ip: eth0}", "not an IP address"),
+    ("removeArgs: [kubeconfig]", "allowUnsafe"),
+    ("cloudProvider: {mode: InTree, name: gce}", "ended with 1.30"),
+    ("config: {maxPods: many}", "must be a whole number"),
+    ("config: {maxPod: 5}", "did you mean \"maxPods\"?"),
+    ("config: {imageMaximumGCAge: 7d}", "must be a duration"),
+    ("config: {imageGCHighThresholdPercent: 70}", "(80) must be less than"),
+    ("config: {kubeReserved: {memory: 500MB}}", "not a quantity"),
+    ("config: {systemReserved: {memory: 64Gi}}", "even after a drain"),
+    ("config: {evictionHard: {memory.free: 1Gi}}", "is not one of"),
+    ("config: {evictionSoft: {memory.available: 200Mi}}", "evictionSoftGracePeriod"),
+    ("config: {evictionPressureTransitionPeriod: 0s}", "as unset"),
+    ("config: {shutdownGracePeriodCriticalPods: 10s}", "cannot be longer"),
+    ("config: {enforceNodeAllocatable: [pods, system-reserved]}", "needs systemReservedCgroup"),
+    ("config: {crashLoopBackOff: {maxContainerRestartPeriod: 9s}}", "needs the feature gate"),
+    ("config: {containerLogMaxFiles: 1}", "at least 2"),
+    ("config: {cgroupDriver: cgroupfs}", "strands"),
+    ("config: {cpuManagerPolicy: static, kubeReserved: {cpu: 100m}}", "cpu_manager_state"),
+    ("config: {protectKernelDefaults: true}", "exit at the next boot"),
+    ("config: {resolvConf: /etc/resolve.conf}", "does not exist"),
+    ("config: {serverTLSBootstrap: true}", "allowUnsafe"),
+    ("config: {authentication: {anonymous: {enabled: true}}}", "allowUnsafe"),
+];
+
 #[test]
-fn a_power_cut_during_a_change_is_undone_and_the_change_is_made_again() {
+fn realistic_mistakes_are_refused_and_leave_the_same_kubelet_running() {
     let _lab = fresh();
-    // A kubelet that is slow to start keeps the transaction open. The delay ends with the power.
-    sh(
-        "n1",
-        "mkdir -p /run/systemd/system/kubelet.service.d; cd /run/systemd/system/kubelet.service.d
-              printf '[Service]\\nExecStartPre=/bin/sleep 60\\n' >slow.conf; systemctl daemon-reload",
-    );
-    apply("cut", &format!("{N1}, kubelet: {{config: {{maxPods: 112}}}}"));
-    sh("n1", "until grep -q config-dir /etc/default/kubelet; do sleep 0.5; done; sleep 1");
-    lab("crash n1");
-    lab("boot n1");
-    reaches("nc/cut", "Verified");
-    assert_eq!(configz("n1")["maxPods"], 112);
-    assert!(get("ncs/n1")["status"]["history"].to_string().contains("interrupted"));
+    let before = (files("n1"), pid("n1"));
+    for (mistake, cause) in MISTAKES {
+        apply("mistaken", &format!("{N1}, kubelet: {{{mistake}}}"));
+        let config = reaches("nc/mistaken", "Refused");
+        assert!(message(&config).contains(cause), "{mistake}: {}", message(&config));
+    }
+    assert_eq!((files("n1"), pid("n1")), before);
 }
 
 #[test]
-fn a_node_that_loses_its_network_during_a_change_rolls_back_alone() {
+fn a_serving_certificate_that_nobody_approves_is_rolled_back_and_deletion_leaves_a_cordon_that_was_there() {
     let _lab = fresh();
-    let original = files("n1");
-    sh(
-        "n1",
-        "mkdir -p /run/systemd/system/kubelet.service.d; cd /run/systemd/system/kubelet.service.d
-              printf '[Service]\\nExecStartPre=/bin/sleep 5\\n' >slow.conf; systemctl daemon-reload",
-    );
-    apply("alone", &format!("{N1}, kubelet: {{config: {{maxPods: 113}}}}, rollout: {{timeoutSeconds: 20}}"));
-    sh("n1", "until grep -q config-dir /etc/default/kubelet; do sleep 0.2; done");
-    lab("link n1 down");
-    std::thread::sleep(std::time::Duration::from_secs(35));
-    lab("link n1 up");
-    let config = reaches("nc/alone", "RolledBack");
-    sh("n1", "rm -r /run/systemd/system/kubelet.service.d; systemctl daemon-reload");
-    assert!(message(&config).contains("after 20 s"), "{}", message(&config));
-    assert_eq!((files("n1"), configz("n1")["maxPods"].take()), (original, 110.into()));
+    lab("kubectl cordon n1");
+    let rest = "allowUnsafe: [serverTLSBootstrap], rollout: {timeoutSeconds: 30, drain: Always}";
+    apply("serving", &format!("{N1}, kubelet: {{config: {{serverTLSBootstrap: true}}}}, {rest}"));
+    let config = reaches("nc/serving", "RolledBack");
+    assert!(message(&config).contains("nobody has approved"), "{}", message(&config));
+    assert!(configz("n1")["serverTLSBootstrap"].is_null());
+    lab("kubectl delete nodeconfig/serving --timeout=120s");
+    assert_eq!(get("node/n1")["spec"]["unschedulable"], true);
 }

@@ -88,6 +88,7 @@ cat >/etc/systemd/system/kubelet.service.d/20-awkward.conf <<'END'
 EnvironmentFile=/etc/lab/*.env
 Environment="WORD=h i" GONE=--v=8 'UNIT=%n%%'
 UnsetEnvironment=GONE
+ExecStartPre=/bin/sleep 1
 ExecStart=
 ExecStart=-/usr/bin/kubelet $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS \
 # Not the end.

@@ -1,8 +1,13 @@
 //! Tests on the lab: a real control plane, and real kubelets under systemd and containerd. They share
-//! one cluster, so they run one at a time, and each begins by putting it back as it was.
+//! one cluster, so they run one at a time, and each begins by putting it back as it was. Those named `at_length`
+//! are for `make faults` and `make names`.
 
 mod api;
 mod cluster;
+mod drift;
 mod failures;
+mod faults;
 mod hosts;
+mod names;
 mod rollouts;
+mod workloads;

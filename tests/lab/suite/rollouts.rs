@@ -41,7 +41,7 @@ fn two_running_nodes_change_one_at_a_time_keep_their_pods_and_are_restored_on_de
             "{argv:?}"
         );
         let status = get(&format!("ncs/{node}"))["status"].take();
-        assert_eq!(status["health"], json!(["process", "healthz", "containerManager", "lease"]));
+        assert_eq!(status["health"], json!(["process", "healthz", "containerManager", "lease", "pods"]));
         assert_eq!(status["settings"][3], json!({"name": "config.maxPods", "evidence": ["configz"]}));
     }
     let reasons = lab("kubectl get events --field-selector involvedObject.name=workers -o jsonpath={.items[*].reason}");
@@ -67,7 +67,7 @@ fn a_node_that_already_complies_is_ready_with_the_same_kubelet_and_files() {
     let before = (NODES.map(pid), NODES.map(files));
     // One from the config file, one from a flag, and two defaults.
     apply("same", &format!(
-        "{ALL}, kubelet: {{config: {{cgroupDriver: systemd, containerRuntimeEndpoint: 'unix:///run/containerd/containerd.sock',
+        "{ALL}, allowUnsafe: [containerRuntimeEndpoint], kubelet: {{config: {{cgroupDriver: systemd, containerRuntimeEndpoint: 'unix:///run/containerd/containerd.sock',
          maxPods: 110}}, featureGates: {{GracefulNodeShutdown: true}}, cloudProvider: {{mode: None}}}}"
     ));
     assert_eq!(reaches("nc/same", "Verified")["status"]["ready"], 2);
@@ -75,7 +75,7 @@ fn a_node_that_already_complies_is_ready_with_the_same_kubelet_and_files() {
 }
 
 #[test]
-fn a_value_that_a_flag_overrides_is_not_ready_until_the_kubelet_has_it_and_drift_is_repaired() {
+fn a_value_that_a_flag_overrides_is_not_ready_until_the_kubelet_has_it() {
     let _lab = fresh();
     prepare(
         "n1",
@@ -85,13 +85,6 @@ fn a_value_that_a_flag_overrides_is_not_ready_until_the_kubelet_has_it_and_drift
     apply("pods", &format!("{N1}, kubelet: {{config: {{maxPods: 200}}}}"));
     lab("kubectl wait nodeconfig/pods --for=condition=Ready --timeout=240s");
     assert_eq!(configz("n1")["maxPods"], 200);
-
-    let history = History::begin();
-    sh("n1", "echo KUBELET_EXTRA_ARGS=--max-pods=60 >/etc/default/kubelet");
-    eventually("a repair", || (history.turns() == "+n1 -n1").then_some(()));
-    reaches("nc/pods", "Verified");
-    assert_eq!(sh("n1", "cat /etc/default/kubelet"), "KUBELET_EXTRA_ARGS=--max-pods=200");
-    assert!(get("ncs/n1")["status"]["history"].as_array().unwrap().iter().any(|entry| entry["reason"] == "Drifted"));
 }
 
 #[test]

@@ -1,0 +1,173 @@
+//! The fault campaign on real nodes. A run's number fixes its change, its step and its fault.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::sync::Barrier;
+use std::time::Duration;
+
+use crate::cluster::*;
+
+/// Each with whether the change is one that ends the kubelet.
+const STEPS: [(&str, bool); 12] = [
+    ("journalled", false),
+    ("armed", false),
+    ("written", false),
+    ("restarted", false),
+    ("healthy", false),
+    ("armed", true),
+    ("written", true),
+    ("restarted", true),
+    ("healthy", true),
+    ("rolling_back", true),
+    ("put_back", true),
+    ("restarted_back", true),
+];
+const FAULTS: [&str; 5] = ["kill", "power", "network", "api", "disk"];
+const TIMEOUT_SECONDS: u64 = 40;
+/// It passes preflight and `/healthz`, and ends the kubelet when the container manager starts.
+const POISON: &str =
+    "kubeReservedCgroup: /absent.slice, kubeReserved: {memory: 9Mi}, enforceNodeAllocatable: [pods, kube-reserved]";
+
+/// A full disk must not cost the node its images, since the lab has no registry.
+fn ready_for_faults(node: &str) {
+    prepare(
+        node,
+        "printf 'evictionHard: {memory.available: 100Mi}\\nimageGCHighThresholdPercent: 100\\n' >>/var/lib/kubelet/config.yaml",
+    );
+    lab(&format!("copy {node} {}/tests/lab/suite/trap.bash /root/trap.bash", env!("CARGO_MANIFEST_DIR")));
+    sh(node, "sync");
+}
+
+fn strike(node: &str, agent: &str, run: usize, together: &Barrier) {
+    let go_on = format!("kill -CONT {agent}");
+    // Some outages end in time for the change, and some do not.
+    let outage = Duration::from_secs(if (run / 3).is_multiple_of(2) { TIMEOUT_SECONDS + 10 } else { 8 });
+    match FAULTS[run / STEPS.len()] {
+        "kill" => _ = sh(node, &format!("kill -KILL {agent}")),
+        "power" => _ = (lab(&format!("crash {node}")), lab(&format!("boot {node}"))),
+        "network" => {
+            sh(node, &format!("(sleep 2; {go_on}) >/dev/null 2>&1 &"));
+            lab(&format!("link {node} down"));
+            std::thread::sleep(outage);
+            lab(&format!("link {node} up"));
+            eventually("the network", || attempt(&["exec", node, "true"], "").status.success().then_some(()));
+        }
+        "api" => {
+            let is_leader = together.wait().is_leader();
+            is_leader.then(|| lab("api stop"));
+            together.wait();
+            sh(node, &go_on);
+            std::thread::sleep(outage);
+            is_leader.then(|| lab("api start"));
+            together.wait();
+        }
+        _ => {
+            let fill = "fallocate -l $(($(stat -fc '(%f - 8192) * %S' /))) /filler; cat /dev/zero >>/filler || true";
+            sh(node, &format!("{fill}; {go_on}; sleep 15; rm /filler"));
+        }
+    }
+}
+
+/// What the kubelet runs with, and the files that it would start from.
+fn standing(node: &str) -> (serde_json::Value, Vec<String>, String) {
+    (
+        configz(node),
+        argv(node),
+        sh(node, "cat /etc/default/kubelet /etc/nodeconfig/*/* /var/lib/kubelet/config.yaml 2>/dev/null || true"),
+    )
+}
+
+/// Returns the ending.
+fn run_one(node: &str, run: usize, together: &Barrier) -> String {
+    let (step, is_bad) = STEPS[run % STEPS.len()];
+    let (old, limit) = (standing(node), 5000 + run);
+    let mut trap = command(&["exec", node, "timeout", "300", "chrt", "1", "bash", "/root/trap.bash", step])
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(trap.stdout.take().unwrap()).lines().map(Result::unwrap);
+    lines.next().unwrap();
+    let kubelet = format!(
+        "{{args: {{max-open-files: '{limit}000'}}, config: {{podPidsLimit: {limit}, {}}}}}",
+        if is_bad { POISON } else { "" }
+    );
+    let selector = format!("{{matchLabels: {{kubernetes.io/hostname: {node}}}}}");
+    apply(
+        node,
+        &format!("nodeSelector: {selector}, kubelet: {kubelet}, rollout: {{timeoutSeconds: {TIMEOUT_SECONDS}}}"),
+    );
+    let agent = lines.next().unwrap_or_else(|| panic!("run {run} never came to {step}"));
+    trap.wait().unwrap();
+    strike(node, &agent, run, together);
+
+    let config = reaches(&format!("nc/{node}"), "Verified|RolledBack|RollbackFailed");
+    let ending = condition(&config, "Ready")["reason"].as_str().unwrap().to_owned();
+    let story = format!(
+        "run {run}: {} at {step} of a {} change: {ending}",
+        FAULTS[run / STEPS.len()],
+        if is_bad { "bad" } else { "good" }
+    );
+    println!("{story}: {}", message(&config));
+    let new = standing(node);
+    if ending == "Verified" {
+        assert!(!is_bad && new.0["podPidsLimit"] == limit, "{story}, untruly");
+        assert!(
+            new.1.contains(&format!("--max-open-files={limit}000")) && new.2.matches(&limit.to_string()).count() == 2,
+            "{story}"
+        );
+    } else {
+        assert_eq!((ending.as_str(), new), ("RolledBack", old), "{story}");
+    }
+    sh(
+        node,
+        "curl -fs 127.0.0.1:10248/healthz; while grep -qs '\"step\"' /var/lib/nodeconfig/journal.json; do sleep 1; done",
+    );
+    eventually("the agent", || {
+        attempt(&["exec", node, "pgrep", "-f", "^/nodeconfig agent"], "").status.success().then_some(())
+    });
+    ending
+}
+
+#[test]
+fn the_guard_and_the_journal_see_a_node_through_a_kill_a_power_cut_and_a_lost_network() {
+    let _lab = fresh();
+    ready_for_faults("n1");
+    let endings = [7, 14, 26].map(|run| run_one("n1", run, &Barrier::new(1)));
+    assert_eq!(endings, ["RolledBack", "Verified", "Verified"]);
+    let history = get("ncs/n1")["status"]["history"].to_string();
+    assert!(history.contains("interrupted") && history.contains("out of reach"), "{history}");
+}
+
+#[test]
+fn at_length_every_fault_at_every_step() {
+    let _lab = fresh();
+    let all = 0..STEPS.len() * FAULTS.len();
+    let runs: Vec<usize> =
+        std::env::var("RUN").map_or(all.collect(), |runs| runs.split(',').map(|run| run.parse().unwrap()).collect());
+    let nodes = &["n1", "n3", "n4"][..runs.len().min(3)];
+    let archive = std::env::var("NODECONFIG_ARCHIVE").unwrap();
+    std::thread::scope(|scope| {
+        for node in nodes {
+            scope.spawn(|| {
+                if *node != "n1" {
+                    lab(&format!("add {}", *node));
+                    lab(&format!("load {} {archive}", *node));
+                    lab(&format!("kubectl -n nodeconfig-system delete pods --field-selector spec.nodeName={}", *node));
+                    reaches(&format!("ncs/{}", *node), "Unmanaged");
+                }
+                ready_for_faults(node);
+            });
+        }
+    });
+    let mut endings = std::collections::BTreeMap::new();
+    for round in runs.chunk_by(|a, b| a / 3 == b / 3) {
+        let together = &Barrier::new(round.len());
+        std::thread::scope(|scope| {
+            let threads: Vec<_> =
+                nodes.iter().zip(round).map(|(node, run)| scope.spawn(move || run_one(node, *run, together))).collect();
+            threads.into_iter().for_each(|thread| *endings.entry(thread.join().unwrap()).or_insert(0) += 1);
+        });
+    }
+    println!("{} runs, no node lost, no untrue Ready: {endings:?}", runs.len());
+    nodes.iter().skip(1).for_each(|node| _ = lab(&format!("remove {node}")));
+}

@@ -1,0 +1,33 @@
+#!/bin/bash
+# Runs in a guest: waits until a change has come to STEP, and stops the agent there.
+#   trap.bash STEP
+journal=/var/lib/nodeconfig/journal.json defaults=/etc/default/kubelet
+exec 3<> <(:)
+
+# Builtins only, since starting a program would take longer than some steps last.
+look() {
+  text='' flags='' kubelet=''
+  read -rd '' text <$journal
+  read -rd '' flags <$defaults
+  read -r kubelet </sys/fs/cgroup/system.slice/kubelet.service/cgroup.procs
+} 2>/dev/null
+
+journalled() { [[ $text == *'"step"'* ]]; }
+armed() { [[ -L /etc/systemd/system/multi-user.target.wants/nodeconfig-guard.service ]]; }
+written() { [[ $flags != "$old_flags" ]]; }
+restarted() { [[ -n $kubelet && $kubelet != "$old_kubelet" ]]; }
+healthy() { { : <>/dev/tcp/127.0.0.1/10248; } 2>/dev/null; }
+rolling_back() { [[ $text == *rollingBack* ]] && old_kubelet=$kubelet; }
+put_back() { ! written; }
+restarted_back() { restarted; }
+
+agent=$(pgrep -f '^/nodeconfig agent')
+look
+old_flags=$flags old_kubelet=$kubelet
+echo waiting
+for step in journalled armed written restarted healthy rolling_back put_back restarted_back; do
+  until look; $step; do read -rt 0.01 -u 3; done
+  [[ $step != "$1" ]] || break
+done
+kill -STOP "$agent"
+echo "$agent"
