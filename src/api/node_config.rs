@@ -1,6 +1,8 @@
 //! `NodeConfig`: what a user declares. Doc comments here become the CRD's descriptions, and the CEL
 //! rules have twins in `validate`, for use with no cluster.
 
+#![allow(clippy::duplicated_attributes, reason = "printer columns share their types")]
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;

@@ -1,6 +1,8 @@
 //! `NodeConfigState`: the conversation between the controller, which writes its spec, and one node's
 //! agent, which writes its status.
 
+#![allow(clippy::duplicated_attributes, reason = "printer columns share their types")]
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;

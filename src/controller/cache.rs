@@ -17,7 +17,6 @@ use crate::rollout::{Drain, World};
 pub trait Object: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {}
 impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Object for K {}
 
-#[expect(clippy::large_enum_variant, reason = "each is taken apart at once")]
 pub enum Update {
     Config(Event<NodeConfig>),
     Node(Event<SlimNode>),

@@ -36,12 +36,11 @@ fn a_node_whose_pods_would_not_fit_is_drained_within_their_budget() {
 #[test]
 fn a_change_that_leaves_a_pod_unready_is_rolled_back_but_one_that_was_failing_is_no_cause() {
     let _lab = fresh();
-    // The first is Ready unless the kubelet's flags have the number 4711 in them. The second never is.
-    for (name, probe) in [("fussy", "! grep -q 4711 /host/kubelet"), ("failing", "false")] {
+    // The first depends on the kubelet's health port staying where it is. The second is never Ready.
+    for (name, port) in [("fussy", 10248), ("failing", 9)] {
         create(&format!(
             "{{apiVersion: v1, kind: Pod, metadata: {{name: {name}}}, spec: {{nodeName: n1, terminationGracePeriodSeconds: 0,
-              volumes: [{{name: host, hostPath: {{path: /etc/default}}}}], containers: [{{{SLEEPER}, volumeMounts: [{{name: host, mountPath: /host}}],
-              readinessProbe: {{exec: {{command: [sh, -c, '{probe}']}}, periodSeconds: 8, timeoutSeconds: 8}}}}]}}}}"
+              containers: [{{{SLEEPER}, readinessProbe: {{tcpSocket: {{host: 127.0.0.1, port: {port}}}, periodSeconds: 2}}}}]}}}}"
         ));
     }
     lab(
@@ -58,7 +57,7 @@ fn a_change_that_leaves_a_pod_unready_is_rolled_back_but_one_that_was_failing_is
         r#"kubectl patch node n1 --subresource status -p {"status":{"capacity":{"example.com/dongle":null},"allocatable":{"example.com/dongle":null}}}"#,
     );
 
-    apply("pods", &format!("{N1}, kubelet: {{args: {{pod-max-pids: '4711'}}}}, rollout: {{timeoutSeconds: 30}}"));
+    apply("pods", &format!("{N1}, kubelet: {{args: {{healthz-port: '10249'}}}}, rollout: {{timeoutSeconds: 40}}"));
     let config = reaches("nc/pods", "RolledBack");
     assert!(message(&config).contains("pod default/fussy is no longer Ready"), "{}", message(&config));
     assert_eq!(configz("n1")["podPidsLimit"], 4712);
