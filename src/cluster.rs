@@ -23,6 +23,8 @@ pub async fn connect(kubeconfig: Option<&Path>) -> Result<(Config, Client)> {
         None => Config::infer().await.context("found no cluster; pass --kubeconfig, or set KUBECONFIG")?,
     };
     config.connect_timeout = Some(Duration::from_secs(10));
+    // A disruption budget refuses with 429, and a drain must hear that at once.
+    config.default_retry = false;
     let client = Client::try_from(config.clone()).context("cannot use the cluster's credentials")?;
     Ok((config, client))
 }

@@ -109,7 +109,7 @@ async fn live(api: &Api<'_>) -> bool {
             worker.step().await;
             let is_closed = host.disk.all().values().all(|text| !text.contains("\"step\""));
             match api.verdict() {
-                Some(Reason::Verified | Reason::RolledBack | Reason::RollbackFailed) if is_closed => return,
+                Some(Reason::Verified | Reason::RolledBack) if is_closed => return,
                 Some(Reason::Pending) => api.release(None),
                 _ => tokio::time::sleep(Duration::from_secs(20)).await,
             }

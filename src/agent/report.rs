@@ -80,7 +80,9 @@ fn summary(old: &NodeConfigStateStatus, finding: &Finding, occasion: &Occasion) 
         (Finding::Holds(_) | Finding::Unmanaged, _) => {
             is(Phase::Idle, Reason::Unmanaged, "no NodeConfig selects this node")
         }
-        (Finding::Failed(Failure::RollbackFailed(message)), _) => is(Phase::Stalled, Reason::RollbackFailed, message),
+        (Finding::Failed(failure @ (Failure::RolledBack(message) | Failure::RollbackFailed(message))), _) => {
+            is(Phase::Stalled, failure.reason(), message)
+        }
         // What failed once is not tried again until somebody asks.
         (_, Some(reason @ (Reason::RolledBack | Reason::RollbackFailed))) => is(Phase::Stalled, reason, old.message()),
         (Finding::Failed(Failure::Inconclusive(why)), _) if tries_in_vain(old) >= MAX_INCONCLUSIVE => is(

@@ -190,6 +190,11 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         self.basis = lasts.then_some(Basis { reads: assessment.prepared.reads, kubelet, expires });
         match assessment.verdict {
             Verdict::Holds(proof) => Finding::Holds(proof),
+            _ if assessment.healthy && self.status.reason() == Some(Reason::RollbackFailed) => {
+                let message = "a change failed, and the kubelet is now healthy again without it; see the node's history, \
+                               and edit the NodeConfig to try again";
+                Finding::Failed(Failure::RolledBack(message.to_owned()))
+            }
             Verdict::NeedsRestart(why) | Verdict::NeedsRewrite(why) => Finding::NeedsChange(why),
             Verdict::Unhealthy(fault) => Finding::Failed(Failure::Unhealthy(fault)),
         }

@@ -36,6 +36,8 @@ pub struct Memory {
     files: RefCell<BTreeMap<String, (Vec<u8>, SystemTime)>>,
     links: BTreeMap<String, String>,
     clock: Cell<u64>,
+    /// When a file was last removed from each directory.
+    removals: RefCell<BTreeMap<String, SystemTime>>,
 }
 
 impl Memory {
@@ -80,7 +82,10 @@ impl Memory {
         let path = self.resolve(path).unwrap();
         match content {
             Some(content) => self.files.borrow_mut().insert(path, (content.to_vec(), self.tick())),
-            None => self.files.borrow_mut().remove(&path),
+            None => {
+                self.removals.borrow_mut().insert(files::parent(&path).to_owned(), self.tick());
+                self.files.borrow_mut().remove(&path)
+            }
         };
     }
 
@@ -90,6 +95,7 @@ impl Memory {
             .filter(|(at, _)| **at == path || files::beneath(&path, at).is_some())
             .map(|(_, (_, time))| *time)
             .max()
+            .map(|latest| self.removals.borrow().get(&path).map_or(latest, |removal| latest.max(*removal)))
     }
 }
 

@@ -33,7 +33,7 @@ pub struct Assessment {
     pub owned: Vec<String>,
     /// Why the node must be drained before a restart.
     pub drain: Option<String>,
-    pub(super) healthy: bool,
+    pub healthy: bool,
     /// Read only where they bear on the verdict.
     pub(super) workloads: Result<Option<Workloads>, String>,
 }

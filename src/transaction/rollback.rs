@@ -74,9 +74,9 @@ impl<M: Machine, P: Probe> Node<M, P> {
         note: impl FnOnce(&Outcome) -> Option<Recovery>,
     ) -> Outcome {
         transaction.open.holder = self.machine.own_instance();
-        transaction.put_back(cause).map_err(|error| error.0)?;
+        let rewritten = transaction.put_back(cause).map_err(|error| error.0)?;
         let kubelet = self.files_now().await;
-        let outcome = match self.revive(transaction, kubelet.as_ref()).await {
+        let outcome = match self.revive(transaction, kubelet.as_ref(), rewritten).await {
             Err(_) if !transaction.open.was_healthy => {
                 Ok("The change was undone; the kubelet is unhealthy, as it was before")
             }
@@ -94,13 +94,20 @@ impl<M: Machine, P: Probe> Node<M, P> {
         }
     }
 
-    async fn revive(&self, transaction: &Transaction<'_, impl Disk>, kubelet: Result<&Effective, &Refusal>) -> Outcome {
+    async fn revive(
+        &self,
+        transaction: &Transaction<'_, impl Disk>,
+        kubelet: Result<&Effective, &Refusal>,
+        rewritten: bool,
+    ) -> Outcome {
         let (kubelet, open) = (kubelet.map_err(ToString::to_string)?, &transaction.open);
         let (launch, deadline) = (&kubelet.launch, Instant::now() + allowance(open));
         let process = match self.machine.service_state(launch).await {
             Ok(ServiceState::Running(process))
                 if Some(&process.instance) == open.instance.as_ref()
-                    || process.argv == launch.words() && self.glance(kubelet, &process).newer_files.is_empty() =>
+                    || !rewritten
+                        && process.argv == launch.words()
+                        && self.glance(kubelet, &process).newer_files.is_empty() =>
             {
                 self.machine.reload(launch, &transaction.paths()).await.map_err(|error| error.0)?;
                 process

@@ -95,8 +95,8 @@ impl<'a, D: Disk> Transaction<'a, D> {
         in_order(&self.open.writes).try_for_each(|(path, content)| put(self.disk, path, content))
     }
 
-    /// Undoes the writes that were made, and keeps what others have edited meanwhile.
-    pub fn put_back(&mut self, cause: &str) -> Result<(), Refusal> {
+    /// Undoes the writes that were made, and keeps what others have edited meanwhile. False if there were none.
+    pub fn put_back(&mut self, cause: &str) -> Result<bool, Refusal> {
         self.open.step = Step::RollingBack { cause: cause.to_owned() };
         // The journal already holds all that a rollback needs, so a full disk must not stop one.
         let _ = self.save();
@@ -111,7 +111,8 @@ impl<'a, D: Disk> Transaction<'a, D> {
         in_order(&edits).try_for_each(|(path, content)| {
             put(self.disk, path, content)
                 .or_else(|fault| content.and_then(|bytes| self.disk.overwrite(path, bytes).ok()).ok_or(fault))
-        })
+        })?;
+        Ok(!edits.is_empty())
     }
 
     pub fn commit(&mut self, prepared: &Prepared) -> Result<(), Refusal> {
@@ -156,7 +157,7 @@ pub fn apply_to_tree(
     let mut transaction =
         Transaction::begin(disk, &prepared, Open { writes: prepared.plan.writes.clone(), ..Open::default() })?;
     let Err(cause) = transaction.write().and_then(|()| transaction.commit(&prepared)) else { return Ok(prepared) };
-    Err(match transaction.put_back(&cause.0).and_then(|()| transaction.close(effective().as_ref(), None)) {
+    Err(match transaction.put_back(&cause.0).and_then(|_| transaction.close(effective().as_ref(), None)) {
         Ok(()) => Failure::RolledBack(format!("{cause}. The files are as they were")),
         Err(error) => Failure::RollbackFailed(format!("{cause}. Putting the files back failed too: {error}")),
     })
