@@ -30,9 +30,9 @@ programs: image
 unit: compiler ## Run the tests that need no cluster
 	cargo test --locked
 
-lab-test: image ## Run the tests on real nodes, in a fresh lab; ONLY=word picks some
+lab-test: image ## Run the tests on real nodes, in a fresh lab; ONLY=word and SKIP=word pick some
 	cargo test --locked --test lab --no-run
-	@tests/lab/with-lab cargo test --locked --test lab -- --test-threads=1 --skip at_length $(ONLY)
+	@tests/lab/with-lab cargo test --locked --test lab -- --test-threads=1 --skip at_length $(SKIP:%=--skip %) $(ONLY)
 
 faults: image ## Strike changes with faults, simulated and on lab nodes; RUN=n replays a lab run
 	cargo test --locked --lib campaign -- --nocapture

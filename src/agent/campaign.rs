@@ -118,10 +118,12 @@ async fn live(api: &Api<'_>) -> bool {
     while host.survives(agent()).await.is_none() {
         while host.is_off.get() || host.guard_runs.get() {
             if host.is_off.replace(false) {
-                let boots = !host.has_boot_guard()
-                    || host.survives(host.node().guard_boot()).await.is_some()
-                    || !host.is_off.get();
-                boots.then(|| host.start());
+                for _ in 0..2 {
+                    if host.has_boot_guard() && !host.is_off.get() {
+                        host.survives(host.node().guard_boot()).await;
+                    }
+                }
+                (!host.is_off.get()).then(|| host.start());
             } else if host.survives(host.node().guard()).await.is_some() {
                 host.guard_runs.set(false);
             }

@@ -1,6 +1,8 @@
 //! Everything that knows a node's operating system: its file system, its ways of starting a kubelet,
 //! and the running kubelet. No other module holds platform code.
 
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has live nodes"))]
+
 #[cfg(target_os = "linux")]
 #[path = "linux/mod.rs"]
 mod platform;

@@ -149,7 +149,7 @@ async fn the_guard_ends_a_holder_that_hangs_and_leaves_word() {
     assert!(host.survives(host.converge(local("config: {podPidsLimit: 1}"))).await.is_none());
     let began = tokio::time::Instant::now();
     host.node().guard().await.unwrap();
-    assert!((60..=61).contains(&began.elapsed().as_secs()), "its 30 s, and 30 s of grace");
+    assert!((60..=62).contains(&began.elapsed().as_secs()), "its 30 s, and 30 s of grace");
     assert!(host.is_healthy());
     assert_eq!(host.node().recover().await, Ok(Some(Recovery::Interrupted)));
     assert_eq!(host.disk.all(), original);

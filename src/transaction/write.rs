@@ -36,6 +36,12 @@ fn put(disk: &impl Disk, path: &str, content: Option<&[u8]>) -> Result<(), Refus
     }
 }
 
+/// `Disk::overwrite` can be cut short between writing the old bytes and cutting off the new ones.
+fn is_half_overwritten(edit: &Edit, now: Option<&[u8]>) -> bool {
+    let (Some(old), Some(new), Some(now)) = (&edit.before, &edit.after, now) else { return false };
+    now.strip_prefix(old.as_slice()) == new.get(old.len()..) && now.starts_with(old)
+}
+
 /// The guard's note, which is then gone.
 pub fn take_note(disk: &impl Disk) -> Result<Option<Recovery>, Failure> {
     if Journal::read(disk)?.note.is_none() {
@@ -103,7 +109,9 @@ impl<'a, D: Disk> Transaction<'a, D> {
         let mut edits = Edits::new();
         for (path, edit) in &self.open.writes {
             let before = self.disk.read(path).unwrap_or_else(|_| edit.after.clone());
-            let after = plan::undo(path, edit, before.clone()).unwrap_or_else(|_| edit.before.clone());
+            let merged =
+                plan::undo(path, edit, before.clone()).ok().filter(|_| !is_half_overwritten(edit, before.as_deref()));
+            let after = merged.unwrap_or_else(|| edit.before.clone());
             if before != after {
                 edits.insert(path.clone(), Edit { before, after });
             }

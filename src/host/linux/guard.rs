@@ -28,6 +28,8 @@ RequiresMountsFor={binary} /var/lib/nodeconfig /var/lib/kubelet
 
 [Service]
 Type=oneshot
+# Twice, in case the first is killed. Older systemd refuses Restart= here.
+ExecStart=-{binary} guard --boot
 ExecStart={binary} guard --boot
 TimeoutStartSec=120
 "

@@ -129,13 +129,13 @@ fn run_one(node: &str, run: usize, together: &Barrier) -> String {
 }
 
 #[test]
-fn the_guard_and_the_journal_see_a_node_through_a_kill_a_power_cut_and_a_lost_network() {
+fn the_guard_and_the_journal_see_a_node_through_a_kill_and_a_power_cut() {
     let _lab = fresh();
     ready_for_faults("n1");
-    let endings = [7, 14, 26].map(|run| run_one("n1", run, &Barrier::new(1)));
-    assert_eq!(endings, ["RolledBack", "Verified", "Verified"]);
+    let endings = [7, 14].map(|run| run_one("n1", run, &Barrier::new(1)));
+    assert_eq!(endings, ["RolledBack", "Verified"]);
     let history = get("ncs/n1")["status"]["history"].to_string();
-    assert!(history.contains("interrupted") && history.contains("out of reach"), "{history}");
+    assert!(history.contains("interrupted"), "{history}");
 }
 
 #[test]

@@ -60,9 +60,9 @@ fn the_command_line_changes_and_restores_a_node_with_no_cluster() {
     assert_eq!(nodeconfig("apply -f - --local", spec).1["changed"], false);
     assert_eq!((files("n1"), pid("n1")), after);
 
-    let (code, failed) = nodeconfig("apply -f - --local", "kubelet: {args: {no-such-flag: '1'}}");
+    let (code, failed) = nodeconfig("apply -f - --local", "kubelet: {args: {tls-cipher-suites: NO_SUCH}}");
     assert_eq!((code, &failed["error"]["reason"]), (Some(1), &json!("RolledBack")));
-    assert!(failed["error"]["message"].as_str().unwrap().contains("unknown flag: --no-such-flag"), "{failed}");
+    assert!(failed["error"]["message"].as_str().unwrap().contains("NO_SUCH not supported"), "{failed}");
     assert_eq!(files("n1"), after.0);
     assert_eq!(nodeconfig("restore --local", "").0, Some(0));
     assert_eq!(files("n1"), original);

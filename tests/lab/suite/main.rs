@@ -1,6 +1,6 @@
 //! Tests on the lab: a real control plane, and real kubelets under systemd and containerd. They share
 //! one cluster, so they run one at a time, and each begins by putting it back as it was. Those named `at_length`
-//! are for `make faults` and `make names`.
+//! are for `make faults` and `make names`, and CI leaves out those named `slow_`.
 
 mod api;
 mod cluster;
