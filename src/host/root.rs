@@ -26,6 +26,9 @@ pub trait Disk: Files {
 
     fn remove(&self, path: &str) -> Result<(), Refusal>;
 
+    /// Makes durable what a process did to `path` just before it died.
+    fn sync(&self, path: &str);
+
     /// Removes a directory only if it is empty.
     fn prune(&self, path: &str);
 
@@ -206,6 +209,13 @@ impl Disk for Root {
         match removed {
             Err(error) if !is_absent(&error) => Err(failed(path, "remove", &error)),
             _ => Ok(()),
+        }
+    }
+
+    fn sync(&self, path: &str) {
+        if let Ok(place) = self.locate(path) {
+            let _ = File::open(&place).and_then(|file| file.sync_all());
+            let _ = place.parent().map(os::sync_directory);
         }
     }
 

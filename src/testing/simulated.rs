@@ -233,6 +233,10 @@ impl Disk for Simulated {
         if self.read(path)?.is_some() { self.put(path, None) } else { Ok(()) }
     }
 
+    fn sync(&self, path: &str) {
+        self.unsynced.borrow_mut().remove(path);
+    }
+
     fn prune(&self, _: &str) {}
 
     fn try_lock(&self, _: &str) -> Result<Option<Box<dyn Send>>, Refusal> {

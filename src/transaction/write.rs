@@ -114,6 +114,8 @@ impl<'a, D: Disk> Transaction<'a, D> {
             let after = merged.unwrap_or_else(|| edit.before.clone());
             if before != after {
                 edits.insert(path.clone(), Edit { before, after });
+            } else {
+                self.disk.sync(path);
             }
         }
         in_order(&edits).try_for_each(|(path, content)| {
