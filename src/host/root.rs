@@ -73,6 +73,11 @@ impl Root {
         Ok(self.place(&self.resolve(path)?))
     }
 
+    /// As `Disk::write`, for content too large to hold in memory.
+    pub fn write_from(&self, path: &str, content: impl Read, mode: u32) -> Result<(), Refusal> {
+        self.replace(&self.resolve(path)?, content, mode).map_err(|error| failed(path, "write", &error))
+    }
+
     fn place(&self, resolved: &str) -> PathBuf {
         self.directory.join(resolved.trim_start_matches('/'))
     }
@@ -91,12 +96,12 @@ impl Root {
         self.place(&format!("{}/.{}.nodeconfig-new", files::parent(resolved), files::file_name(resolved)))
     }
 
-    fn replace(&self, resolved: &str, content: &[u8], mode: u32) -> io::Result<()> {
+    fn replace(&self, resolved: &str, mut content: impl Read, mode: u32) -> io::Result<()> {
         let (target, temporary) = (self.place(resolved), self.temporary(resolved));
         self.create_directory(files::parent(resolved))?;
         let _ = fs::remove_file(&temporary);
         let written = os::create_like(&temporary, &target, mode).and_then(|mut file| {
-            file.write_all(content)?;
+            io::copy(&mut content, &mut file)?;
             file.sync_all()?;
             fs::rename(&temporary, &target)
         });
@@ -189,7 +194,7 @@ impl Disk for Root {
     }
 
     fn write(&self, path: &str, content: &[u8], mode: u32) -> Result<(), Refusal> {
-        self.replace(&self.resolve(path)?, content, mode).map_err(|error| failed(path, "write", &error))
+        self.write_from(path, content, mode)
     }
 
     fn overwrite(&self, path: &str, content: &[u8]) -> Result<(), Refusal> {

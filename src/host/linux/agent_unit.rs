@@ -49,7 +49,7 @@ impl LocalMachine {
     /// Copies this binary to the node and runs it with `arguments`, now and at every boot.
     pub async fn install_agent(&self, arguments: &[String]) -> Result<(), Refusal> {
         let unit = self.unit(NAME).await?;
-        self.root.write(BINARY, &super::own_binary()?, 0o755)?;
+        self.root.write_from(BINARY, super::own_binary()?, 0o755)?;
         self.root.write(UNIT_FILE, unit_text(arguments).as_bytes(), 0o644)?;
         unit.enable().await?;
         unit.reload_manager().await?;

@@ -53,7 +53,7 @@ impl LocalMachine {
                 "/opt, /var/lib and /etc are all read-only or noexec, so the guard cannot run; allow programs in one"
             );
         };
-        self.root.write(place, &super::own_binary()?, 0o700)?;
+        self.root.write_from(place, super::own_binary()?, 0o700)?;
         self.guard.set(self.root.changed_at(place).map(|stamp| (place, stamp)));
         Ok(place)
     }

@@ -67,8 +67,8 @@ pub struct LocalMachine {
     guard: Cell<Option<(&'static str, SystemTime)>>,
 }
 
-fn own_binary() -> Result<Vec<u8>, Refusal> {
-    std::fs::read("/proc/self/exe").map_err(|error| refusal!("cannot read this program: {error}"))
+fn own_binary() -> Result<std::fs::File, Refusal> {
+    std::fs::File::open("/proc/self/exe").map_err(|error| refusal!("cannot read this program: {error}"))
 }
 
 impl LocalMachine {
