@@ -70,7 +70,7 @@ pub struct Field {
 
 impl Field {
     pub fn path(&self) -> Vec<String> {
-        self.name.split('.').map(str::to_owned).collect()
+        super::values::dotted(self.name)
     }
 }
 

@@ -11,6 +11,11 @@ pub fn path(steps: &[&str]) -> Path {
     steps.iter().map(|step| (*step).to_owned()).collect()
 }
 
+/// The path of a field, whose name has a dot between its steps.
+pub fn dotted(name: &str) -> Path {
+    name.split('.').map(str::to_owned).collect()
+}
+
 /// Whether one path is the other or lies within it.
 pub fn overlap(a: &[String], b: &[String]) -> bool {
     a.iter().zip(b).all(|(a, b)| a == b)

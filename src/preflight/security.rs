@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::view::View;
 use crate::kubelet::fields;
 use crate::kubelet::settings::Setting;
-use crate::kubelet::values::{is_zero, overlap};
+use crate::kubelet::values::{dotted, is_zero, overlap};
 use crate::refusal::{Refusal, refusal};
 use crate::text::did_you_mean;
 
@@ -81,7 +81,7 @@ pub fn declared(settings: &[Setting], allowed: &[String]) -> Result<Vec<String>,
     let view = View::of_settings(settings, None);
     for (name, when, why) in UNSAFE {
         let is_named = |setting: &Setting| {
-            let path: Vec<String> = name.split('.').map(str::to_owned).collect();
+            let path = dotted(name);
             let by_flag = |(flag, _): (&str, _)| allows(flag, name);
             setting.flags().into_iter().any(by_flag) || setting.config_path().is_some_and(|at| overlap(&at, &path))
         };

@@ -72,7 +72,7 @@ impl View {
     pub fn get(&self, name: &str) -> Option<Value> {
         let set = match name.strip_prefix("--") {
             Some(flag) => self.flags.get(flag).map(|text| text.as_str().into()),
-            None => self.config.get(&name.split('.').map(str::to_owned).collect::<Path>()).cloned(),
+            None => self.config.get(&values::dotted(name)).cloned(),
         };
         set.or_else(|| self.complete.then(|| defaults::fixed(name).unwrap_or_default()))
     }
@@ -128,7 +128,7 @@ impl View {
 
     /// Whether the two are known to differ in `name`.
     pub fn differs(&self, other: &Self, name: &str) -> bool {
-        let path: Path = name.split('.').map(str::to_owned).collect();
+        let path = values::dotted(name);
         let same = |a: &Value, b: &Value| values::is_zero(a) && values::is_zero(b) || values::same(&path, a, b);
         self.get(name).zip(other.get(name)).is_some_and(|(a, b)| !same(&a, &b))
             || self.entries(name).ne(other.entries(name))
