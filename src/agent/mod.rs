@@ -44,7 +44,7 @@ impl StatusSink for Api<NodeConfigState> {
 
 pub async fn run(machine: LocalMachine, node_name: &str, kubeconfig: Option<&Path>) -> Result<()> {
     let mut shutdown = pin!(host::shutdown_signal()?);
-    if let Err(fault) = machine.stage_guard() {
+    if let Err(fault) = machine.stage_guard().await {
         warn!("{fault}");
     }
     let offline = Node::new(machine, NetworkProbe(None));

@@ -85,13 +85,11 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         let recovery = self.recovery.take();
         if state.spec.release > self.status.release {
             let finding = self.take_turn(&state, recovery).await;
-            let refused = matches!(finding, Finding::Failed(Failure::Refused(_)));
-            if !matches!(finding, Finding::Failed(Failure::Busy(_))) {
+            let is_busy = matches!(finding, Finding::Failed(Failure::Busy(_)));
+            if !is_busy {
                 self.note(&state, &finding, true);
             }
-            let expires = Some(Instant::now() + BEFORE_RETRY);
-            self.basis = self.basis.take().filter(|_| refused).map(|basis| Basis { expires, ..basis });
-            self.wants_a_look = self.basis.is_none() && !matches!(finding, Finding::Failed(Failure::Busy(_)));
+            self.wants_a_look = self.basis.is_none() && !is_busy;
         } else if let Some(Recovery::RollbackFailed(message)) = recovery {
             self.note(&state, &Finding::Failed(Failure::RollbackFailed(message)), false);
         } else if !self.basis_holds().await {
@@ -128,6 +126,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
 
     async fn take_turn(&mut self, state: &NodeConfigState, recovery: Option<Recovery>) -> Finding {
         let release = state.spec.release;
+        self.basis = None;
         match recovery {
             Some(Recovery::RolledBack(message)) => return Finding::Failed(Failure::RolledBack(message)),
             Some(Recovery::RollbackFailed(message)) => return Finding::Failed(Failure::RollbackFailed(message)),
@@ -154,11 +153,16 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
                 self.status.files = before.prepared.plan.owned.into_keys().collect();
                 Finding::Holds(proof)
             }
-            Err(failure) => {
-                self.take_stock().await;
-                Finding::Failed(failure)
-            }
+            Err(failure) => self.failed(failure).await,
         }
+    }
+
+    /// Only a refusal stands for a while. After any other failure the node is looked at again.
+    async fn failed(&mut self, failure: Failure) -> Finding {
+        self.take_stock().await;
+        let (basis, expires) = (self.basis.take(), Some(Instant::now() + BEFORE_RETRY));
+        self.basis = basis.filter(|_| failure.reason() == Reason::Refused).map(|basis| Basis { expires, ..basis });
+        Finding::Failed(failure)
     }
 
     async fn look(&mut self, state: &NodeConfigState) -> Finding {
@@ -175,12 +179,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         };
         let assessment = match assessed.await {
             Ok(assessment) => assessment,
-            Err(failure) => {
-                self.take_stock().await;
-                self.basis = self.basis.take().filter(|_| failure.reason() == Reason::Refused);
-                self.basis.iter_mut().for_each(|basis| basis.expires = Some(Instant::now() + BEFORE_RETRY));
-                return Finding::Failed(failure);
-            }
+            Err(failure) => return self.failed(failure).await,
         };
         self.status.kubelet = assessment.process.as_ref().map(|process| info(process, assessment.version.as_ref()));
         self.status.files = assessment.owned;

@@ -53,7 +53,8 @@ pub async fn run(root: Option<&Path>, version: Option<KubeletVersion>, format: F
         None => live(version).await?,
     };
     let stray = report.kubelet.stray_word();
-    report.kubelet.launch.notes.extend(stray);
+    let ignored = report.kubelet.ignored.iter().map(|path| format!("{path}: the kubelet reads only *.conf there"));
+    report.kubelet.launch.notes.extend(ignored.chain(stray));
     match format {
         Format::Json => output::print_json(&report.json()),
         Format::Text => output::print(&report.text()),

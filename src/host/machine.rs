@@ -53,7 +53,7 @@ pub trait Machine {
     /// Has the host run `Node::guard` now, and `Node::guard_boot` at its next boot.
     async fn arm_guard(&self, launch: &Launch) -> Result<(), Refusal>;
 
-    fn disarm_guard(&self);
+    async fn disarm_guard(&self);
 
     /// Names this process, in the manner of `Process::instance`.
     fn own_instance(&self) -> String;

@@ -76,7 +76,7 @@ impl LocalMachine {
         refuse!("nodeconfig manages only Linux nodes; here, use --root on a node's file tree")
     }
 
-    pub fn stage_guard(&self) -> Result<&'static str, Refusal> {
+    pub async fn stage_guard(&self) -> Result<(), Refusal> {
         match self.never {}
     }
 
@@ -132,7 +132,7 @@ impl Machine for LocalMachine {
         match self.never {}
     }
 
-    fn disarm_guard(&self) {}
+    async fn disarm_guard(&self) {}
 
     fn own_instance(&self) -> String {
         match self.never {}

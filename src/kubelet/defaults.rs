@@ -9,7 +9,8 @@ use super::version::KubeletVersion;
 pub const EVICTION_HARD: &str = "evictionHard";
 
 /// As JSON. These are the ones that are not zero and that preflight needs.
-const FIXED: [(&str, &str); 18] = [
+const FIXED: [(&str, &str); 19] = [
+    ("--root-dir", "\"/var/lib/kubelet\""),
     ("address", "\"0.0.0.0\""),
     ("cgroupDriver", "\"cgroupfs\""),
     ("cgroupsPerQOS", "true"),

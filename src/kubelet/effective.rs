@@ -38,6 +38,8 @@ pub struct Effective {
     pub main: Option<ConfigFile>,
     pub config_dir: Option<String>,
     pub drop_ins: Vec<ConfigFile>,
+    /// Files in `config_dir` that are no drop-ins.
+    pub ignored: Vec<String>,
     /// Every config leaf that something sets, and the defaults that can move.
     pub config: BTreeMap<Path, Sourced>,
 }
@@ -45,8 +47,15 @@ pub struct Effective {
 impl Effective {
     pub fn read(files: &dyn Files, launch: Launch, version: Option<&KubeletVersion>) -> Result<Self, Refusal> {
         let command_line = CommandLine::parse(&launch.argv);
-        let mut this =
-            Self { launch, command_line, main: None, config_dir: None, drop_ins: Vec::new(), config: BTreeMap::new() };
+        let mut this = Self {
+            launch,
+            command_line,
+            main: None,
+            config_dir: None,
+            drop_ins: Vec::new(),
+            ignored: Vec::new(),
+            config: BTreeMap::new(),
+        };
         if let Some(path) = this.path_flag("config") {
             let settings = this.read_config(files, &path, "config")?;
             this.main = Some(ConfigFile { path, settings });
@@ -103,7 +112,7 @@ impl Effective {
                 let settings = self.read_config(files, &path, "config-dir")?;
                 self.drop_ins.push(ConfigFile { path, settings });
             } else {
-                self.launch.notes.push(format!("{path}: the kubelet reads only *.conf there"));
+                self.ignored.push(path);
             }
         }
         Ok(())

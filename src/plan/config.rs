@@ -132,7 +132,7 @@ fn unset(draft: &mut Draft, path: &Path) -> Result<(), Refusal> {
     for file in draft.effective.config_files().filter(sets_it).map(|file| file.path.clone()).collect::<Vec<_>>() {
         edit_in_place(draft, &file, path, None)?;
     }
-    draft.read_back()
+    draft.read_config_back()
 }
 
 fn edit_in_place(draft: &mut Draft, file: &str, path: &[String], value: Option<&Value>) -> Result<(), Refusal> {
@@ -189,7 +189,7 @@ fn write(draft: &mut Draft, leaves: &[Leaf], settings: &[Setting]) -> Result<(),
             draft.set_flag("config", Some(OWN_MAIN))?;
         }
     }
-    draft.read_back()
+    draft.read_config_back()
 }
 
 fn write_own(draft: &mut Draft, file: &str, leaves: &[Leaf]) -> Result<(), Refusal> {

@@ -20,16 +20,27 @@ fn launch(launcher: &dyn Launcher, files: &Overlay) -> Result<Launch, Refusal> {
 }
 
 impl<'a> Draft<'a> {
+    /// `known` is what the files give, if that has been worked out.
     pub fn new(
         files: Overlay<'a>,
         launcher: &'a dyn Launcher,
         version: Option<&'a KubeletVersion>,
+        known: Option<&Effective>,
     ) -> Result<Self, Refusal> {
-        let effective = Effective::read(&files, launch(launcher, &files)?, version)?;
+        let effective = match known {
+            Some(effective) => effective.clone(),
+            None => Effective::read(&files, launch(launcher, &files)?, version)?,
+        };
         Ok(Self { files, version, effective, launcher })
     }
 
-    pub fn read_back(&mut self) -> Result<(), Refusal> {
+    /// For after an edit to a config file, which leaves the launch as it is.
+    pub fn read_config_back(&mut self) -> Result<(), Refusal> {
+        self.effective = Effective::read(&self.files, self.effective.launch.clone(), self.version)?;
+        Ok(())
+    }
+
+    fn read_back(&mut self) -> Result<(), Refusal> {
         self.effective = Effective::read(&self.files, launch(self.launcher, &self.files)?, self.version)?;
         Ok(())
     }

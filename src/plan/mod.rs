@@ -60,7 +60,8 @@ pub struct Plan {
 
 pub fn plan(input: &Input) -> Result<Plan, Refusal> {
     let original = without_our_changes(input.files, input.owned)?;
-    let mut draft = Draft::new(original.clone(), input.launcher, input.version)?;
+    let untouched = input.current.filter(|_| input.owned.is_empty());
+    let mut draft = Draft::new(original.clone(), input.launcher, input.version, untouched)?;
     let base = draft.effective.clone();
     if let Some(fault) = base.stray_word() {
         refuse!("{fault}");

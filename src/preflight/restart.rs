@@ -47,8 +47,7 @@ pub struct Situation<'a> {
 impl Situation<'_> {
     fn changes(&self, name: &str) -> bool {
         let spelled = |view: &View| {
-            let text = view.text(name).filter(|text| !text.is_empty());
-            let text = text.or((name == "--root-dir").then(|| "/var/lib/kubelet".to_owned()))?;
+            let text = view.text(name).filter(|text| !text.is_empty())?;
             Some(text.replace("/var/run/", "/run/").trim_start_matches("unix://").trim_end_matches('/').to_owned())
         };
         self.before.differs(self.after, name) && spelled(self.before).is_none_or(|old| Some(old) != spelled(self.after))
@@ -107,9 +106,7 @@ fn saved_policy(situation: &Situation, manager: &str, shaping: &[&str]) -> Resul
     if !situation.changes(field) && !reshaped {
         return Ok(());
     }
-    let root =
-        after.text("--root-dir").filter(|root| !root.is_empty()).unwrap_or_else(|| "/var/lib/kubelet".to_owned());
-    let path = files::join(&root, &format!("{manager}_manager_state"));
+    let path = files::join(&after.text("--root-dir").unwrap_or_default(), &format!("{manager}_manager_state"));
     let Some(bytes) = situation.files.read(&path)? else { return Ok(()) };
     let saved: Value = serde_json::from_slice(&bytes).unwrap_or_default();
     if reshaped || saved["policyName"] != policy {

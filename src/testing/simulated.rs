@@ -298,7 +298,7 @@ impl Machine for &Simulated {
         Ok(())
     }
 
-    fn disarm_guard(&self) {
+    async fn disarm_guard(&self) {
         let _ = self.remove(BOOT_UNIT);
     }
 

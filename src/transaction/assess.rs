@@ -83,7 +83,10 @@ impl<M: Machine, P: Probe> Node<M, P> {
         process: &Process,
         settings: &[Setting],
     ) -> Result<(Vec<&'static str>, Seen), String> {
-        let (health, seen) = self.await_health(files, process, &[], Lease::Required, Instant::now()).await?;
+        let (health, seen) = self
+            .await_health(files, process, &[], Lease::Required, Instant::now())
+            .await
+            .map_err(|setback| setback.to_string())?;
         // The metrics are slow to fetch, and matter only if the gates alone decide about a restart.
         let is_there =
             |setting: &Setting| setting.gate().is_some() || files.has(setting) || seen.has_by_default(setting, files);

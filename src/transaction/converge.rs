@@ -8,7 +8,7 @@ use tracing::{debug, info};
 
 use super::journal::{Open, Step};
 use super::rollback::report;
-use super::verify::EXITED;
+use super::verify::Setback;
 use super::write::Transaction;
 use super::{Assessment, Failure, Node, Prepared, Proof, Request, Terms, Verdict};
 use crate::host::machine::{Machine, Process};
@@ -68,7 +68,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
             && let Err(fault) = self.machine.arm_guard(&prepared.plan.target.launch).await
         {
             let _ = transaction.close(prepared.current.as_ref(), None);
-            self.machine.disarm_guard();
+            self.machine.disarm_guard().await;
             return Err(fault.into());
         }
         Ok(transaction)
@@ -90,7 +90,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
         if let Err(cause) = written.await {
             return Err(report(&cause.0, self.roll_back(&mut transaction, &cause.0, |_| None).await));
         }
-        self.machine.disarm_guard();
+        self.machine.disarm_guard().await;
         Ok(())
     }
 
@@ -108,16 +108,19 @@ impl<M: Machine, P: Probe> Node<M, P> {
         let began = SystemTime::now();
         self.lost_the_api.set(false);
         let tried = self.attempt(&transaction, prepared, &baseline, terms).await;
-        let cause = match tried.and_then(|proof| transaction.commit(prepared).map(|()| proof).map_err(|error| error.0))
-        {
+        let setback = match tried.and_then(|proof| Ok(transaction.commit(prepared).map(|()| proof)?)) {
             Ok(proof) => {
-                self.machine.disarm_guard();
+                self.machine.disarm_guard().await;
                 return Ok(proof);
             }
-            Err(cause) => prepared.secrets.hide(&cause),
+            Err(setback) => setback,
         };
+        let (failed, is_late) = (SystemTime::now(), matches!(setback, Setback::Late(_)));
+        let waited = if is_late { format!("after {} s ", terms.timeout.as_secs()) } else { String::new() };
+        let cause = prepared.secrets.hide(&format!("{waited}{setback}"));
         info!("rolling back: {cause}");
-        let (failed, unproven) = (SystemTime::now(), self.lost_the_api.get() && cause.starts_with(LATE));
+        // The request that the deadline cut short may have been the first to meet an outage.
+        let unproven = is_late && (self.lost_the_api.get() || self.probe.lease_renewed().await.is_err());
         let outcome = self.roll_back(&mut transaction, &cause, |_| None).await;
         if unproven && outcome.is_ok() {
             return Err(Failure::Inconclusive(format!(
@@ -127,7 +130,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
         // Reading the log is slow, so it waits until the node is safe.
         let words = last_words::find(&self.machine.log(&prepared.plan.target.launch, began, failed).await);
         let cause = match words.map(|words| prepared.secrets.hide(&words)) {
-            Some(words) if cause == EXITED => format!("{cause}: {words}"),
+            Some(words) if setback == Setback::Exited => format!("{cause}: {words}"),
             Some(words) => format!("{cause}; it logged: {words}"),
             None => cause,
         };
@@ -140,36 +143,23 @@ impl<M: Machine, P: Probe> Node<M, P> {
         prepared: &Prepared,
         baseline: &Baseline,
         terms: &Terms,
-    ) -> Result<Proof, String> {
+    ) -> Result<Proof, Setback> {
         let target = &prepared.plan.target;
         debug!("the guard is armed");
-        transaction.write().map_err(|error| error.0)?;
+        transaction.write()?;
         debug!("written");
         let deadline = Instant::now() + terms.timeout;
         let process = self.restart(&target.launch, &transaction.paths(), deadline).await?;
         debug!("the kubelet is process {}", process.pid);
         if process.argv != target.launch.words() {
-            return Err("the kubelet started with other arguments than its files give".to_owned());
+            return Err(Setback::Failed("the kubelet started with other arguments than its files give".to_owned()));
         }
-        let late = async |fault: String, deadline: Instant| {
-            if Instant::now() < deadline || fault == EXITED {
-                return fault;
-            }
-            // The request that the deadline cut short may have been the first to meet an outage.
-            self.lost_the_api.set(self.lost_the_api.get() || self.probe.lease_renewed().await.is_err());
-            format!("{LATE}{} s {fault}", terms.timeout.as_secs())
-        };
-        let proof = match self.verify(prepared, process, baseline, deadline).await {
-            Ok(proof) if terms.min_ready.is_zero() => return Ok(proof),
-            Ok(proof) => proof,
-            Err(fault) => return Err(late(fault, deadline).await),
-        };
+        let proof = self.verify(prepared, process, baseline, deadline).await?;
+        if terms.min_ready.is_zero() {
+            return Ok(proof);
+        }
         self.stays_up(target, &proof.process, terms.min_ready).await?;
-        let deadline = deadline + terms.min_ready;
-        match self.verify(prepared, proof.process, baseline, deadline).await {
-            Ok(proof) => Ok(proof),
-            Err(fault) => Err(late(fault, deadline).await),
-        }
+        self.verify(prepared, proof.process, baseline, deadline + terms.min_ready).await
     }
 
     pub(super) async fn restart(
@@ -177,18 +167,12 @@ impl<M: Machine, P: Probe> Node<M, P> {
         launch: &Launch,
         changed: &[&str],
         deadline: Instant,
-    ) -> Result<Process, String> {
+    ) -> Result<Process, Setback> {
         let restart = async {
             self.machine.reload(launch, changed).await?;
             self.machine.restart(launch).await
         };
-        match timeout_at(deadline, restart).await {
-            Ok(Ok(process)) => process.ok_or_else(|| EXITED.to_owned()),
-            Ok(Err(error)) => Err(error.0),
-            Err(_) => Err(format!("{} did not restart in time", launch.service)),
-        }
+        let late = |_| Setback::Failed(format!("{} did not restart in time", launch.service));
+        timeout_at(deadline, restart).await.map_err(late)??.ok_or(Setback::Exited)
     }
 }
-
-/// How the cause begins where time ran out.
-const LATE: &str = "after ";

@@ -1,6 +1,8 @@
 //! The half of a transaction that only reads: from a request to a plan. `plan` shows it and `apply`
 //! and the agent carry it out, so they cannot disagree.
 
+use std::cell::OnceCell;
+
 use super::Terms;
 use super::intent::{Intent, Request};
 use super::journal::Journal;
@@ -23,6 +25,9 @@ pub struct Survey<'a> {
     journal: Journal,
     launcher: &'static dyn Launcher,
     pub launch: Launch,
+    /// Set where the files give no launch, so that `launch` is the one without our changes.
+    broken: Option<Refusal>,
+    effective: OnceCell<Result<Effective, Refusal>>,
 }
 
 pub struct Prepared {
@@ -44,19 +49,23 @@ pub struct Prepared {
 impl<'a> Survey<'a> {
     pub fn take(disk: &'a impl Disk) -> Result<Self, Refusal> {
         let (files, journal) = (Snapshot::new(disk), Journal::read(disk)?);
-        let (launcher, launch) = host::detect(&files).or_else(|fault| {
+        let found = host::detect(&files);
+        let broken = found.as_ref().err().cloned();
+        let (launcher, launch) = found.or_else(|fault| {
             let original = plan::without_our_changes(&files, &journal.files);
             original.and_then(|original| host::detect(&original)).map_err(|_| fault)
         })?;
-        Ok(Self { files, journal, launcher, launch })
+        Ok(Self { files, journal, launcher, launch, broken, effective: OnceCell::new() })
     }
 
     pub fn into_reads(self) -> Reads {
         self.files.into_reads()
     }
 
+    /// It is worked out once, for the first `version` given.
     pub fn effective(&self, version: Option<&KubeletVersion>) -> Result<Effective, Refusal> {
-        Effective::read(&self.files, host::detect(&self.files)?.1, version)
+        self.broken.clone().map_or(Ok(()), Err)?;
+        self.effective.get_or_init(|| Effective::read(&self.files, self.launch.clone(), version)).clone()
     }
 
     /// The files that nodeconfig has created or edited.

@@ -82,14 +82,19 @@ impl<M: Machine, P: Probe> Node<M, P> {
             }
             outcome => outcome,
         };
-        self.close(transaction, kubelet.as_ref().ok(), note(&outcome));
+        self.close(transaction, kubelet.as_ref().ok(), note(&outcome)).await;
         outcome
     }
 
     /// On a full disk the transaction stays open, and is undone again, to no effect, until there is room.
-    fn close(&self, transaction: &mut Transaction<'_, impl Disk>, kubelet: Option<&Effective>, note: Option<Recovery>) {
+    async fn close(
+        &self,
+        transaction: &mut Transaction<'_, impl Disk>,
+        kubelet: Option<&Effective>,
+        note: Option<Recovery>,
+    ) {
         match transaction.close(kubelet, note) {
-            Ok(()) => self.machine.disarm_guard(),
+            Ok(()) => self.machine.disarm_guard().await,
             Err(fault) => warn!("{fault}"),
         }
     }
@@ -115,9 +120,11 @@ impl<M: Machine, P: Probe> Node<M, P> {
             Ok(ServiceState::Stopped) if open.instance.is_none() => {
                 return Ok("The files were put back, and the kubelet is stopped");
             }
-            _ => self.restart(launch, &transaction.paths(), deadline).await?,
+            _ => self.restart(launch, &transaction.paths(), deadline).await.map_err(|setback| setback.to_string())?,
         };
-        self.await_health(kubelet, &process, &[], Lease::Ignored, deadline).await?;
+        self.await_health(kubelet, &process, &[], Lease::Ignored, deadline)
+            .await
+            .map_err(|setback| setback.to_string())?;
         Ok("The change was undone and the kubelet is healthy")
     }
 
@@ -167,7 +174,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
     /// Runs at boot, before the kubelet starts.
     pub async fn guard_boot(&self) -> Result<(), Failure> {
         let Some(mut transaction) = Transaction::abandoned(self.machine.disk())? else {
-            self.machine.disarm_guard();
+            self.machine.disarm_guard().await;
             return Ok(());
         };
         let cause = cause_of(&transaction.open);
@@ -179,7 +186,8 @@ impl<M: Machine, P: Probe> Node<M, P> {
             &mut transaction,
             Some(&kubelet),
             Some(recovery(&cause, &Ok("The change was undone at the next boot"))),
-        );
+        )
+        .await;
         Ok(())
     }
 }

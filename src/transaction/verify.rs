@@ -19,11 +19,29 @@ use crate::kubelet::evidence::{self, Seen};
 use crate::kubelet::flags::CommandLine;
 use crate::kubelet::settings::Setting;
 use crate::preflight::View;
+use crate::refusal::Refusal;
 use crate::workloads::health::{Baseline, Progress, Trouble};
 
 /// On a small node, every probe takes CPU from the kubelet that it waits for.
 const POLL: Duration = Duration::from_millis(150);
-pub const EXITED: &str = "the kubelet exited";
+
+/// Why a kubelet did not prove itself.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Setback {
+    #[error("the kubelet exited")]
+    Exited,
+    /// What was still wrong when time ran out.
+    #[error("{0}")]
+    Late(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<Refusal> for Setback {
+    fn from(refusal: Refusal) -> Self {
+        Self::Failed(refusal.0)
+    }
+}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Proof {
@@ -58,7 +76,7 @@ async fn until<T>(
     is_alive: impl Fn() -> bool,
     deadline: Instant,
     ask: impl AsyncFn() -> Result<T, String>,
-) -> Result<T, String> {
+) -> Result<T, Setback> {
     let mut fault = match ask().await {
         Ok(answer) => return Ok(answer),
         Err(fault) => fault,
@@ -73,13 +91,13 @@ async fn until<T>(
         match timeout_at(deadline, again).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(newer)) => fault = newer,
-            Err(_) => return Err(fault),
+            Err(_) => return Err(Setback::Late(fault)),
         }
         if Instant::now() > patient_after {
             pause = Duration::from_millis(500);
         }
     }
-    Err(EXITED.to_owned())
+    Err(Setback::Exited)
 }
 
 impl<M: Machine, P: Probe> Node<M, P> {
@@ -116,7 +134,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
         }
         // Had it died meanwhile, its successor might have been the one to answer.
         if !self.machine.is_alive(process) {
-            return Err(EXITED.to_owned());
+            return Err(Setback::Exited.to_string());
         }
         seen.gates.clone_from(&pages.gates);
         self.pages.replace(pages);
@@ -165,7 +183,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
         settings: &[Setting],
         lease: Lease,
         deadline: Instant,
-    ) -> Result<(Vec<&'static str>, Seen), String> {
+    ) -> Result<(Vec<&'static str>, Seen), Setback> {
         let alive = || self.machine.is_alive(process);
         let healthz = until(alive, deadline, async || self.healthz(kubelet).await).await?;
         debug!("/healthz answers");
@@ -175,7 +193,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
         )?;
         let manager = until(alive, deadline, async || self.container_manager(kubelet, process).await).await?;
         if !alive() {
-            return Err(EXITED.to_owned());
+            return Err(Setback::Exited);
         }
         let health = [Some("process"), healthz, manager, lease].into_iter().flatten();
         Ok((health.chain(self.pages.borrow().workloads.clone()).collect(), seen))
@@ -187,25 +205,27 @@ impl<M: Machine, P: Probe> Node<M, P> {
         process: Process,
         baseline: &Baseline,
         deadline: Instant,
-    ) -> Result<Proof, String> {
+    ) -> Result<Proof, Setback> {
         let (kubelet, alive) = (&prepared.plan.target, || self.machine.is_alive(&process));
         let (mut health, seen) =
             self.await_health(kubelet, &process, &prepared.asked, Lease::Required, deadline).await?;
-        let settings = evidence::prove(&prepared.asked, kubelet, &seen)?;
+        let settings = evidence::prove(&prepared.asked, kubelet, &seen).map_err(Setback::Failed)?;
         let before = View::of(prepared.current.as_ref().unwrap_or(kubelet), None);
         let after = View::of(kubelet, None);
         if before.differs(&after, "serverTLSBootstrap") && after.is_set("serverTLSBootstrap") == Some(true) {
             until(alive, deadline, async || self.serving_certificate(kubelet)).await?;
         }
         if !baseline.evidence().is_empty() {
-            until(alive, deadline, async || self.workloads(kubelet, &process, baseline).await).await??;
+            until(alive, deadline, async || self.workloads(kubelet, &process, baseline).await)
+                .await?
+                .map_err(Setback::Failed)?;
             self.pages.borrow_mut().workloads = baseline.evidence();
             health.retain(|name| !baseline.evidence().contains(name));
             health.extend(baseline.evidence());
         }
         alive()
             .then(|| Proof { pid: process.pid, process: process.clone(), health, settings, unloaded: Vec::new() })
-            .ok_or_else(|| EXITED.to_owned())
+            .ok_or(Setback::Exited)
     }
 
     fn serving_certificate(&self, kubelet: &Effective) -> Result<(), String> {
@@ -237,15 +257,18 @@ impl<M: Machine, P: Probe> Node<M, P> {
         }
     }
 
-    pub(super) async fn stays_up(&self, kubelet: &Effective, process: &Process, span: Duration) -> Result<(), String> {
+    pub(super) async fn stays_up(&self, kubelet: &Effective, process: &Process, span: Duration) -> Result<(), Setback> {
         const PATIENCE: Duration = Duration::from_secs(5);
         let (end, alive) = (Instant::now() + span, || self.machine.is_alive(process));
         while Instant::now() < end {
             sleep(end.saturating_duration_since(Instant::now()).min(3 * POLL)).await;
             if !alive() {
-                return Err(EXITED.to_owned());
+                return Err(Setback::Exited);
             }
-            until(alive, Instant::now() + PATIENCE, async || self.healthz(kubelet).await).await?;
+            match until(alive, Instant::now() + PATIENCE, async || self.healthz(kubelet).await).await {
+                Err(Setback::Late(fault)) => return Err(Setback::Failed(fault)),
+                answer => answer?,
+            };
         }
         Ok(())
     }

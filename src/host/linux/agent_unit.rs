@@ -1,9 +1,6 @@
 //! Installs the agent as a systemd service, and removes it.
 
-use tokio::time::sleep;
-
-use super::manager::Unit;
-use super::{LocalMachine, POLL};
+use super::LocalMachine;
 use crate::files::{self, Files};
 use crate::host::root::Disk;
 use crate::host::systemd::words;
@@ -38,13 +35,6 @@ WantedBy=multi-user.target
     )
 }
 
-async fn settle(unit: &Unit) -> Result<(), Refusal> {
-    while unit.has_job().await? {
-        sleep(POLL).await;
-    }
-    Ok(())
-}
-
 impl LocalMachine {
     /// Copies this binary to the node and runs it with `arguments`, now and at every boot.
     pub async fn install_agent(&self, arguments: &[String]) -> Result<(), Refusal> {
@@ -54,7 +44,7 @@ impl LocalMachine {
         unit.enable().await?;
         unit.reload_manager().await?;
         unit.restart().await?;
-        settle(&unit).await?;
+        unit.settle().await?;
         if unit.main_pid().await? == 0 {
             refuse!("{NAME} is installed but did not start; see `journalctl -u {NAME}`");
         }
@@ -65,7 +55,7 @@ impl LocalMachine {
         if self.root.read(UNIT_FILE)?.is_some() {
             let unit = self.unit(NAME).await?;
             unit.stop().await?;
-            settle(&unit).await?;
+            unit.settle().await?;
             unit.disable().await?;
             self.root.remove(UNIT_FILE)?;
             unit.reload_manager().await?;

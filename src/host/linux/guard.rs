@@ -2,10 +2,13 @@
 //! Neither is in the kubelet's launch path, so the kubelet starts even if the guard cannot.
 
 use std::os::unix::fs::symlink;
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{StatVfsMountFlags, statvfs};
-use tokio::time::sleep;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::time::{sleep, timeout};
 
+use super::manager::Transient;
 use super::{LocalMachine, POLL, fs, process};
 use crate::files::{self, Files};
 use crate::host::root::Disk;
@@ -17,6 +20,21 @@ const PLACES: [&str; 3] = ["/opt/nodeconfig/guard", "/var/lib/nodeconfig-guard/g
 const NAME: &str = "nodeconfig-guard.service";
 const UNIT_FILE: &str = "/etc/systemd/system/nodeconfig-guard.service";
 const WANTED: &str = "/etc/systemd/system/multi-user.target.wants";
+/// Most changes are over by then, and starting a service would take CPU from the kubelet that starts.
+const DELAY: Duration = Duration::from_secs(10);
+
+/// The guard's copy of this program.
+#[derive(Clone, Copy)]
+pub struct Staged {
+    place: &'static str,
+    written: Option<SystemTime>,
+    /// Whether systemd has been seen to run it.
+    runs: bool,
+}
+
+fn unique_name(purpose: &str) -> String {
+    format!("nodeconfig-{purpose}-{}", jiff::Timestamp::now().as_millisecond())
+}
 
 fn unit_text(binary: &str, kubelet: &str) -> String {
     format!(
@@ -37,12 +55,24 @@ TimeoutStartSec=120
 }
 
 impl LocalMachine {
-    /// Copies this program to the host, where it outlives a pod. Doing so early keeps it out of a change.
-    pub fn stage_guard(&self) -> Result<&'static str, Refusal> {
-        if let Some((place, stamp)) = self.guard.get()
-            && self.root.changed_at(place) == Some(stamp)
-        {
-            return Ok(place);
+    /// Copies this program to the host and tries it there, so that a change need not wait for either.
+    pub async fn stage_guard(&self) -> Result<(), Refusal> {
+        let staged = self.copy_guard()?;
+        let unit = self.unit(&format!("{}.service", unique_name("trial"))).await?;
+        let command = &[staged.place, "--version"];
+        unit.start_transient(&Transient { description: "Try nodeconfig's guard", command, once: true }).await?;
+        let ended = timeout(Duration::from_secs(20), unit.settle()).await == Ok(Ok(()));
+        self.guard.set(Some(Staged { runs: ended && unit.is_inactive().await?, ..staged }));
+        unit.reset_failure().await;
+        Ok(())
+    }
+
+    /// On the host it outlives a pod.
+    fn copy_guard(&self) -> Result<Staged, Refusal> {
+        let is_intact =
+            |staged: &Staged| staged.written.is_some() && self.root.changed_at(staged.place) == staged.written;
+        if let Some(staged) = self.guard.get().filter(is_intact) {
+            return Ok(staged);
         }
         let allows_programs = |place: &&str| {
             let mount = self.root.locate(files::parent(files::parent(place))).ok().and_then(|path| statvfs(path).ok());
@@ -54,8 +84,9 @@ impl LocalMachine {
             );
         };
         self.root.write_from(place, super::own_binary()?, 0o700)?;
-        self.guard.set(self.root.changed_at(place).map(|stamp| (place, stamp)));
-        Ok(place)
+        let staged = Staged { place, written: self.root.changed_at(place), runs: false };
+        self.guard.set(Some(staged));
+        Ok(staged)
     }
 
     /// Removes that copy, unless a change is open.
@@ -69,7 +100,7 @@ impl LocalMachine {
     }
 
     pub(super) async fn arm(&self, launch: &Launch) -> Result<(), Refusal> {
-        let binary = self.stage_guard()?;
+        let Staged { place: binary, runs, .. } = self.copy_guard()?;
         self.root.write(UNIT_FILE, unit_text(binary, &launch.service).as_bytes(), 0o644)?;
         // Enabling it through systemd would cost a reload, and only the next boot needs to know.
         let wanted = self.root.locate(WANTED)?;
@@ -83,9 +114,20 @@ impl LocalMachine {
             refusal!("{WANTED}: cannot enable the guard there: {error}; check that path on the node")
         })?;
 
-        let name = format!("nodeconfig-guard-{}.service", jiff::Timestamp::now().as_millisecond());
-        let unit = self.unit(&name).await?;
-        unit.start_transient("Undo a change to the kubelet if nodeconfig dies", &[binary, "guard"]).await?;
+        let name = unique_name("guard");
+        let description = "Undo a change to the kubelet if nodeconfig dies";
+        let guard = Transient { description, command: &[binary, "guard"], once: false };
+        // Old versions of systemd refuse this timer.
+        if runs && let Ok(uptime) = Duration::try_from(clock_gettime(ClockId::Monotonic)) {
+            let timer = self.unit(&format!("{name}.timer")).await?;
+            if timer.start_timer(&guard, uptime + DELAY).await.is_ok() {
+                timer.settle().await?;
+                self.guard_timer.set(Some(timer));
+                return Ok(());
+            }
+        }
+        let unit = self.unit(&format!("{name}.service")).await?;
+        unit.start_transient(&guard).await?;
         loop {
             let pid = unit.main_pid().await?;
             while process::exists(pid) {
@@ -103,7 +145,10 @@ impl LocalMachine {
     }
 
     /// The running guard sees that the journal is closed, and ends by itself.
-    pub(super) fn disarm(&self) {
+    pub(super) async fn disarm(&self) {
+        if let Some(timer) = self.guard_timer.take() {
+            let _ = timer.stop().await;
+        }
         if let Ok(wanted) = self.root.locate(WANTED) {
             let _ = std::fs::remove_file(wanted.join(NAME));
         }

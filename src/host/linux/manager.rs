@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use zbus::connection::Builder;
 use zbus::wire::DynamicType;
 use zbus::{Connection, Message, OwnedObjectPath, OwnedVariant, Variant};
 
-use super::LocalMachine;
+use super::{LocalMachine, POLL};
 use crate::host::root::Root;
 use crate::refusal::{Refusal, refusal};
 
@@ -22,6 +22,29 @@ pub struct Unit {
     connection: Connection,
     name: String,
     path: String,
+}
+
+type Properties<'a> = Vec<(&'static str, Variant<'a>)>;
+
+/// A service that has no unit file.
+pub struct Transient<'a> {
+    pub description: &'a str,
+    pub command: &'a [&'a str],
+    /// If not, it is started again until it succeeds.
+    pub once: bool,
+}
+
+impl Transient<'_> {
+    fn properties(&self) -> Properties<'_> {
+        let program = self.command.first().copied().unwrap_or_default();
+        vec![
+            ("Description", self.description.into()),
+            ("ExecStart", vec![(program, self.command.to_vec(), false)].into()),
+            if self.once { ("Type", "oneshot".into()) } else { ("Restart", "on-failure".into()) },
+            ("RestartUSec", 5_000_000_u64.into()),
+            ("OOMScoreAdjust", (-999_i32).into()),
+        ]
+    }
 }
 
 fn failed(what: &str, error: impl std::fmt::Display) -> Refusal {
@@ -106,23 +129,40 @@ impl Unit {
 
     /// Queues the restart and returns.
     pub async fn restart(&self) -> Result<(), Refusal> {
-        // A crash loop may have used up the start limit. This fails for a unit that never ran.
-        let _ = self.call("ResetFailedUnit", &(&self.name,)).await;
+        // A crash loop may have used up the start limit.
+        self.reset_failure().await;
         self.call("RestartUnit", &(&self.name, "replace")).await.map(drop)
     }
 
     /// Queues the start of a service that has no unit file, and that systemd forgets once it has ended well.
-    pub async fn start_transient(&self, description: &str, command: &[&str]) -> Result<(), Refusal> {
-        let program = command.first().copied().unwrap_or_default();
-        let properties: Vec<(&str, Variant)> = vec![
-            ("Description", description.into()),
-            ("ExecStart", vec![(program, command.to_vec(), false)].into()),
-            ("Restart", "on-failure".into()),
-            ("RestartUSec", 5_000_000_u64.into()),
-            ("OOMScoreAdjust", (-999_i32).into()),
-        ];
-        let others: Vec<(&str, Vec<(&str, Variant)>)> = Vec::new();
-        self.call("StartTransientUnit", &(&self.name, "fail", properties, others)).await.map(drop)
+    pub async fn start_transient(&self, service: &Transient<'_>) -> Result<(), Refusal> {
+        self.create(service.properties(), Vec::new()).await
+    }
+
+    /// Starts this timer, which starts the service of the same name so long after boot.
+    pub async fn start_timer(&self, service: &Transient<'_>, after_boot: Duration) -> Result<(), Refusal> {
+        // A reload would set a relative timer back.
+        let at = u64::try_from(after_boot.as_micros()).unwrap_or_default();
+        let timer: Properties =
+            vec![("OnBootSec", at.into()), ("AccuracyUSec", 100_000_u64.into()), ("RemainAfterElapse", false.into())];
+        self.create(timer, vec![(&self.name.replace(".timer", ".service"), service.properties())]).await
+    }
+
+    async fn create(&self, own: Properties<'_>, others: Vec<(&str, Properties<'_>)>) -> Result<(), Refusal> {
+        self.call("StartTransientUnit", &(&self.name, "fail", own, others)).await.map(drop)
+    }
+
+    pub async fn reset_failure(&self) {
+        // This fails for a unit that never ran.
+        let _ = self.call("ResetFailedUnit", &(&self.name,)).await;
+    }
+
+    /// Waits until what was queued for it is done.
+    pub async fn settle(&self) -> Result<(), Refusal> {
+        while self.has_job().await? {
+            sleep(POLL).await;
+        }
+        Ok(())
     }
 
     /// Queues the stop and returns.

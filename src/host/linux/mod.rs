@@ -63,8 +63,8 @@ pub struct LocalMachine {
     /// Asking the kubelet takes longer than planning does, so the answer lasts as long as its binary.
     version: RefCell<Option<(SystemTime, KubeletVersion)>>,
     bus: RefCell<Option<zbus::Connection>>,
-    /// Where the guard's copy of this program is, and when it was written.
-    guard: Cell<Option<(&'static str, SystemTime)>>,
+    guard: Cell<Option<guard::Staged>>,
+    guard_timer: Cell<Option<manager::Unit>>,
 }
 
 fn own_binary() -> Result<std::fs::File, Refusal> {
@@ -81,6 +81,7 @@ impl LocalMachine {
             version: RefCell::default(),
             bus: RefCell::default(),
             guard: Cell::default(),
+            guard_timer: Cell::default(),
         })
     }
 
@@ -199,8 +200,8 @@ impl Machine for LocalMachine {
         armed.map_err(|_| refusal!("systemd does not start the guard; check `systemctl list-jobs` on the node"))?
     }
 
-    fn disarm_guard(&self) {
-        self.disarm();
+    async fn disarm_guard(&self) {
+        self.disarm().await;
     }
 
     fn own_instance(&self) -> String {
