@@ -19,11 +19,11 @@ build_base_system() {
 need_kubelet() { need_conda "kubelet-$1" "kubernetes-node=$1"; }
 
 # One image serves as the pod sandbox and as a workload.
-pack_busybox() { # output
-  local applet tree=$STATE/busybox
+pack_busybox() { # node output
+  local applet tree=$STATE/$1/busybox
   install -D "$BASE/bin/busybox" "$tree/bin/busybox"
   for applet in sh sleep cat ls stat; do ln -sf busybox "$tree/bin/$applet"; done
-  "$PROJECT/scripts/pack-image" "$tree" lab.invalid/busybox:1 '["/bin/sleep", "1000000"]' "$1"
+  "$PROJECT/scripts/pack-image" "$tree" lab.invalid/busybox:1 '["/bin/sleep", "1000000"]' "$2"
 }
 
 write_own_files() ( # node version directory
@@ -38,7 +38,7 @@ write_own_files() ( # node version directory
   install -D -m 600 "$STATE/ssh.pub" "$own/root/.ssh/authorized_keys"
   kubeconfig_for "$node" "/O=system:nodes/CN=system:node:$node" >"$own/etc/kubernetes/kubelet.conf"
   : >"$own/etc/resolv.conf"
-  pack_busybox "$own/opt/busybox.tar"
+  pack_busybox "$node" "$own/opt/busybox.tar"
   mkdir -p "$own/etc/systemd/system/multi-user.target.wants"
   for unit in kubelet systemd-networkd; do
     ln -s "/usr/lib/systemd/system/$unit.service" "$own/etc/systemd/system/multi-user.target.wants"
