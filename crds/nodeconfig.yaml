@@ -95,8 +95,29 @@ spec:
                         description: The absolute path of the in-tree provider's config on the node. Unset, the node's stays.
                         maxLength: 4096
                         nullable: true
-                        pattern: ^(/|[A-Za-z]:[/\\])[^\x00-\x1f\x7f-\x9f]*$
+                        pattern: ^(/|[A-Za-z]:[/\\])[^\x00-\x1f\x7f-\x9f]+$
                         type: string
+                      controller:
+                        description: How to tell that the cloud controller manager is alive. No kubelet becomes `External` until it is.
+                        nullable: true
+                        properties:
+                          leaseName:
+                            default: cloud-controller-manager
+                            description: The Lease's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$
+                            type: string
+                          leaseNamespace:
+                            default: kube-system
+                            description: The Lease's namespace.
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
+                            type: string
+                          wait:
+                            default: true
+                            description: False for one that holds no Lease in this cluster, where you vouch for it yourself.
+                            type: boolean
+                        type: object
                       mode:
                         description: "`External` leaves the cloud to a cloud controller manager, `InTree` uses the provider built into the kubelet, and `None` uses no provider. `External` and `None` drop `--cloud-config`."
                         enum:
@@ -120,6 +141,8 @@ spec:
                       rule: self.mode != 'None' || !has(self.name)
                     - message: only mode InTree reads configPath
                       rule: self.mode == 'InTree' || !has(self.configPath)
+                    - message: only mode External has a controller
+                      rule: self.mode == 'External' || !has(self.controller)
                   config:
                     description: "A merge patch on KubeletConfiguration: maps merge, lists replace, and null removes a key."
                     type: object
@@ -242,6 +265,63 @@ spec:
                     minimum: 10.0
                     type: integer
                 type: object
+              services:
+                description: Services to keep running beside the kubelet, such as Azure's cloud-node-manager.
+                items:
+                  description: A systemd unit or a Windows service that runs beside the kubelet, as root or LocalSystem.
+                  properties:
+                    command:
+                      description: The program's absolute path, then its arguments. No shell reads them. `$(NODE_NAME)` in an argument becomes the node's name, and `$$(NODE_NAME)` stays that text.
+                      items:
+                        maxLength: 4096
+                        pattern: ^[^\x00-\x1f\x7f-\x9f]*$
+                        type: string
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                      x-kubernetes-validations:
+                      - message: the program must be an absolute path
+                        rule: size(self) == 0 || self[0].matches(r'^(/|[A-Za-z]:[/\\]).')
+                    download:
+                      description: Where to get the program. Unset, it must be on the node already.
+                      nullable: true
+                      properties:
+                        proxy:
+                          description: An HTTP proxy's URL. Unset, the agent's `HTTPS_PROXY` and `NO_PROXY` apply.
+                          maxLength: 4096
+                          nullable: true
+                          pattern: ^https?://[!-~]+$
+                          type: string
+                        sha256:
+                          description: The program's SHA-256 in hexadecimal. Nothing on the node changes unless it matches.
+                          pattern: ^[0-9a-fA-F]{64}$
+                          type: string
+                        url:
+                          description: An `https` or `http` URL. Everyone who may read NodeConfigs can read it.
+                          maxLength: 4096
+                          pattern: ^https?://[!-~]+$
+                          type: string
+                      required:
+                      - sha256
+                      - url
+                      type: object
+                    name:
+                      description: The service's name. One that the node has already is left alone, and must match.
+                      maxLength: 63
+                      pattern: ^[a-z][a-z0-9-]*$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: kubelet and names that begin with nodeconfig are taken
+                        rule: self != 'kubelet' && !self.startsWith('nodeconfig')
+                  required:
+                  - command
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
             required:
             - nodeSelector
             type: object
@@ -335,6 +415,11 @@ spec:
                 description: Nodes that are being changed now.
                 format: int32
                 type: integer
+              warnings:
+                description: Up to ten things to know that stop nothing, each with the first node that it concerns.
+                items:
+                  type: string
+                type: array
             type: object
             default:
               observedGeneration: -1
@@ -439,8 +524,29 @@ spec:
                         description: The absolute path of the in-tree provider's config on the node. Unset, the node's stays.
                         maxLength: 4096
                         nullable: true
-                        pattern: ^(/|[A-Za-z]:[/\\])[^\x00-\x1f\x7f-\x9f]*$
+                        pattern: ^(/|[A-Za-z]:[/\\])[^\x00-\x1f\x7f-\x9f]+$
                         type: string
+                      controller:
+                        description: How to tell that the cloud controller manager is alive. No kubelet becomes `External` until it is.
+                        nullable: true
+                        properties:
+                          leaseName:
+                            default: cloud-controller-manager
+                            description: The Lease's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$
+                            type: string
+                          leaseNamespace:
+                            default: kube-system
+                            description: The Lease's namespace.
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
+                            type: string
+                          wait:
+                            default: true
+                            description: False for one that holds no Lease in this cluster, where you vouch for it yourself.
+                            type: boolean
+                        type: object
                       mode:
                         description: "`External` leaves the cloud to a cloud controller manager, `InTree` uses the provider built into the kubelet, and `None` uses no provider. `External` and `None` drop `--cloud-config`."
                         enum:
@@ -464,6 +570,8 @@ spec:
                       rule: self.mode != 'None' || !has(self.name)
                     - message: only mode InTree reads configPath
                       rule: self.mode == 'InTree' || !has(self.configPath)
+                    - message: only mode External has a controller
+                      rule: self.mode == 'External' || !has(self.controller)
                   config:
                     description: "A merge patch on KubeletConfiguration: maps merge, lists replace, and null removes a key."
                     type: object
@@ -503,6 +611,60 @@ spec:
                 format: int64
                 minimum: 0.0
                 type: integer
+              services:
+                description: Their services, merged by name.
+                items:
+                  description: A systemd unit or a Windows service that runs beside the kubelet, as root or LocalSystem.
+                  properties:
+                    command:
+                      description: The program's absolute path, then its arguments. No shell reads them. `$(NODE_NAME)` in an argument becomes the node's name, and `$$(NODE_NAME)` stays that text.
+                      items:
+                        maxLength: 4096
+                        pattern: ^[^\x00-\x1f\x7f-\x9f]*$
+                        type: string
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                      x-kubernetes-validations:
+                      - message: the program must be an absolute path
+                        rule: size(self) == 0 || self[0].matches(r'^(/|[A-Za-z]:[/\\]).')
+                    download:
+                      description: Where to get the program. Unset, it must be on the node already.
+                      nullable: true
+                      properties:
+                        proxy:
+                          description: An HTTP proxy's URL. Unset, the agent's `HTTPS_PROXY` and `NO_PROXY` apply.
+                          maxLength: 4096
+                          nullable: true
+                          pattern: ^https?://[!-~]+$
+                          type: string
+                        sha256:
+                          description: The program's SHA-256 in hexadecimal. Nothing on the node changes unless it matches.
+                          pattern: ^[0-9a-fA-F]{64}$
+                          type: string
+                        url:
+                          description: An `https` or `http` URL. Everyone who may read NodeConfigs can read it.
+                          maxLength: 4096
+                          pattern: ^https?://[!-~]+$
+                          type: string
+                      required:
+                      - sha256
+                      - url
+                      type: object
+                    name:
+                      description: The service's name. One that the node has already is left alone, and must match.
+                      maxLength: 63
+                      pattern: ^[a-z][a-z0-9-]*$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: kubelet and names that begin with nodeconfig are taken
+                        rule: self != 'kubelet' && !self.startsWith('nodeconfig')
+                  required:
+                  - command
+                  - name
+                  type: object
+                maxItems: 256
+                type: array
               sources:
                 description: The NodeConfigs behind this spec.
                 items:
@@ -617,7 +779,7 @@ spec:
                   type: string
                 type: array
               health:
-                description: "What showed the kubelet to be healthy: `process`, `healthz`, `containerManager`, `lease`, `pods`, `devices`."
+                description: "What showed the kubelet to be healthy: `process`, `healthz`, `containerManager`, `lease`, `pods`, `devices`, `identity`."
                 items:
                   type: string
                 type: array
@@ -651,6 +813,9 @@ spec:
                 description: The kubelet that the agent last saw running.
                 nullable: true
                 properties:
+                  cloudProvider:
+                    description: The `--cloud-provider` that it runs with.
+                    type: string
                   instance:
                     default: ""
                     description: Names this one run of the kubelet, where a process id may be reused.
@@ -681,7 +846,7 @@ spec:
                   description: The proof of one setting.
                   properties:
                     evidence:
-                      description: "Where the running kubelet was seen to have it: `commandLine`, `configz` or `metrics`. The weakest is `files`: the kubelet could not be asked, but started after its files last changed."
+                      description: "Where the running kubelet was seen to have it: `commandLine`, `configz` or `metrics`. The weakest is `files`: the kubelet could not be asked, but started after its files last changed. A service has `process`, `commandLine` and `checksum`."
                       items:
                         type: string
                       type: array
@@ -692,6 +857,11 @@ spec:
                   - evidence
                   - name
                   type: object
+                type: array
+              warnings:
+                description: Things to know about these settings on this node, which stop nothing.
+                items:
+                  type: string
                 type: array
             type: object
         required:

@@ -7,6 +7,7 @@
 mod agent;
 mod api;
 mod cli;
+mod cloud;
 mod cluster;
 mod controller;
 mod files;
@@ -20,14 +21,16 @@ mod rollout;
 mod testing;
 mod text;
 mod transaction;
+mod windows;
 mod workloads;
 mod yaml;
 
 pub use api::node_config::{
-    CloudProvider, CloudProviderMode, DeletionPolicy, DrainPolicy, DriftPolicy, KubeletSpec, NodeConfig,
-    NodeConfigSpec, NodeConfigStatus, NodeProblem, Rollout,
+    CloudController, CloudProvider, CloudProviderMode, DeletionPolicy, DrainPolicy, DriftPolicy, KubeletSpec,
+    NodeConfig, NodeConfigSpec, NodeConfigStatus, NodeProblem, Rollout,
 };
 pub use api::selector::{NodeSelector, SelectorOperator, SelectorRequirement};
+pub use api::service::{Download, Service};
 pub use api::state::{
     AgentInfo, ConfigSource, HistoryEntry, KubeletInfo, NodeConfigState, NodeConfigStateSpec, NodeConfigStateStatus,
     SettingEvidence,

@@ -2,6 +2,41 @@
 
 pub const BOM: char = '\u{feff}';
 
+/// How a file that may come from Windows spells its text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    Utf8,
+    Utf8WithBom,
+    Utf16Le,
+    Utf16Be,
+}
+
+impl Encoding {
+    pub fn decode(bytes: &[u8]) -> Option<(String, Self)> {
+        let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+            let (pairs, odd) = rest.as_chunks::<2>();
+            let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+            String::from_utf16(&units).ok().filter(|_| odd.is_empty())
+        };
+        Some(match bytes {
+            [0xff, 0xfe, rest @ ..] => (utf16(rest, u16::from_le_bytes)?, Self::Utf16Le),
+            [0xfe, 0xff, rest @ ..] => (utf16(rest, u16::from_be_bytes)?, Self::Utf16Be),
+            [0xef, 0xbb, 0xbf, rest @ ..] => (str::from_utf8(rest).ok()?.to_owned(), Self::Utf8WithBom),
+            _ => (str::from_utf8(bytes).ok()?.to_owned(), Self::Utf8),
+        })
+    }
+
+    pub fn encode(self, text: &str) -> Vec<u8> {
+        let marked = format!("{BOM}{text}");
+        match self {
+            Self::Utf8 => text.into(),
+            Self::Utf8WithBom => marked.into_bytes(),
+            Self::Utf16Le => marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            Self::Utf16Be => marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        }
+    }
+}
+
 /// Escapes control characters, so that text from a node or a manifest cannot drive a terminal.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());

@@ -1,6 +1,8 @@
 //! The binary on real directories, as a user runs it. Trees with links need Unix.
 #![cfg(unix)]
 
+#[path = "common/server.rs"]
+mod server;
 #[path = "common/tree.rs"]
 mod tree;
 
@@ -56,8 +58,12 @@ impl Bench {
     }
 
     fn run(&self, line: &str) -> Run {
-        let output =
-            Command::new(env!("CARGO_BIN_EXE_nodeconfig")).args(line.split(' ')).current_dir(&self.0).output().unwrap();
+        let output = Command::new(env!("CARGO_BIN_EXE_nodeconfig"))
+            .env_clear()
+            .args(line.split(' '))
+            .current_dir(&self.0)
+            .output()
+            .unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Run { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
     }
@@ -83,11 +89,12 @@ impl Bench {
         found
     }
 
-    fn refuses(&self, cause: &str) {
+    fn refuses(&self, cause: &str) -> String {
         let before = self.snapshot();
         let run = self.run("apply -f nc.yaml --root root");
         assert!(run.code == 1 && run.err.contains(cause), "exit {}, and no {cause:?} in: {}", run.code, run.err);
         assert!(self.snapshot() == before);
+        run.err
     }
 }
 
@@ -261,4 +268,82 @@ fn bad_usage_exits_2_and_the_samples_are_valid() {
     }
     symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/config"), bench.0.path().join("samples")).unwrap();
     assert!(bench.ok("validate -f samples -o json").json()["nodeConfigs"].as_array().unwrap().contains(&json!("demo")));
+}
+
+fn with_download(download: &Value) -> String {
+    format!(
+        "{HEAD}  rollout: {{timeoutSeconds: 10}}\n  services: [{{name: helper, command: [/opt/h/helper], download: {download}}}]"
+    )
+}
+
+#[test]
+fn a_program_is_downloaded_directly_or_through_a_redirect_or_a_proxy_and_goes_with_its_service() {
+    let bench = Bench::new("kubeadm");
+    let redirect = format!("HTTP/1.1 302 Found\r\nLocation: {}\r\nContent-Length: 0\r\n\r\n", server::serve(b"two"));
+    for (program, mut download) in [
+        ("one", json!({"url": server::serve(b"one")})),
+        ("two", json!({"url": server::answer(redirect.into())})),
+        ("three", json!({"url": "http://programs.invalid/a", "proxy": server::serve(b"three")})),
+    ] {
+        download["sha256"] = server::sha256(program.as_bytes()).to_uppercase().into();
+        bench.manifest(with_download(&download));
+        let original = bench.snapshot();
+        bench.ok("apply -f nc.yaml --root root");
+        assert_eq!(bench.snapshot()[&bench.node("/opt/h/helper")], (0o100755, program.into()));
+        assert_eq!(bench.ok("apply -f nc.yaml --root root -o json").json()["changed"], false);
+        bench.ok("restore --root root");
+        assert_eq!(bench.snapshot().keys().collect::<Vec<_>>(), original.keys().collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn a_download_that_is_wrong_large_or_slow_changes_nothing_and_shows_no_token() {
+    let bench = Bench::new("kubeadm");
+    let head = |text: &str| server::answer(format!("HTTP/1.1 {text}\r\n\r\n").into());
+    for (url, cause) in [
+        (server::serve(b"other"), "the download has the sha256 d9298a10"),
+        (head("404 Not Found\r\nContent-Length: 0"), "cannot download from 127.0.0.1: it answers 404"),
+        (head("200 OK\r\nContent-Length: 536870913"), "limit of 512 MiB"),
+        (head("200 OK\r\nContent-Length: 1"), "raise rollout.timeoutSeconds"),
+    ] {
+        bench
+            .manifest(with_download(&json!({"url": format!("{url}/a?sig=hunter2"), "sha256": server::sha256(b"one")})));
+        assert!(!bench.refuses(cause).contains("hunter2"));
+    }
+}
+
+#[test]
+fn a_windows_tree_is_read_in_any_case_and_keeps_its_utf_16() {
+    let bench = Bench::new("windows-script-json");
+    let utf16 = |text: &str| {
+        format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>()
+    };
+    let data = fs::read_to_string(bench.node("/c/k/kubeclusterconfig.json")).unwrap();
+    for path in ["/services/kubelet.reg", "/c/k/start.ps1", "/c/k/kubeclusterconfig.json"].map(|path| bench.node(path))
+    {
+        fs::write(&path, utf16(&fs::read_to_string(&path).unwrap())).unwrap();
+    }
+    fs::rename(bench.node("/c/k"), bench.node("/c/K")).unwrap();
+    fs::rename(bench.node("/services/kubelet.reg"), bench.node("/services/Kubelet.REG")).unwrap();
+    let service = r"services: [{name: helper, command: ['c:\k\helper.exe', '--node=$(NODE_NAME)']}]";
+    bench.manifest(format!("{HEAD}  kubelet: {{cloudProvider: {{mode: External}}}}\n  {service}"));
+    bench.refuses("pass --node-name");
+    assert!(bench.ok("plan -f nc.yaml --root root --node-name w1").out.contains("A rollback cannot undo"));
+    bench.ok("apply -f nc.yaml --root root --node-name w1");
+    let expected = data.replace("\"--cloud-config=c:\\\\k\\\\azure.json\",\n    ", "").replace("=azure", "=external");
+    assert!(fs::read(bench.node("/c/K/kubeclusterconfig.json")).unwrap() == utf16(&expected));
+    assert!(
+        fs::read_to_string(bench.node("/services/helper.reg")).unwrap().contains(r#""c:\\k\\helper.exe --node=w1""#)
+    );
+}
+
+#[test]
+fn only_the_files_that_a_machine_config_holds_are_off_limits() {
+    let bench = Bench::new("kubeadm");
+    let config = json!({"spec": {"config": {"storage": {"files": [{"path": "/etc/default/kubelet"}]}}}});
+    fs::create_dir(bench.node("/etc/machine-config-daemon")).unwrap();
+    fs::write(bench.node("/etc/machine-config-daemon/currentconfig"), config.to_string()).unwrap();
+    bench.refuses("Machine Config Daemon owns /etc/default/kubelet");
+    bench.manifest(format!("{HEAD}  kubelet: {{config: {{podPidsLimit: 900}}}}"));
+    bench.ok("apply -f nc.yaml --root root");
 }

@@ -7,19 +7,24 @@ use std::time::Duration;
 
 use super::worker::{StatusSink, Worker};
 use crate::api::conditions::Reason;
+use crate::api::service::Service;
 use crate::api::state::{ConfigSource, NodeConfigState, NodeConfigStateSpec, NodeConfigStateStatus};
 use crate::kubelet::settings::{Setting, flatten};
 use crate::testing::simulated::{Fault, Simulated};
 use crate::testing::{Memory, from_yaml};
 
 const FIXTURES: [&str; 3] = ["kubeadm", "flags-only", "config-dir"];
-const EARLIER: &str = "{args: {v: '5'}, config: {podPidsLimit: 800}}";
-/// The first two are good; `simulated::limit` says how each of the others fails.
-const CHANGES: [&str; 7] = [
+const EARLIER: &str =
+    "{args: {v: '5'}, config: {podPidsLimit: 800}, services: [{name: helper, command: [/opt/helper, old]}]}";
+/// So many of the changes are good. `Simulated` says how each of the others fails.
+const GOOD: usize = 3;
+const CHANGES: [&str; 9] = [
+    "{args: {v: '3'}, services: [{name: helper, command: [/opt/helper, new]}]}",
     "{cloudProvider: {mode: None}, args: {v: '3'}, config: {podPidsLimit: 900}}",
     "{args: {v: '4'}}",
     "{cloudProvider: {mode: None}, args: {v: '3'}, config: {podPidsLimit: 1}}",
     "{args: {v: '3', pod-max-pids: '1'}}",
+    "{args: {v: '3'}, services: [{name: helper, command: [/opt/helper, crash]}]}",
     "{config: {podPidsLimit: 2}}",
     "{config: {podPidsLimit: 3}}",
     "{config: {podPidsLimit: 5}}",
@@ -59,13 +64,16 @@ impl<'a> Api<'a> {
     fn release(&self, kubelet: Option<&str>) {
         let mut state = self.state.borrow_mut();
         *state.metadata.generation.get_or_insert(0) += 1;
-        let kubelet = kubelet.map_or_else(|| state.spec.kubelet.clone(), from_yaml);
-        let source =
-            ConfigSource { settings: flatten(&kubelet).iter().map(Setting::name).collect(), ..ConfigSource::default() };
+        let declared = kubelet.map_or_else(|| state.spec.declared(), from_yaml);
+        let source = ConfigSource {
+            settings: flatten(&declared).iter().map(Setting::name).collect(),
+            ..ConfigSource::default()
+        };
         let release = state.spec.release + 1;
         state.spec = NodeConfigStateSpec {
             release,
-            kubelet,
+            kubelet: declared.kubelet,
+            services: declared.services,
             sources: vec![source],
             timeout_seconds: Some(10),
             ..Default::default()
@@ -73,12 +81,17 @@ impl<'a> Api<'a> {
     }
 
     fn has_the_settings(&self) -> bool {
-        let wanted = flatten(&self.state.borrow().spec.kubelet);
-        self.host
-            .running
-            .borrow()
-            .as_ref()
-            .is_some_and(|(_, loaded, _)| wanted.iter().all(|setting| loaded.has(setting)))
+        let wanted = flatten(&self.state.borrow().spec.declared());
+        let runs = |service: &Service| {
+            self.host.services.borrow().get(&service.name).is_some_and(|it| it.argv == service.command[1..])
+        };
+        wanted.iter().filter_map(Setting::service).all(runs)
+            && self
+                .host
+                .running
+                .borrow()
+                .as_ref()
+                .is_some_and(|(_, loaded, _)| wanted.iter().all(|setting| loaded.has(setting)))
     }
 
     /// The reason, once the node has finished its turn.
@@ -123,7 +136,7 @@ async fn live(api: &Api<'_>) -> bool {
                         host.survives(host.node().guard_boot()).await;
                     }
                 }
-                (!host.is_off.get()).then(|| host.start());
+                (!host.is_off.get()).then(|| (host.start(), host.run_service("helper")));
             } else if host.survives(host.node().guard()).await.is_some() {
                 host.guard_runs.set(false);
             }
@@ -140,6 +153,7 @@ async fn starting_points() -> Vec<Memory> {
     let mut disks = Vec::new();
     for fixture in FIXTURES {
         let host = Simulated::default().with(Memory::fixture(fixture));
+        host.disk.set("/opt/helper", "");
         disks.push(host.disk.clone());
         let api = Api::of(&host);
         api.release(Some(EARLIER));
@@ -155,11 +169,13 @@ async fn run(seed: u64, host: Simulated, disks: &[Memory]) -> Result<Reason, &'s
     let mut dice = Dice(seed);
     let (disk, change) = (dice.below(disks.len()), dice.below(CHANGES.len()));
     let host = host.with(disks[disk].clone());
-    let api = Api::of(&host);
+    host.run_service("helper");
+    let helper = || host.services.borrow().get("helper").map(|process| process.argv.clone());
+    let (api, old_helper) = (Api::of(&host), helper());
     let mut old = host.disk.all();
 
     // A change takes about 25 operations, and one that is rolled back about 45.
-    let mut at = host.operations.get() + dice.below(if change < 2 { 30 } else { 50 }) as u32;
+    let mut at = host.operations.get() + dice.below(if change < GOOD { 30 } else { 50 }) as u32;
     for _ in 0..=dice.below(2) {
         host.faults.borrow_mut().insert(at, dice.fault());
         at += 1 + dice.below(25) as u32;
@@ -180,8 +196,8 @@ async fn run(seed: u64, host: Simulated, disks: &[Memory]) -> Result<Reason, &'s
         _ if !is_alive || !host.is_healthy() => Err("node lost"),
         _ if api.told_a_lie.get() => Err("untrue Ready"),
         _ if !runs_its_files => Err("the kubelet differs from its files"),
-        Some(Reason::Verified) if change < 2 && api.has_the_settings() => Ok(Reason::Verified),
-        Some(Reason::RolledBack) if files == old => Ok(Reason::RolledBack),
+        Some(Reason::Verified) if change < GOOD && api.has_the_settings() => Ok(Reason::Verified),
+        Some(Reason::RolledBack) if files == old && helper() == old_helper => Ok(Reason::RolledBack),
         _ => Err("the status does not say how the node is"),
     }
 }

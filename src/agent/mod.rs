@@ -55,15 +55,16 @@ pub async fn run(machine: LocalMachine, node_name: &str, kubeconfig: Option<&Pat
     let (config, client) = cluster::connect(kubeconfig).await?;
     let api: Api<NodeConfigState> = Api::all(client.clone());
     let probe = NetworkProbe(Some(Access { config, client, node: node_name.to_owned() }));
-    let mut worker = Worker::new(Node::new(offline.machine, probe), api.clone(), recovery);
+    let mut worker =
+        Worker::new(Node::new(offline.machine, probe).named(Some(node_name.to_owned())), api.clone(), recovery);
     let mut updates = pin!(watcher::watch_object(api, node_name).default_backoff());
     info!("nodeconfig agent {} is running for node {node_name}", env!("CARGO_PKG_VERSION"));
     let events = Events::new();
     loop {
-        let (directories, kubelet) = worker.interests().unzip();
+        let (directories, processes) = worker.interests().unzip();
         let is_newly_watched = directories.is_some_and(|directories| events.watch(&worker.node.machine, &directories));
-        let (pause, kubelet) =
-            (if worker.wants_a_look() || is_newly_watched { Duration::ZERO } else { TICK }, kubelet.flatten());
+        let pause = if worker.wants_a_look() || is_newly_watched { Duration::ZERO } else { TICK };
+        let processes = processes.unwrap_or_default();
         // A step is never cut short, so a change under way is finished before the agent stops.
         tokio::select! {
             biased;
@@ -74,7 +75,7 @@ pub async fn run(machine: LocalMachine, node_name: &str, kubeconfig: Option<&Pat
                 Some(Err(error)) => warn!("cannot watch this node's NodeConfigState: {}", causes(&error)),
                 None => bail!("the watch has ended"),
             },
-            () = events.next(kubelet.as_ref()) => {}
+            () = events.next(&processes) => {}
             () = tokio::time::sleep(pause) => {}
         }
         worker.step().await;

@@ -5,6 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::api::conditions::{MAX_MESSAGE, Phase, Reason, Summary, api_time};
 use crate::api::node_config::DriftPolicy;
 use crate::api::state::{HistoryEntry, NodeConfigStateSpec, NodeConfigStateStatus};
+use crate::cloud::Lack;
 use crate::text::one_line;
 use crate::transaction::{Failure, Proof};
 
@@ -67,6 +68,9 @@ fn summary(old: &NodeConfigStateStatus, finding: &Finding, occasion: &Occasion) 
         (Finding::Working, _) => {
             is(Phase::Reconciling, Reason::Restoring, "the node's own settings are being put back")
         }
+        (Finding::Holds(Proof { lack: Some(Lack { reason, message }), .. }), _) if managed => {
+            is(if *reason == Reason::NotInitialized { Phase::Stalled } else { Phase::Reconciling }, *reason, message)
+        }
         (Finding::Holds(proof), _) if managed && !proof.unloaded.is_empty() => {
             let names = proof.unloaded.join(", ");
             let message = format!(
@@ -110,7 +114,8 @@ fn tries_in_vain(status: &NodeConfigStateStatus) -> usize {
 
 fn needs_change(old: &NodeConfigStateStatus, why: &str, occasion: &Occasion) -> Summary {
     let entries = |reason: Reason| old.history.iter().filter(move |entry| entry.reason == reason.as_str());
-    let was_verified = entries(Reason::Verified).any(|entry| entry.release == old.release)
+    let held = [Reason::Verified, Reason::NotInitialized, Reason::WaitingForCloudController];
+    let was_verified = held.into_iter().flat_map(entries).any(|entry| entry.release == old.release)
         || matches!(old.reason(), Some(Reason::Verified | Reason::Drifted));
     let is_repaired = |entry: &&HistoryEntry| {
         entry.release < old.release && occasion.now.duration_since(entry.time.0) < REPAIR_WINDOW

@@ -9,7 +9,7 @@ use crate::refusal::{Refusal, refuse};
 use crate::transaction::Request;
 
 pub fn from(spec: &NodeConfigStateSpec) -> Result<Request, Refusal> {
-    let settings = flatten(&spec.kubelet);
+    let settings = flatten(&spec.declared());
     let names: Vec<String> = settings.iter().map(Setting::name).collect();
     let claimed = || spec.sources.iter().flat_map(|source| &source.settings);
     // Fields that this version lacks vanish as the spec is read, and must not pass for verified.

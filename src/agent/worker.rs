@@ -10,16 +10,20 @@ use tracing::{info, warn};
 
 use super::report::{self, Finding, INTERRUPTED, Occasion};
 use super::request;
-use crate::api::conditions::{Reason, api_time};
+use crate::api::conditions::{MAX_MESSAGE, Reason, api_time};
 use crate::api::state::{KubeletInfo, NodeConfigState, NodeConfigStateStatus};
 use crate::files::Reads;
 use crate::host::machine::{Machine, Process, ServiceState};
 use crate::host::probe::Probe;
 use crate::kubelet::effective::Effective;
-use crate::transaction::{Failure, Node, Recovery, Survey, Terms, Verdict};
+use crate::kubelet::flags::CommandLine;
+use crate::text::one_line;
+use crate::transaction::{Failure, Node, Prepared, Recovery, Survey, Terms, Verdict};
 
 /// How long a refusal that only a real attempt showed, such as a full disk, stands before a new one.
 const BEFORE_RETRY: Duration = Duration::from_secs(60);
+/// How often the Node is read while a cloud controller has yet to initialize it.
+const BETWEEN_NODE_READS: Duration = Duration::from_secs(15);
 
 /// Where a status goes: the API server, or in tests a variable.
 pub trait StatusSink {
@@ -31,6 +35,7 @@ struct Basis {
     reads: Reads,
     /// With what it was started from, if that can be read.
     kubelet: Option<(Process, Effective)>,
+    companions: Vec<Process>,
     /// The finding is made again then, whatever happens.
     expires: Option<Instant>,
 }
@@ -107,18 +112,20 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         std::mem::take(&mut self.wants_a_look)
     }
 
-    /// The directories and the process in which a change would make another step worth while.
-    pub fn interests(&self) -> Option<(BTreeSet<String>, Option<Process>)> {
-        let Basis { reads, kubelet, .. } = self.basis.as_ref()?;
-        Some((reads.directories(self.node.machine.disk()), kubelet.as_ref().map(|(process, _)| process.clone())))
+    /// The directories and the processes in which a change would make another step worth while.
+    pub fn interests(&self) -> Option<(BTreeSet<String>, Vec<Process>)> {
+        let Basis { reads, kubelet, companions, .. } = self.basis.as_ref()?;
+        let processes = kubelet.iter().map(|(process, _)| process).chain(companions).cloned().collect();
+        Some((reads.directories(self.node.machine.disk()), processes))
     }
 
     async fn basis_holds(&self) -> bool {
-        let Some(Basis { reads, kubelet, expires }) = &self.basis else { return false };
+        let Some(Basis { reads, kubelet, companions, expires }) = &self.basis else { return false };
         if reads.first_change(self.node.machine.disk()).is_some() || expires.is_some_and(|at| at < Instant::now()) {
             return false;
         }
         match kubelet {
+            _ if !companions.iter().all(|process| self.node.machine.is_alive(process)) => false,
             Some((process, files)) => self.node.machine.is_alive(process) && self.node.healthz(files).await.is_ok(),
             None => true,
         }
@@ -150,6 +157,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         match outcome {
             Ok((before, proof)) => {
                 self.status.kubelet = Some(info(&proof.process, before.version.as_ref()));
+                self.status.warnings = warnings(&before.prepared);
                 self.status.files = before.prepared.plan.owned.into_keys().collect();
                 Finding::Holds(proof)
             }
@@ -168,6 +176,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
     async fn look(&mut self, state: &NodeConfigState) -> Finding {
         if state.spec.sources.is_empty() {
             self.take_stock().await;
+            self.status.warnings.clear();
             return Finding::Unmanaged;
         }
         let assessed = async {
@@ -183,10 +192,16 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         };
         self.status.kubelet = assessment.process.as_ref().map(|process| info(process, assessment.version.as_ref()));
         self.status.files = assessment.owned;
+        self.status.warnings = warnings(&assessment.prepared);
         let kubelet = assessment.process.zip(assessment.prepared.current);
-        let expires = matches!(assessment.verdict, Verdict::NeedsRestart(_)).then(|| Instant::now() + BEFORE_RETRY);
+        let (lifetime, companions) = match &assessment.verdict {
+            Verdict::Holds(proof) => (proof.lack.as_ref().map(|_| BETWEEN_NODE_READS), proof.companions.clone()),
+            Verdict::NeedsRestart(_) | Verdict::NeedsServices(_) => (Some(BEFORE_RETRY), Vec::new()),
+            _ => (None, Vec::new()),
+        };
+        let expires = lifetime.map(|lifetime| Instant::now() + lifetime);
         let lasts = kubelet.is_some() && !matches!(assessment.verdict, Verdict::Unhealthy(_));
-        self.basis = lasts.then_some(Basis { reads: assessment.prepared.reads, kubelet, expires });
+        self.basis = lasts.then_some(Basis { reads: assessment.prepared.reads, kubelet, companions, expires });
         match assessment.verdict {
             Verdict::Holds(proof) => Finding::Holds(proof),
             _ if assessment.healthy && self.status.reason() == Some(Reason::RollbackFailed) => {
@@ -194,7 +209,9 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
                                and edit the NodeConfig to try again";
                 Finding::Failed(Failure::RolledBack(message.to_owned()))
             }
-            Verdict::NeedsRestart(why) | Verdict::NeedsRewrite(why) => Finding::NeedsChange(why),
+            Verdict::NeedsRestart(why) | Verdict::NeedsRewrite(why) | Verdict::NeedsServices(why) => {
+                Finding::NeedsChange(why)
+            }
             Verdict::Unhealthy(fault) => Finding::Failed(Failure::Unhealthy(fault)),
         }
     }
@@ -214,7 +231,12 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             let _ = self.node.look(files, &process, &[]).await;
         }
         let expires = files.is_none().then(|| Instant::now() + BEFORE_RETRY);
-        self.basis = Some(Basis { reads: survey.into_reads(), kubelet: Some(process).zip(files), expires });
+        self.basis = Some(Basis {
+            reads: survey.into_reads(),
+            kubelet: Some(process).zip(files),
+            companions: Vec::new(),
+            expires,
+        });
     }
 
     fn note(&mut self, state: &NodeConfigState, finding: &Finding, finishes: bool) {
@@ -253,10 +275,21 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
     }
 }
 
+fn warnings(prepared: &Prepared) -> Vec<String> {
+    prepared
+        .plan
+        .warnings
+        .iter()
+        .take(10)
+        .map(|warning| one_line(&prepared.secrets.hide(warning), MAX_MESSAGE))
+        .collect()
+}
+
 fn info(process: &Process, version: Option<&impl ToString>) -> KubeletInfo {
     KubeletInfo {
         version: version.map(ToString::to_string),
         pid: process.pid.into(),
         instance: process.instance.clone(),
+        cloud_provider: CommandLine::parse(&process.argv).value("cloud-provider").unwrap_or_default(),
     }
 }

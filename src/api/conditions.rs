@@ -26,12 +26,21 @@ macro_rules! reasons {
 
 reasons! {
     RollbackFailed, RolledBack, Refused, Conflict, AgentMissing, KubeletUnhealthy, DrainBlocked, Blocked,
-    Drifted, Pending, Draining, Restoring, RollingOut, NoMatchingNodes, Unmanaged, Verified,
+    NotInitialized, WaitingForCloudController, Drifted, Pending, Draining, Restoring, RollingOut, NoMatchingNodes, Unmanaged, Verified,
 }
 
 impl Reason {
     pub fn parse(text: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|reason| reason.as_str() == text)
+    }
+
+    /// Whether an agent that gives this reason has found its node as its spec says.
+    pub fn is_settled(self) -> bool {
+        matches!(self, Self::Verified | Self::Unmanaged) || self.is_about_the_cloud()
+    }
+
+    pub fn is_about_the_cloud(self) -> bool {
+        matches!(self, Self::NotInitialized | Self::WaitingForCloudController)
     }
 
     /// Whether a node with this reason halts the rollouts that it is part of.

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::node_config::{NodeConfig, NodeConfigSpec};
 use crate::refusal::{Refusal, refusal, refuse};
-use crate::text::did_you_mean;
+use crate::text::{Encoding, did_you_mean};
 use crate::yaml::{self, DuplicateKeys};
 
 pub const MAX_BYTES: u64 = 4 << 20;
@@ -12,7 +12,9 @@ const API_VERSION: &str = "nodeconfig.dev/v1alpha1";
 
 /// The NodeConfigs in a file called `name`. Documents of other kinds are passed over.
 pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<NodeConfig>, Refusal> {
-    let text = decode(bytes).ok_or_else(|| refusal!("{name}: not UTF-8 or UTF-16 text; save it as UTF-8"))?;
+    // PowerShell's `>` writes UTF-16, and kubectl reads it.
+    let (text, _) =
+        Encoding::decode(bytes).ok_or_else(|| refusal!("{name}: not UTF-8 or UTF-16 text; save it as UTF-8"))?;
     // `kubectl get -o json` and jq print objects one after another, which is not YAML.
     let json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
     let documents = match json {
@@ -34,20 +36,6 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<NodeConfig>, Refusal> {
         }
     }
     Ok(configs)
-}
-
-/// PowerShell's `>` writes UTF-16, and kubectl reads it.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks::<2>();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| odd.is_empty())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    }
 }
 
 fn unlist(mut document: Value) -> Vec<Value> {

@@ -5,5 +5,6 @@ pub mod crds;
 pub mod manifest;
 pub mod node_config;
 pub mod selector;
+pub mod service;
 pub mod state;
 pub mod validate;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::selector::NodeSelector;
+use super::service::Service;
 
 /// The kubelet settings that the selected nodes must run with, and how to get there.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -50,6 +51,10 @@ pub struct NodeConfigSpec {
     /// The kubelet's settings. Anything not named here stays as the node has it.
     #[serde(default, skip_serializing_if = "KubeletSpec::is_empty")]
     pub kubelet: KubeletSpec,
+    /// Services to keep running beside the kubelet, such as Azure's cloud-node-manager.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub services: Vec<Service>,
     /// How fast a change spreads, and how long a node gets to prove it.
     #[serde(default)]
     pub rollout: Rollout,
@@ -131,6 +136,9 @@ impl KubeletSpec {
 }, {
     "rule": "self.mode == 'InTree' || !has(self.configPath)",
     "message": "only mode InTree reads configPath",
+}, {
+    "rule": "self.mode == 'External' || !has(self.controller)",
+    "message": "only mode External has a controller",
 }]))]
 #[non_exhaustive]
 pub struct CloudProvider {
@@ -143,8 +151,44 @@ pub struct CloudProvider {
     pub name: Option<String>,
     /// The absolute path of the in-tree provider's config on the node. Unset, the node's stays.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 4096), pattern(r"^(/|[A-Za-z]:[/\\])[^\x00-\x1f\x7f-\x9f]*$"))]
+    #[schemars(length(max = 4096), pattern(r"^(/|[A-Za-z]:[/\\])[^\x00-\x1f\x7f-\x9f]+$"))]
     pub config_path: Option<String>,
+    /// How to tell that the cloud controller manager is alive. No kubelet becomes `External` until it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub controller: Option<CloudController>,
+}
+
+/// The Lease that a cloud controller manager holds while it leads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct CloudController {
+    /// The Lease's namespace.
+    #[schemars(length(max = 63), pattern(r"^[a-z0-9]([a-z0-9-]*[a-z0-9])?$"))]
+    pub lease_namespace: String,
+    /// The Lease's name.
+    #[schemars(length(max = 253), pattern(r"^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$"))]
+    pub lease_name: String,
+    /// False for one that holds no Lease in this cluster, where you vouch for it yourself.
+    pub wait: bool,
+}
+
+impl Default for CloudController {
+    fn default() -> Self {
+        Self {
+            lease_namespace: "kube-system".to_owned(),
+            lease_name: "cloud-controller-manager".to_owned(),
+            wait: true,
+        }
+    }
+}
+
+impl CloudProvider {
+    /// The Lease, as `namespace/name`, that must be held before a kubelet gets this provider.
+    pub(crate) fn awaited_lease(&self) -> Option<String> {
+        let CloudController { lease_namespace, lease_name, wait } = self.controller.clone().unwrap_or_default();
+        (wait && self.mode == CloudProviderMode::External).then(|| format!("{lease_namespace}/{lease_name}"))
+    }
 }
 
 /// How the kubelet meets its cloud.
@@ -238,6 +282,9 @@ pub struct NodeConfigStatus {
     /// Up to ten nodes that need attention, the worst first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<NodeProblem>,
+    /// Up to ten things to know that stop nothing, each with the first node that it concerns.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// `Ready`, `Reconciling` and `Stalled`, as kstatus defines them, and `Drifted`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
@@ -254,6 +301,7 @@ impl Default for NodeConfigStatus {
             failed: 0,
             drifted: 0,
             problems: Vec::new(),
+            warnings: Vec::new(),
             conditions: Vec::new(),
         }
     }

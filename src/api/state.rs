@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::conditions::{self, Reason};
 use super::node_config::{DeletionPolicy, DrainPolicy, DriftPolicy, KubeletSpec};
+use super::service::Service;
 
 /// What this node may apply now. Only the controller writes it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,6 +52,10 @@ pub struct NodeConfigStateSpec {
     /// The settings of every NodeConfig that selects the node, merged by priority.
     #[serde(default, skip_serializing_if = "KubeletSpec::is_empty")]
     pub kubelet: KubeletSpec,
+    /// Their services, merged by name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub services: Vec<Service>,
     /// The shortest `rollout.timeoutSeconds` among the sources.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 10, max = 3600))]
@@ -116,12 +121,15 @@ pub struct NodeConfigStateStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub settings: Vec<SettingEvidence>,
     /// What showed the kubelet to be healthy: `process`, `healthz`, `containerManager`, `lease`,
-    /// `pods`, `devices`.
+    /// `pods`, `devices`, `identity`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub health: Vec<String>,
     /// The files that nodeconfig has created or edited on the node.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<String>,
+    /// Things to know about these settings on this node, which stop nothing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// `Ready`, `Reconciling` and `Stalled`, as kstatus defines them, and `Drifted`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
@@ -156,7 +164,7 @@ pub struct AgentInfo {
 
 /// A running kubelet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct KubeletInfo {
     /// The version of the kubelet's binary.
@@ -166,6 +174,9 @@ pub struct KubeletInfo {
     pub pid: i64,
     /// Names this one run of the kubelet, where a process id may be reused.
     pub instance: String,
+    /// The `--cloud-provider` that it runs with.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub cloud_provider: String,
 }
 
 /// The proof of one setting.
@@ -176,6 +187,7 @@ pub struct SettingEvidence {
     pub name: String,
     /// Where the running kubelet was seen to have it: `commandLine`, `configz` or `metrics`. The
     /// weakest is `files`: the kubelet could not be asked, but started after its files last changed.
+    /// A service has `process`, `commandLine` and `checksum`.
     pub evidence: Vec<String>,
 }
 

@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::node_config::{CloudProvider, CloudProviderMode, KubeletSpec, NodeConfig, Rollout};
 use super::selector::{NodeSelector, SelectorOperator};
+use super::service::Service;
 use crate::refusal::{Refusal, refuse};
 
 fn require(holds: bool, field: &str, rule: &str) -> Result<(), Refusal> {
@@ -67,6 +68,7 @@ pub fn check(config: &NodeConfig) -> Result<(), Refusal> {
     )?;
     selector(&config.spec.node_selector)?;
     kubelet(&config.spec.kubelet)?;
+    services(&config.spec.services)?;
     let allowed = &config.spec.allow_unsafe;
     let fits = allowed.len() <= 64 && allowed.iter().all(|name| name.chars().count() <= 128);
     require(fits, "spec.allowUnsafe", "may have at most 64 names of 128 characters")?;
@@ -137,11 +139,49 @@ fn cloud_provider(provider: &CloudProvider) -> Result<(), Refusal> {
     require(!in_tree || name.is_some_and(|name| name != "external"), field, rule)?;
     let rule = "mode None takes no name";
     require(provider.mode != CloudProviderMode::None || name.is_none(), field, rule)?;
+    if let Some(controller) = &provider.controller {
+        let (field, namespace) = ("spec.kubelet.cloudProvider.controller", &controller.lease_namespace);
+        require(provider.mode == CloudProviderMode::External, field, "only mode External has a controller")?;
+        let is_namespace = is_object_name(namespace) && namespace.len() <= 63 && !namespace.contains('.');
+        require(is_namespace && is_object_name(&controller.lease_name), field, "must name a Lease and its namespace")?;
+    }
     let Some(path) = &provider.config_path else { return Ok(()) };
     let field = "spec.kubelet.cloudProvider.configPath";
     require(in_tree, field, "only mode InTree reads configPath")?;
-    let absolute = matches!(path.as_bytes(), [b'/', ..] | [b'A'..=b'Z' | b'a'..=b'z', b':', b'/' | b'\\', ..]);
-    require(absolute && is_plain_text(path), field, "must be an absolute path")
+    require(is_absolute(path) && is_plain_text(path), field, "must be an absolute path")
+}
+
+/// On Linux or on Windows.
+fn is_absolute(path: &str) -> bool {
+    matches!(path.as_bytes(), [b'/', _, ..] | [b'A'..=b'Z' | b'a'..=b'z', b':', b'/' | b'\\', _, ..])
+}
+
+fn is_url(text: &str) -> bool {
+    let rest = text.strip_prefix("https://").or(text.strip_prefix("http://"));
+    text.len() <= 4096 && rest.is_some_and(|rest| spelled(rest, 1..=4096, |c| c.is_ascii_graphic()))
+}
+
+fn services(services: &[Service]) -> Result<(), Refusal> {
+    require(services.len() <= 16, "spec.services", "may have at most 16")?;
+    for (index, Service { name, command, download }) in services.iter().enumerate() {
+        let field = |name: &str| format!("spec.services[{index}].{name}");
+        require(is_lower_name(name, 63), &field("name"), "must be lower-case letters, digits and dashes")?;
+        let rule = "kubelet and names that begin with nodeconfig are taken";
+        require(name != "kubelet" && !name.starts_with("nodeconfig"), &field("name"), rule)?;
+        let repeated = services.iter().take(index).any(|earlier| earlier.name == *name);
+        require(!repeated, &field("name"), &format!("{name} is listed twice"))?;
+        let rule = "must begin with the program's absolute path";
+        require(command.first().is_some_and(|program| is_absolute(program)), &field("command"), rule)?;
+        let rule = "may have 64 words of 4096 characters, with no line break or control character";
+        require(command.len() <= 64 && command.iter().all(|word| is_plain_text(word)), &field("command"), rule)?;
+        let Some(download) = download else { continue };
+        let rule = "must be an https or http URL";
+        require(is_url(&download.url), &field("download.url"), rule)?;
+        require(download.proxy.as_deref().is_none_or(is_url), &field("download.proxy"), rule)?;
+        let is_checksum = spelled(&download.sha256, 64..=64, |c| c.is_ascii_hexdigit());
+        require(is_checksum, &field("download.sha256"), "must be 64 hexadecimal digits, as sha256sum prints them")?;
+    }
+    Ok(())
 }
 
 fn rollout(rollout: &Rollout) -> Result<(), Refusal> {

@@ -1,6 +1,6 @@
 //! `agent`, `agent install` and `agent uninstall`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use kube::Api;
@@ -10,13 +10,14 @@ use super::output;
 use crate::api::state::NodeConfigState;
 use crate::api::validate::is_object_name;
 use crate::host::machine::Machine;
-use crate::host::{self, LocalMachine};
+use crate::host::{self, AGENT_SERVICE, LocalMachine};
 use crate::kubelet::flags::CommandLine;
 use crate::{agent, cluster};
 
 pub async fn run(arguments: Agent) -> Result<()> {
     let machine = LocalMachine::open(&arguments.host_root)?;
-    let kubelet = host::detect(machine.disk()).map(|(_, launch)| CommandLine::parse(&launch.argv)).unwrap_or_default();
+    let launch = host::detect(machine.disk()).map(|(_, launch)| launch).unwrap_or_default();
+    let kubelet = CommandLine::parse(&launch.argv);
     let node_name = || -> Result<String> {
         let found =
             || kubelet.value("hostname-override").filter(|name| !name.is_empty()).unwrap_or_else(|| machine.hostname());
@@ -35,7 +36,10 @@ pub async fn run(arguments: Agent) -> Result<()> {
                 arguments.host_root == Path::new("/"),
                 "run `agent install` on the node itself, without --host-root"
             );
-            let kubeconfig = arguments.kubeconfig.clone().or_else(|| kubelet.value("kubeconfig").map(PathBuf::from));
+            let kubeconfig = arguments
+                .kubeconfig
+                .clone()
+                .or_else(|| kubelet.value("kubeconfig").map(|path| launch.os.native(&launch.locate(&path)).into()));
             let kubeconfig = kubeconfig.context("the kubelet has no --kubeconfig to borrow; pass --kubeconfig")?;
             install(&machine, &node_name()?, &std::path::absolute(kubeconfig)?).await
         }
@@ -57,5 +61,5 @@ async fn install(machine: &LocalMachine, node: &str, kubeconfig: &Path) -> Resul
         let next = "check the node's name, and apply deploy/ and deploy/host-service/ to the cluster";
         output::warn(&[format!("the agent cannot read its NodeConfigState yet: {error}; {next}")]);
     }
-    output::print(&format!("The agent runs as nodeconfig-agent.service, for node {node}.\n"))
+    output::print(&format!("The agent runs as {AGENT_SERVICE}, for node {node}.\n"))
 }

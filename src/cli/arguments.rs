@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use crate::kubelet::version::KubeletVersion;
 
@@ -13,6 +13,9 @@ use crate::kubelet::version::KubeletVersion;
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// Run as the Windows service of this name. nodeconfig passes this itself
+    #[arg(long, hide = true, value_name = "NAME")]
+    pub windows_service: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -119,7 +122,7 @@ pub struct Agent {
 
 #[derive(Subcommand)]
 pub enum AgentAction {
-    /// Run the agent as a systemd service, now and at every boot
+    /// Run the agent as a systemd unit or a Windows service, now and at every boot
     Install,
     /// Remove that service. The kubelet's settings stay as they are
     Uninstall,
@@ -133,7 +136,7 @@ pub struct Manifests {
 }
 
 #[derive(Args)]
-#[group(required = true, multiple = false)]
+#[command(group = ArgGroup::new("target").required(true).args(["local", "root"]))]
 pub struct Place {
     /// This node and its running kubelet. Ignores nodeSelector
     #[arg(long)]
@@ -141,6 +144,9 @@ pub struct Place {
     /// A directory taken as a node's file system. Ignores nodeSelector and restarts nothing
     #[arg(long, value_name = "DIR")]
     pub root: Option<PathBuf>,
+    /// What $(NODE_NAME) is in a service's command [default: the kubelet's --hostname-override, or the host's name]
+    #[arg(long, value_name = "NAME")]
+    pub node_name: Option<String>,
 }
 
 #[derive(Args)]

@@ -16,12 +16,15 @@ use crate::kubelet::version::KubeletVersion;
 use crate::plan::Edit;
 use crate::preflight::Target;
 use crate::rollout::{Config, merge};
-use crate::transaction::{Node, Prepared, Proof, Recovery, Request, Terms, Verdict, apply_to_tree};
+use crate::transaction::{Assessment, Given, Node, Prepared, Proof, Recovery, Request, Terms, Verdict, apply_to_tree};
+use crate::windows;
 
 struct Outcome {
     prepared: Prepared,
     /// Whether the kubelet is, or would be, restarted.
     restart: bool,
+    /// The companions that are, or would be, stopped or started.
+    services: Vec<String>,
     proof: Option<Proof>,
 }
 
@@ -30,7 +33,11 @@ fn request(manifests: &Manifests, place: &Place, version: Option<&KubeletVersion
     manifests::check_for(&loaded, if place.local { Target::AnyNode } else { version.into() })?;
     let configs: Vec<Config> = loaded.iter().map(|loaded| Config::new(&loaded.config)).collect();
     let merged = merge(&configs.iter().collect::<Vec<_>>())?;
-    Ok((Request::Local(merged.kubelet.clone()), Terms::from(&merged)))
+    Ok((Request::Local(merged.declared()), Terms::from(&merged)))
+}
+
+fn given<'a>(place: &'a Place, version: Option<&'a KubeletVersion>) -> Given<'a> {
+    Given { version, node_name: place.node_name.as_deref(), ..Given::default() }
 }
 
 fn this_node(version: Option<KubeletVersion>) -> Result<Node<LocalMachine, NetworkProbe>> {
@@ -47,16 +54,15 @@ pub async fn plan(
     let (request, terms) = request(manifests, place, version.as_ref())?;
     let outcome = match &place.root {
         Some(root) => {
-            let prepared = Prepared::for_tree(&Root::open(root)?, &request, &terms, version.as_ref())?;
-            Outcome { prepared, restart: false, proof: None }
+            let prepared = Prepared::for_tree(&Root::open(root)?, &request, &terms, given(place, version.as_ref()))?;
+            Outcome::on_a_tree(prepared)
         }
         None => {
-            let mut assessment = this_node(version)?.assess(&request, &terms).await?;
+            let mut assessment = this_node(version)?.named(place.node_name.clone()).assess(&request, &terms).await?;
             if let Verdict::Unhealthy(fault) = &assessment.verdict {
                 assessment.prepared.plan.warnings.push(fault.clone());
             }
-            let restart = matches!(assessment.verdict, Verdict::NeedsRestart(_));
-            Outcome { prepared: assessment.prepared, restart, proof: None }
+            Outcome::on_this_node(assessment, None)
         }
     };
     outcome.show(format, if outcome.restart { "The kubelet would be restarted." } else { "Nothing was written." })?;
@@ -85,11 +91,10 @@ async fn carry_out(
     format: Format,
 ) -> Result<()> {
     if let Some(root) = &place.root {
-        let prepared = apply_to_tree(&Root::open(root)?, request, terms, version.as_ref())?;
-        return Outcome { prepared, restart: false, proof: None }
-            .show(format, "The files were written. Nothing was restarted.");
+        let prepared = apply_to_tree(&Root::open(root)?, request, terms, given(place, version.as_ref())).await?;
+        return Outcome::on_a_tree(prepared).show(format, "The files were written. Nothing was restarted.");
     }
-    let node = this_node(version)?;
+    let node = this_node(version)?.named(place.node_name.clone());
     // Ctrl-C or a dropped SSH connection must not leave a change half made.
     let _held_off = host::shutdown_signal()?;
     match node.recover().await? {
@@ -104,13 +109,12 @@ async fn carry_out(
     let outcome = node.converge(request, terms).await;
     node.machine.unstage_guard();
     let (before, proof) = outcome?;
-    let restart = matches!(before.verdict, Verdict::NeedsRestart(_));
     let ending = format!(
         "The kubelet {} and is healthy (pid {}).",
-        if restart { "was restarted" } else { "kept running" },
+        if before.restarts() { "was restarted" } else { "kept running" },
         proof.pid
     );
-    Outcome { prepared: before.prepared, restart, proof: Some(proof) }.show(format, &ending)
+    Outcome::on_this_node(before, Some(proof)).show(format, &ending)
 }
 
 pub async fn guard(boot: bool) -> Result<()> {
@@ -128,14 +132,22 @@ fn action(edit: &Edit) -> &'static str {
 }
 
 impl Outcome {
+    fn on_a_tree(prepared: Prepared) -> Self {
+        Self { services: prepared.services.touched.iter().cloned().collect(), prepared, restart: false, proof: None }
+    }
+
+    fn on_this_node(assessment: Assessment, proof: Option<Proof>) -> Self {
+        Self { restart: assessment.restarts(), services: assessment.services, prepared: assessment.prepared, proof }
+    }
+
     fn changed(&self) -> bool {
-        self.restart || !self.prepared.plan.writes.is_empty()
+        self.restart || !self.services.is_empty() || !self.prepared.plan.writes.is_empty()
     }
 
     /// It has no lines of context, which could hold secrets that we know nothing of.
     fn diff(&self, edit: &Edit) -> String {
         let [before, after] =
-            [&edit.before, &edit.after].map(|bytes| String::from_utf8_lossy(bytes.as_deref().unwrap_or_default()));
+            [&edit.before, &edit.after].map(|bytes| windows::readable(bytes.as_deref().unwrap_or_default()));
         self.prepared
             .secrets
             .hide(&TextDiff::from_lines(&*before, &*after).unified_diff().context_radius(0).to_string())
@@ -148,8 +160,16 @@ impl Outcome {
             return output::print_json(&self.json());
         }
         let mut text: String = plan.changes.iter().map(|change| format!("{change}\n")).collect();
+        for service in &self.services {
+            let is_declared = self.prepared.services.declared.contains(service);
+            text += &format!("services.{service}: {}\n", if is_declared { "starts anew" } else { "goes" });
+        }
         for (path, edit) in &plan.writes {
             text += &format!("\n{} {path}\n{}", action(edit), self.diff(edit).replace("\r\n", "\n"));
+        }
+        let irreversible: Vec<_> = self.prepared.irreversible().into_iter().map(|effect| vec![effect]).collect();
+        if !irreversible.is_empty() && self.proof.is_none() {
+            text += &format!("\nA rollback cannot undo:\n{}", output::table(&irreversible));
         }
         text += &if self.changed() { format!("\n{ending}\n") } else { "No changes.\n".to_owned() };
         let settings = self.proof.iter().flat_map(|proof| &proof.settings);
@@ -175,7 +195,9 @@ impl Outcome {
             "restart": self.restart,
             "changes": changes.collect::<Value>(),
             "files": files.collect::<Value>(),
-            "warnings": plan.warnings,
+            "services": self.services,
+        "warnings": plan.warnings,
+        "irreversible": self.prepared.irreversible(),
             "verified": self.proof,
         })
     }

@@ -124,7 +124,7 @@ impl Report {
             "service": launch.service,
             "binary": launch.binary,
             "version": self.version.as_ref().map(ToString::to_string),
-            "argv": launch.words(),
+            "argv": launch.script.is_none().then(|| launch.words()),
             "cloudProvider": self.kubelet.cloud_provider(),
             "featureGates": self.kubelet.feature_gates(),
             "files": self.files().iter().map(|(path, role)| json!({"path": path, "role": role})).collect::<Value>(),

@@ -76,7 +76,7 @@ pub fn load(manifests: &Manifests) -> Result<Vec<Loaded>, Refusal> {
 pub fn check_for(loaded: &[Loaded], target: Target) -> Result<Vec<String>, Refusal> {
     let mut warnings = Vec::new();
     for Loaded { config, place } in loaded {
-        let found = preflight::declared(&flatten(&config.spec.kubelet), &config.spec.allow_unsafe, target)
+        let found = preflight::declared(&flatten(&config.spec.declared()), &config.spec.allow_unsafe, target)
             .and_then(Findings::trusting_the_tables)
             .map_err(|fault| refusal!("{place}: {fault}"))?;
         warnings.extend(found.into_iter().map(|warning| format!("{place}: {warning}")));

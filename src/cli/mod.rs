@@ -12,16 +12,27 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
-use self::arguments::{Cli, Command};
+use self::arguments::{Cli, Command, Format};
 use crate::api::crds;
 use crate::{controller, host};
 
 pub fn run() -> ExitCode {
     host::prepare_process();
-    let command = Cli::parse().command;
+    let Cli { command, windows_service } = Cli::parse();
+    let Some(name) = windows_service else { return carry_out(command) };
+    match host::run_as_service(&name, Box::new(|| carry_out(command) == ExitCode::SUCCESS)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(fault) => {
+            output::error(&fault.into(), Format::Text);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn carry_out(command: Command) -> ExitCode {
     let format = command.format();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(dispatch(command))) {
+    match runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(Box::pin(dispatch(command)))) {
         Ok(code) => code,
         Err(error) => {
             output::error(&error, format);

@@ -83,6 +83,8 @@ pub struct Cluster {
     pub nodes: Cache<SlimNode>,
     pub states: Cache<NodeConfigState>,
     pub drains: BTreeMap<String, (i64, Drain)>,
+    /// The cloud controllers' Leases that were held when they were last read.
+    pub leases: BTreeSet<String>,
 }
 
 impl Cluster {
@@ -111,6 +113,7 @@ impl Cluster {
             nodes: self.nodes.objects.iter().map(|(name, node)| (name.as_str(), &node.record)).collect(),
             states: states.map(|(name, state)| (name.as_str(), state)).collect(),
             drains: &self.drains,
+            leases: &self.leases,
             now,
         })
     }

@@ -3,6 +3,7 @@
 
 mod cache;
 mod drain;
+mod leases;
 mod slim_node;
 mod writer;
 

@@ -1,7 +1,7 @@
 //! Carries out a decision. Every write names the version that it was decided on, so a stale
 //! decision fails instead of acting.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -13,15 +13,17 @@ use serde_json::json;
 use tracing::{info, warn};
 
 use super::cache::Cluster;
-use super::drain;
+use super::{drain, leases};
 use crate::api::conditions::{self, Reason};
 use crate::api::node_config::{NodeConfig, NodeConfigStatus};
 use crate::api::state::{NodeConfigState, NodeConfigStateSpec};
 use crate::cluster::promptly;
 use crate::rollout::{self, FINALIZER};
+use crate::text::one_line;
 use crate::workloads::NodeRecord;
 
 const BETWEEN_EVICTIONS: Duration = Duration::from_secs(2);
+const BETWEEN_LEASE_READS: Duration = Duration::from_secs(4);
 
 pub struct Writer {
     client: Client,
@@ -32,6 +34,8 @@ pub struct Writer {
     unsure: Option<String>,
     /// When each node's pods were last asked to go.
     evicted: BTreeMap<String, Instant>,
+    /// Which Leases were last read, and when.
+    leases_read: Option<(BTreeSet<String>, Instant)>,
 }
 
 /// `None` where the object has moved on, which the watch will tell of.
@@ -52,6 +56,7 @@ impl Writer {
             events,
             unsure: None,
             evicted: BTreeMap::new(),
+            leases_read: None,
         }
     }
 
@@ -64,6 +69,7 @@ impl Writer {
             state.into_iter().for_each(|state| _ = cluster.states.put(state));
             self.unsure = None;
         }
+        self.read_leases(cluster).await;
         let Some(decision) = cluster.world(Timestamp::now()).as_ref().map(rollout::decide) else { return Ok(false) };
         let mut again = false;
         for (name, wanted) in &decision.finalizers {
@@ -93,6 +99,16 @@ impl Writer {
         }
         let progressed = self.drain(cluster, &decision.drains).await?;
         outcome.map(|again| again || progressed)
+    }
+
+    async fn read_leases(&mut self, cluster: &mut Cluster) {
+        let providers =
+            cluster.configs.objects.values().filter_map(|config| config.spec.kubelet.cloud_provider.as_ref());
+        let named: BTreeSet<String> = providers.filter_map(|provider| provider.awaited_lease()).collect();
+        if self.leases_read.as_ref().is_none_or(|(read, at)| *read != named || at.elapsed() > BETWEEN_LEASE_READS) {
+            cluster.leases = leases::held(&self.client, &named).await;
+            self.leases_read = Some((named, Instant::now()));
+        }
     }
 
     async fn set_cordon(&self, cluster: &mut Cluster, name: &str, on: bool) -> kube::Result<()> {
@@ -168,12 +184,13 @@ impl Writer {
         let Some(old) = cluster.configs.objects.get(name).filter(|old| old.status.as_ref() != Some(&status)) else {
             return Ok(());
         };
-        let event = event(old.status.as_ref(), &status);
+        let news: Vec<Event> =
+            event(old.status.as_ref(), &status).into_iter().chain(caution(old.status.as_ref(), &status)).collect();
         let config = NodeConfig { status: Some(status), ..old.clone() };
         let answer = promptly(self.configs.replace_status(name, &PostParams::default(), &config)).await;
         let Some(written) = unless_stale(answer)? else { return Ok(()) };
         cluster.configs.put(written);
-        if let Some(event) = event {
+        for event in news {
             info!("NodeConfig {name}: {}: {}", event.reason, event.note.as_deref().unwrap_or_default());
             let (events, reference) = (self.events.clone(), config.object_ref(&()));
             tokio::spawn(async move {
@@ -201,6 +218,19 @@ fn event(old: Option<&NodeConfigStatus>, new: &NodeConfigStatus) -> Option<Event
         note: Some(ready.message.clone()),
         // The recorder folds Events with one action into a series that keeps the first note.
         action: format!("Generation{}{}", new.observed_generation, if is_stalled(new) { "Stalled" } else { "" }),
+        secondary: None,
+    })
+}
+
+/// One for the warnings that are new.
+fn caution(old: Option<&NodeConfigStatus>, new: &NodeConfigStatus) -> Option<Event> {
+    let fresh = new.warnings.iter().filter(|warning| old.is_none_or(|old| !old.warnings.contains(warning)));
+    let fresh: Vec<&str> = fresh.map(String::as_str).collect();
+    (!fresh.is_empty()).then(|| Event {
+        type_: EventType::Warning,
+        reason: "Caution".to_owned(),
+        note: Some(one_line(&fresh.join(". "), conditions::MAX_MESSAGE)),
+        action: format!("Generation{}Warning{}", new.observed_generation, new.warnings.len()),
         secondary: None,
     })
 }

@@ -1,9 +1,11 @@
 //! A node's files as the pure modules see them: by the node's own absolute paths, read-only, and
 //! the same whether they lie on a disk, in a plan or in a test.
 
+mod os;
 mod overlay;
 mod snapshot;
 
+pub use os::{Os, is_drive};
 pub use overlay::Overlay;
 pub use snapshot::{Reads, Snapshot};
 
@@ -11,6 +13,10 @@ use crate::refusal::{Refusal, refusal, refuse};
 
 /// The largest unit, environment file or kubelet config that is read.
 pub const MAX_BYTES: u64 = 1 << 20;
+
+/// A program is too large for a plan or a journal. Under this prefix, a file's content is its SHA-256
+/// in hexadecimal, and writing that puts the program with that checksum there.
+pub const BY_CHECKSUM: &str = "/.sha256";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
@@ -20,6 +26,8 @@ pub struct Entry {
 }
 
 pub trait Files {
+    fn os(&self) -> Os;
+
     /// `path` with every link followed. The file need not exist.
     fn resolve(&self, path: &str) -> Result<String, Refusal>;
 
@@ -69,9 +77,8 @@ pub fn beneath<'a>(directory: &str, path: &'a str) -> Option<&'a str> {
     path.strip_prefix(directory.trim_end_matches('/'))?.strip_prefix('/')
 }
 
-/// Packages own the first of these, and `/run` is made anew at each boot.
 pub fn may_edit(files: &dyn Files, path: &str) -> Result<bool, Refusal> {
-    const OFF_LIMITS: [&str; 9] = ["/usr", "/lib", "/lib64", "/nix", "/snap", "/run", "/dev", "/proc", "/sys"];
-    let real = files.resolve(path)?;
-    Ok(OFF_LIMITS.iter().all(|directory| beneath(directory, &real).is_none()))
+    let (os, real) = (files.os(), files.resolve(path)?);
+    let real = if os == Os::Windows { real.to_lowercase() } else { real };
+    Ok(os.off_limits().iter().all(|directory| beneath(directory, &real).is_none()))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Entry, Files, beneath};
+use super::{Entry, Files, Os, beneath};
 use crate::refusal::Refusal;
 
 #[derive(Clone)]
@@ -32,6 +32,10 @@ impl<'a> Overlay<'a> {
 }
 
 impl Files for Overlay<'_> {
+    fn os(&self) -> Os {
+        self.below.os()
+    }
+
     fn resolve(&self, path: &str) -> Result<String, Refusal> {
         self.below.resolve(path)
     }

@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Entry, Files, file_name, parent};
+use super::{Entry, Files, Os, file_name, parent};
 use crate::refusal::Refusal;
 
 type Answers<T> = BTreeMap<String, Result<T, Refusal>>;
@@ -65,6 +65,10 @@ fn remember<T: Clone>(
 }
 
 impl Files for Snapshot<'_> {
+    fn os(&self) -> Os {
+        self.below.os()
+    }
+
     fn resolve(&self, path: &str) -> Result<String, Refusal> {
         remember(&mut self.reads.borrow_mut().links, path, || self.below.resolve(path))
     }

@@ -7,13 +7,15 @@ use crate::kubelet::launch::Launch;
 use crate::kubelet::version::KubeletVersion;
 use crate::refusal::Refusal;
 
-/// One run of the kubelet.
+/// One run of the kubelet, or of a companion.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
     pub pid: u32,
     /// Unlike the pid, never reused.
     pub instance: String,
     pub started: SystemTime,
+    /// The first word of its command line.
+    pub program: String,
     /// The arguments after the binary.
     pub argv: Vec<String>,
     /// Whether another file has taken the place of the one that it runs.
@@ -32,6 +34,8 @@ pub enum ServiceState {
 pub trait Machine {
     fn disk(&self) -> &impl Disk;
 
+    fn hostname(&self) -> String;
+
     async fn kubelet_version(&self, launch: &Launch) -> Option<KubeletVersion>;
 
     async fn service_state(&self, launch: &Launch) -> Result<ServiceState, Refusal>;
@@ -39,19 +43,34 @@ pub trait Machine {
     /// Makes the service manager read the files that it caches, if `changed` holds any.
     async fn reload(&self, launch: &Launch, changed: &[&str]) -> Result<(), Refusal>;
 
+    /// The running services that `restart` stops and leaves stopped, in the order to start them.
+    fn dependents(&self, launch: &Launch) -> Result<Vec<String>, Refusal>;
+
+    /// The main process of a service other than the kubelet.
+    async fn process_of(&self, service: &str) -> Result<Option<Process>, Refusal>;
+
+    /// Does nothing to one that runs. It returns once the service has started or failed to.
+    async fn start_service(&self, service: &str) -> Result<(), Refusal>;
+
+    /// Does nothing if there is no such service.
+    async fn stop_service(&self, service: &str) -> Result<(), Refusal>;
+
+    /// Whether a daemon of this name runs, as a service or in a pod.
+    fn runs(&self, daemon: &str) -> bool;
+
     /// The new kubelet, or `None` if it has died already.
     async fn restart(&self, launch: &Launch) -> Result<Option<Process>, Refusal>;
 
     fn is_alive(&self, process: &Process) -> bool;
 
-    /// Whether this very process serves the device-plugin socket.
-    async fn serves_device_plugins(&self, process: &Process) -> bool;
+    /// Whether this very process serves the device-plugin socket. `None` where that cannot be seen.
+    async fn serves_device_plugins(&self, process: &Process) -> Option<bool>;
 
     /// What the kubelet prints when it is run with these arguments and no privileges.
     async fn try_kubelet(&self, launch: &Launch, arguments: &[String]) -> String;
 
-    /// Has the host run `Node::guard` now, and `Node::guard_boot` at its next boot.
-    async fn arm_guard(&self, launch: &Launch) -> Result<(), Refusal>;
+    /// Has the host run the guard soon, and at its next boot: if it can, before the kubelet and these services.
+    async fn arm_guard(&self, launch: &Launch, services: &[String]) -> Result<(), Refusal>;
 
     async fn disarm_guard(&self);
 

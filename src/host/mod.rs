@@ -1,27 +1,34 @@
 //! Everything that knows a node's operating system: its file system, its ways of starting a kubelet,
 //! and the running kubelet. No other module holds platform code.
 
-#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has live nodes"))]
+#![cfg_attr(not(any(target_os = "linux", windows)), allow(dead_code, reason = "no live node here"))]
 
 #[cfg(target_os = "linux")]
 #[path = "linux/mod.rs"]
 mod platform;
-#[cfg(not(target_os = "linux"))]
+#[cfg(windows)]
+#[path = "windows/mod.rs"]
+mod platform;
+#[cfg(not(any(target_os = "linux", windows)))]
 #[path = "other.rs"]
 mod platform;
 
+mod download;
 pub mod machine;
+pub mod owners;
 pub mod probe;
 pub mod root;
+#[cfg_attr(not(windows), allow(dead_code, reason = "only Windows has a real service manager"))]
+pub mod scm;
 pub mod systemd;
 
-pub use platform::{Events, LocalMachine, prepare_process, shutdown_signal};
+pub use platform::{AGENT_SERVICE, Events, LocalMachine, prepare_process, run_as_service, shutdown_signal};
 
-use crate::files::Files;
-use crate::kubelet::launch::{Launch, Launcher};
+use crate::files::{Files, Os};
+use crate::kubelet::launch::{Launch, Launcher, Supervisor};
 use crate::refusal::{Refusal, refuse};
 
-const LAUNCHERS: [&dyn Launcher; 1] = [&systemd::Systemd];
+const LAUNCHERS: [(Os, &dyn Launcher); 2] = [(Os::Linux, &systemd::Systemd), (Os::Windows, &scm::Scm)];
 
 /// Systems that render the kubelet's files from an API, by their `ID` in os-release.
 const API_OWNED: [(&str, &str); 2] = [
@@ -31,14 +38,21 @@ const API_OWNED: [(&str, &str); 2] = [
 
 /// The launcher that starts this node's kubelet, and what it starts.
 pub fn detect(files: &dyn Files) -> Result<(&'static dyn Launcher, Launch), Refusal> {
-    for launcher in LAUNCHERS {
+    for (_, launcher) in LAUNCHERS.into_iter().filter(|(os, _)| *os == files.os()) {
         if let Some(launch) = launcher.observe(files)? {
             return Ok((launcher, launch));
         }
     }
     require_changeable(files)?;
-    let looked_for = LAUNCHERS.map(Launcher::looks_for).join("; ");
+    let looked_for = LAUNCHERS.map(|(_, launcher)| launcher.looks_for()).join("; ");
     refuse!("found no kubelet; looked for {looked_for}. Check that this is a node's root file system")
+}
+
+pub fn supervisor(os: Os) -> &'static dyn Supervisor {
+    match os {
+        Os::Linux => &systemd::Systemd,
+        Os::Windows => &scm::Scm,
+    }
 }
 
 /// Refuses a node whose operating system would undo any edit.

@@ -23,6 +23,14 @@ pub mod fs {
         Ok(file)
     }
 
+    pub fn create_directory(path: &Path, _private: bool) -> io::Result<()> {
+        std::fs::create_dir(path)
+    }
+
+    pub fn is_trusted(_: &Path) -> bool {
+        true
+    }
+
     pub fn open_private(path: &Path) -> io::Result<File> {
         File::options().write(true).create(true).truncate(false).open(path)
     }
@@ -31,9 +39,8 @@ pub mod fs {
         file.metadata().map(|_| true)
     }
 
-    /// Windows cannot open a directory as a file.
     pub fn sync_directory(path: &Path) -> io::Result<()> {
-        if cfg!(windows) { Ok(()) } else { File::open(path)?.sync_all() }
+        File::open(path)?.sync_all()
     }
 
     pub fn changed_at(metadata: &Metadata) -> Option<SystemTime> {
@@ -41,7 +48,13 @@ pub mod fs {
     }
 }
 
+pub const AGENT_SERVICE: &str = "";
+
 pub fn prepare_process() {}
+
+pub fn run_as_service(_name: &str, _body: Box<dyn FnOnce() -> bool + Send>) -> Result<(), Refusal> {
+    refuse!("--windows-service is for Windows; leave it out")
+}
 
 pub fn shutdown_signal() -> std::io::Result<impl Future<Output = ()>> {
     Ok(async {
@@ -60,7 +73,7 @@ impl Events {
         match machine.never {}
     }
 
-    pub async fn next(&self, _: Option<&Process>) {
+    pub async fn next(&self, _: &[Process]) {
         std::future::pending().await
     }
 }
@@ -73,7 +86,7 @@ pub struct LocalMachine {
 
 impl LocalMachine {
     pub fn open(_root: &Path) -> Result<Self, Refusal> {
-        refuse!("nodeconfig manages only Linux nodes; here, use --root on a node's file tree")
+        refuse!("nodeconfig manages only Linux and Windows nodes; here, use --root on a node's file tree")
     }
 
     pub async fn stage_guard(&self) -> Result<(), Refusal> {
@@ -81,10 +94,6 @@ impl LocalMachine {
     }
 
     pub fn unstage_guard(&self) {}
-
-    pub fn hostname(&self) -> String {
-        match self.never {}
-    }
 
     pub async fn install_agent(&self, _arguments: &[String]) -> Result<(), Refusal> {
         match self.never {}
@@ -98,6 +107,30 @@ impl LocalMachine {
 impl Machine for LocalMachine {
     fn disk(&self) -> &impl Disk {
         &self.root
+    }
+
+    fn hostname(&self) -> String {
+        match self.never {}
+    }
+
+    fn dependents(&self, _: &Launch) -> Result<Vec<String>, Refusal> {
+        match self.never {}
+    }
+
+    async fn process_of(&self, _: &str) -> Result<Option<Process>, Refusal> {
+        match self.never {}
+    }
+
+    async fn start_service(&self, _: &str) -> Result<(), Refusal> {
+        match self.never {}
+    }
+
+    async fn stop_service(&self, _: &str) -> Result<(), Refusal> {
+        match self.never {}
+    }
+
+    fn runs(&self, _: &str) -> bool {
+        match self.never {}
     }
 
     async fn kubelet_version(&self, _: &Launch) -> Option<KubeletVersion> {
@@ -120,7 +153,7 @@ impl Machine for LocalMachine {
         match self.never {}
     }
 
-    async fn serves_device_plugins(&self, _: &Process) -> bool {
+    async fn serves_device_plugins(&self, _: &Process) -> Option<bool> {
         match self.never {}
     }
 
@@ -128,7 +161,7 @@ impl Machine for LocalMachine {
         match self.never {}
     }
 
-    async fn arm_guard(&self, _: &Launch) -> Result<(), Refusal> {
+    async fn arm_guard(&self, _: &Launch, _: &[String]) -> Result<(), Refusal> {
         match self.never {}
     }
 

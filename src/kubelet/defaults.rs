@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::values::{self, Path, path};
 use super::version::KubeletVersion;
+use crate::files::Os;
 
 pub const EVICTION_HARD: &str = "evictionHard";
 
@@ -37,7 +38,7 @@ pub fn fixed(name: &str) -> Option<Value> {
 
 /// The defaults in force under a main config file with these settings, or with no `--config`.
 /// An unknown version counts as the newest.
-pub fn under(main: Option<&Map<String, Value>>, version: Option<&KubeletVersion>) -> Vec<(Path, Value)> {
+pub fn under(main: Option<&Map<String, Value>>, version: Option<&KubeletVersion>, os: Os) -> Vec<(Path, Value)> {
     let minor = version.map_or(u32::MAX, |version| version.minor);
     let set = |key: &str| main?.get(key).filter(|value| !value.is_null());
     let legacy = main.is_none();
@@ -56,13 +57,15 @@ pub fn under(main: Option<&Map<String, Value>>, version: Option<&KubeletVersion>
     let has_thresholds = if legacy { minor < 25 } else { set(EVICTION_HARD).is_none() || merges };
     if has_thresholds {
         let thresholds = [
-            ("memory.available", "100Mi", 0),
+            ("memory.available", if os == Os::Windows && minor >= 31 { "500Mi" } else { "100Mi" }, 0),
             ("nodefs.available", "10%", 0),
             ("nodefs.inodesFree", "5%", 0),
             ("imagefs.available", "15%", 0),
             ("imagefs.inodesFree", "5%", 30),
         ];
-        let known = thresholds.into_iter().filter(|(.., since)| minor >= *since);
+        let known = thresholds
+            .into_iter()
+            .filter(|(signal, _, since)| minor >= *since && (os == Os::Linux || !signal.ends_with("inodesFree")));
         defaults.extend(known.map(|(signal, level, _)| (path(&[EVICTION_HARD, signal]), json!(level))));
     }
     defaults

@@ -72,11 +72,11 @@ impl Effective {
     /// The absolute path that a flag names.
     pub fn path_flag(&self, flag: &str) -> Option<String> {
         let path = self.command_line.value(flag).filter(|path| !path.is_empty())?;
-        Some(files::join(&self.launch.working_directory, &path))
+        Some(self.launch.locate(&path))
     }
 
     pub fn certificate_directory(&self) -> String {
-        self.path_flag("cert-dir").unwrap_or_else(|| "/var/lib/kubelet/pki".to_owned())
+        self.path_flag("cert-dir").unwrap_or_else(|| self.launch.locate("/var/lib/kubelet/pki"))
     }
 
     pub fn flag_source(&self, flag: &str) -> Source {
@@ -120,7 +120,7 @@ impl Effective {
 
     fn merge_files(&mut self, version: Option<&KubeletVersion>) {
         let main = self.main.as_ref();
-        let defaults = defaults::under(main.map(|main| &main.settings), version);
+        let defaults = defaults::under(main.map(|main| &main.settings), version, self.launch.os);
         let mut layers = vec![(Source::default(), defaults)];
         if let Some(main) = main {
             let mut set = leaves(&main.settings);

@@ -40,7 +40,7 @@ impl Seen {
         was_never_set
             && !value.is_null()
             && files.within(path).next().is_none()
-            && self.command_line == files.command_line
+            && self.command_line.values() == files.command_line.values()
             && prove_config(setting, path, value, files, self).is_ok()
     }
 }

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use crate::files::{Files, Overlay};
+use super::flags::CommandLine;
+use crate::files::{Files, Os, Overlay};
 use crate::refusal::Refusal;
 
 pub const OWN_FILE_HEADER: &str = "# Written by nodeconfig, which undoes edits here. Change the NodeConfig instead.\n";
@@ -72,8 +73,17 @@ pub struct LaunchFile {
     pub role: &'static str,
 }
 
+/// A start script. It is read and never run, so the order of the arguments and some values are unknown.
 #[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Script {
+    pub path: String,
+    /// The flags that it works out as it runs.
+    pub hidden: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Launch {
+    pub os: Os,
     /// The mechanism, such as `systemd`.
     pub launcher: &'static str,
     pub service: String,
@@ -85,11 +95,38 @@ pub struct Launch {
     pub files: Vec<LaunchFile>,
     /// What looks as if it had an effect and has none.
     pub notes: Vec<String>,
+    pub script: Option<Script>,
+    /// Where the kubelet's errors go, if that is a file.
+    pub log_file: Option<String>,
 }
 
 impl Launch {
     pub fn words(&self) -> Vec<String> {
         self.argv.iter().map(|arg| arg.text.clone()).collect()
+    }
+
+    pub fn hides(&self, flag: &str) -> bool {
+        self.script.iter().flat_map(|script| &script.hidden).any(|hidden| hidden == flag)
+    }
+
+    /// As much of a process's command line as the files can be compared with.
+    pub fn visible(&self, argv: &[String]) -> CommandLine {
+        let mut line = CommandLine::parse(argv);
+        line.flags.retain(|flag| !self.hides(&flag.name));
+        line
+    }
+
+    /// Whether a process with these arguments could have been started this way.
+    pub fn gives(&self, argv: &[String]) -> bool {
+        match self.script {
+            None => argv == self.words(),
+            Some(_) => self.visible(argv).values() == CommandLine::parse(&self.argv).values(),
+        }
+    }
+
+    /// The file that the kubelet means by `path`.
+    pub fn locate(&self, path: &str) -> String {
+        self.os.locate(&self.working_directory, path)
     }
 }
 
@@ -113,4 +150,25 @@ pub trait Launcher {
 
     /// Takes the word at `index` off the command line.
     fn remove(&self, files: &mut Overlay, index: usize) -> Result<(), Refusal>;
+}
+
+/// A service other than the kubelet, as its files define it.
+pub struct Definition {
+    pub command: Vec<String>,
+    pub starts_at_boot: bool,
+    pub source: Source,
+}
+
+/// A node's service manager, as far as its files go.
+pub trait Supervisor {
+    fn read(&self, files: &dyn Files, name: &str) -> Result<Option<Definition>, Refusal>;
+
+    /// Writes a service of our own. `now` may hold one that we wrote before.
+    fn define(&self, files: &mut Overlay, now: &dyn Files, name: &str, command: &[String]) -> Result<(), Refusal>;
+
+    /// Makes a service start at boot.
+    fn enable(&self, files: &mut Overlay, name: &str) -> Result<(), Refusal>;
+
+    /// The service that `define` or `enable` would write this file for.
+    fn service_of(&self, path: &str) -> Option<String>;
 }

@@ -1,16 +1,41 @@
-//! A `KubeletSpec` as a list of single settings: the unit that is merged, planned and proven.
+//! What a NodeConfig declares, as a list of single settings: the unit that is merged, planned and proven.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::fields;
 use super::flags::{self, CommandLine};
 use super::values::{self, Path, overlap};
-use crate::api::node_config::{CloudProvider, CloudProviderMode, KubeletSpec};
+use crate::api::node_config::{CloudProvider, CloudProviderMode, KubeletSpec, NodeConfigSpec};
+use crate::api::service::Service;
+use crate::api::state::NodeConfigStateSpec;
 
 pub const GATES: &str = "featureGates";
 
+/// The part of a spec that says how a node must be.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Declared {
+    #[serde(flatten)]
+    pub kubelet: KubeletSpec,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<Service>,
+}
+
+impl NodeConfigSpec {
+    pub(crate) fn declared(&self) -> Declared {
+        Declared { kubelet: self.kubelet.clone(), services: self.services.clone() }
+    }
+}
+
+impl NodeConfigStateSpec {
+    pub(crate) fn declared(&self) -> Declared {
+        Declared { kubelet: self.kubelet.clone(), services: self.services.clone() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Setting {
+    Service(Service),
     CloudProvider(CloudProvider),
     /// `None` removes the flag.
     Flag {
@@ -24,7 +49,7 @@ pub enum Setting {
     },
 }
 
-pub fn flatten(spec: &KubeletSpec) -> Vec<Setting> {
+pub fn flatten(Declared { kubelet: spec, services }: &Declared) -> Vec<Setting> {
     let flag = |name: &String, value: Option<&String>| Setting::Flag { name: name.clone(), value: value.cloned() };
     let gates = spec.feature_gates.iter().map(|(name, on)| (values::path(&[GATES, name]), (*on).into()));
     let mut config = values::leaves(&spec.config);
@@ -36,13 +61,15 @@ pub fn flatten(spec: &KubeletSpec) -> Vec<Setting> {
     settings.extend(spec.remove_args.iter().map(|name| flag(name, None)));
     settings.extend(spec.args.iter().map(|(name, value)| flag(name, Some(value))));
     settings.extend(gates.chain(config).map(|(path, value)| Setting::Config { path, value }));
+    settings.extend(services.iter().cloned().map(Setting::Service));
     settings
 }
 
-pub fn assemble<'a>(settings: impl IntoIterator<Item = &'a Setting>) -> KubeletSpec {
-    let mut spec = KubeletSpec::default();
+pub fn assemble<'a>(settings: impl IntoIterator<Item = &'a Setting>) -> Declared {
+    let (mut spec, mut services) = (KubeletSpec::default(), Vec::new());
     for setting in settings {
         match setting.clone() {
+            Setting::Service(service) => services.push(service),
             Setting::CloudProvider(provider) => spec.cloud_provider = Some(provider),
             Setting::Flag { name, value: Some(value) } => drop(spec.args.insert(name, value)),
             Setting::Flag { name, value: None } => spec.remove_args.push(name),
@@ -54,7 +81,14 @@ pub fn assemble<'a>(settings: impl IntoIterator<Item = &'a Setting>) -> KubeletS
     }
     spec.remove_args.sort();
     spec.remove_args.dedup();
-    spec
+    services.sort_by(|a, b| a.name.cmp(&b.name));
+    Declared { kubelet: spec, services }
+}
+
+pub fn cloud_provider(settings: &[Setting]) -> Option<&CloudProvider> {
+    settings
+        .iter()
+        .find_map(|setting| if let Setting::CloudProvider(provider) = setting { Some(provider) } else { None })
 }
 
 /// The name of a config leaf in a NodeConfig.
@@ -66,14 +100,19 @@ pub fn config_name(path: &[String]) -> String {
 }
 
 impl Setting {
-    /// Its place under `spec.kubelet`.
+    /// Its place under `spec.kubelet`, or for a service under `spec`.
     pub fn name(&self) -> String {
         match self {
+            Self::Service(service) => format!("services.{}", service.name),
             Self::CloudProvider(_) => "cloudProvider".to_owned(),
             Self::Flag { name, value: Some(_) } => format!("args.{name}"),
             Self::Flag { name, value: None } => format!("removeArgs.{name}"),
             Self::Config { path, .. } => config_name(path),
         }
+    }
+
+    pub fn service(&self) -> Option<&Service> {
+        if let Self::Service(service) = self { Some(service) } else { None }
     }
 
     pub fn gate(&self) -> Option<&str> {
@@ -86,7 +125,7 @@ impl Setting {
     /// The flags that it sets, or with `None` removes.
     pub fn flags(&self) -> Vec<(&str, Option<&str>)> {
         match self {
-            Self::Config { .. } => Vec::new(),
+            Self::Config { .. } | Self::Service(_) => Vec::new(),
             Self::Flag { name, value } => vec![(name, value.as_deref())],
             Self::CloudProvider(provider) => {
                 let name = match provider.mode {
@@ -121,6 +160,7 @@ impl Setting {
         let theirs = other.flags();
         self.flags().iter().any(|(name, _)| theirs.iter().any(|(other, _)| name == other))
             || self.config_path().zip(other.config_path()).is_some_and(|(a, b)| overlap(&a, &b))
+            || self.service().zip(other.service()).is_some_and(|(a, b)| a.name == b.name)
     }
 
     /// Whether no kubelet can have both.
@@ -129,6 +169,7 @@ impl Setting {
             return false;
         }
         match (self, other) {
+            (Self::Service(a), Self::Service(b)) => a != b,
             (Self::Config { path, value: a }, Self::Config { path: other, value: b }) => {
                 !(a.is_null() && b.is_null() || path == other && values::same(path, a, b))
             }

@@ -32,10 +32,6 @@ impl fmt::Display for KubeletVersion {
     }
 }
 
-/// Each in-tree cloud provider, with the last minor version that has it.
-pub const IN_TREE_PROVIDERS: [(&str, u32); 5] =
-    [("aws", 26), ("azure", 29), ("gce", 30), ("openstack", 25), ("vsphere", 29)];
-
 /// The first minor version where `--config-dir` works without an alpha switch.
 pub const CONFIG_DIR_SINCE: u32 = 30;
 

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::changes;
 use super::draft::Draft;
-use crate::files::{self, Files};
+use crate::files::{self, Files, Os};
 use crate::kubelet::config_file::{API_VERSION, KIND};
 use crate::kubelet::defaults::{self, EVICTION_HARD};
 use crate::kubelet::effective::Effective;
@@ -18,10 +18,10 @@ use crate::kubelet::{config_edit, config_file, flags};
 use crate::refusal::{Refusal, refuse};
 use crate::yaml;
 
-const OWN_DIRECTORY: &str = "/etc/nodeconfig/kubelet.conf.d";
+const OWN_DIRECTORY: &str = "kubelet.conf.d";
 /// Named to sort last, since the last drop-in wins.
 const OWN_DROP_IN: &str = "zz-nodeconfig.conf";
-const OWN_MAIN: &str = "/etc/nodeconfig/kubelet.yaml";
+const OWN_MAIN: &str = "kubelet.yaml";
 const GATES_FLAG: &str = "feature-gates";
 
 type Leaf = (Path, Value);
@@ -151,6 +151,8 @@ fn edit_in_place(draft: &mut Draft, file: &str, path: &[String], value: Option<&
 /// Writes the leaves into a file of our own if the kubelet can be made to read one.
 fn write(draft: &mut Draft, leaves: &[Leaf], settings: &[Setting]) -> Result<(), Refusal> {
     let effective = draft.effective.clone();
+    let os = effective.launch.os;
+    let [own_directory, own_main] = [OWN_DIRECTORY, OWN_MAIN].map(|name| files::join(os.own_directory(), name));
     let is_declared = |flag: &str| settings.iter().flat_map(Setting::flags).any(|(name, _)| name == flag);
     match (&effective.main, &effective.config_dir) {
         (_, Some(directory)) if files::may_edit(&draft.files, &files::join(directory, OWN_DROP_IN))? => {
@@ -164,16 +166,18 @@ fn write(draft: &mut Draft, leaves: &[Leaf], settings: &[Setting]) -> Result<(),
                 }
             }
         }
+        // On Windows a new flag means an edit to the service itself, which is the larger change.
         (Some(main), None)
-            if draft.version.is_some_and(|version| version.minor >= CONFIG_DIR_SINCE)
-                && main.path != OWN_MAIN
+            if os == Os::Linux
+                && draft.version.is_some_and(|version| version.minor >= CONFIG_DIR_SINCE)
+                && main.path != own_main
                 && !is_declared("config-dir")
                 && defaults::lost_to_config_dir(&main.settings).is_none() =>
         {
-            write_own(draft, &files::join(OWN_DIRECTORY, OWN_DROP_IN), leaves)?;
-            draft.set_flag("config-dir", Some(OWN_DIRECTORY))?;
+            write_own(draft, &files::join(&own_directory, OWN_DROP_IN), leaves)?;
+            draft.set_flag("config-dir", Some(&own_directory))?;
         }
-        (Some(main), _) if main.path == OWN_MAIN => write_own(draft, OWN_MAIN, leaves)?,
+        (Some(main), _) if main.path == own_main => write_own(draft, &own_main, leaves)?,
         (Some(main), _) => {
             for (path, value) in leaves {
                 edit_in_place(draft, &main.path, path, Some(value))?;
@@ -181,12 +185,12 @@ fn write(draft: &mut Draft, leaves: &[Leaf], settings: &[Setting]) -> Result<(),
         }
         (None, _) => {
             // A config file that names no threshold brings in the default ones.
-            let no_thresholds = defaults::under(None, draft.version)
+            let no_thresholds = defaults::under(None, draft.version, os)
                 .iter()
                 .all(|(at, _)| at.first().is_none_or(|key| key != EVICTION_HARD));
             let none = no_thresholds.then(|| (values::path(&[EVICTION_HARD]), json!({})));
-            write_own(draft, OWN_MAIN, &[none.as_slice(), leaves].concat())?;
-            draft.set_flag("config", Some(OWN_MAIN))?;
+            write_own(draft, &own_main, &[none.as_slice(), leaves].concat())?;
+            draft.set_flag("config", Some(&os.native(&own_main)))?;
         }
     }
     draft.read_config_back()

@@ -6,6 +6,7 @@
 mod changes;
 mod config;
 mod draft;
+pub mod services;
 #[cfg(test)]
 mod tests;
 mod undo;
@@ -18,7 +19,8 @@ pub use undo::{undo, without_our_changes};
 use self::draft::Draft;
 use crate::files::Files;
 use crate::kubelet::effective::Effective;
-use crate::kubelet::launch::Launcher;
+use crate::kubelet::fields;
+use crate::kubelet::launch::{Launch, Launcher};
 use crate::kubelet::settings::Setting;
 use crate::kubelet::version::KubeletVersion;
 use crate::refusal::{Refusal, refuse};
@@ -66,6 +68,7 @@ pub fn plan(input: &Input) -> Result<Plan, Refusal> {
     if let Some(fault) = base.stray_word() {
         refuse!("{fault}");
     }
+    input.settings.iter().try_for_each(|setting| require_visible(&base.launch, setting))?;
     for (name, value) in input.settings.iter().flat_map(Setting::flags) {
         draft.set_flag(name, value)?;
     }
@@ -99,6 +102,26 @@ pub fn plan(input: &Input) -> Result<Plan, Refusal> {
         changes,
         warnings,
     })
+}
+
+/// A flag that a start script works out as it runs may beat anything in the files.
+fn require_visible(launch: &Launch, setting: &Setting) -> Result<(), Refusal> {
+    let path = setting.config_path();
+    let overriding = path.iter().flat_map(|path| fields::overlapping(path)).filter_map(|field| field.flag);
+    let hidden = setting
+        .flags()
+        .into_iter()
+        .map(|(flag, _)| flag)
+        .chain(overriding.collect::<Vec<_>>())
+        .find(|flag| launch.hides(flag));
+    match hidden.zip(launch.script.as_ref()) {
+        Some((flag, script)) => refuse!(
+            "{}: {} works out --{flag} as it runs, and nodeconfig never edits a script; change it there",
+            setting.name(),
+            script.path
+        ),
+        None => Ok(()),
+    }
 }
 
 fn edits_between(from: &dyn Files, to: &dyn Files, paths: &BTreeSet<&String>) -> Result<Edits, Refusal> {

@@ -2,9 +2,11 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
+use crate::files::Os;
 use crate::host;
 use crate::kubelet::values::path;
 use crate::testing::{Memory, seeded, settings, tree};
+use crate::windows::list::Syntax;
 
 const DEFAULTS: &str = "/etc/default/kubelet";
 const FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
@@ -14,11 +16,13 @@ struct Tree {
     disk: Memory,
     owned: Edits,
     version: KubeletVersion,
+    launcher: &'static dyn Launcher,
 }
 
 impl Tree {
     fn new(fixture: &str, version: &str) -> Self {
-        Self { disk: Memory::fixture(fixture), owned: Edits::new(), version: version.parse().unwrap() }
+        let disk = Memory::fixture(fixture);
+        Self { launcher: host::detect(&disk).unwrap().0, disk, owned: Edits::new(), version: version.parse().unwrap() }
     }
 
     fn effective(&self) -> Result<Effective, Refusal> {
@@ -35,7 +39,7 @@ impl Tree {
 
     fn try_apply(&mut self, settings: &[Setting]) -> Result<Plan, Refusal> {
         let current = self.effective().ok();
-        let (files, launcher, version) = (&self.disk, &host::systemd::Systemd, Some(&self.version));
+        let (files, launcher, version) = (&self.disk, self.launcher, Some(&self.version));
         let plan = plan(&Input { files, launcher, version, current: current.as_ref(), owned: &self.owned, settings })?;
         for (path, edit) in &plan.writes {
             self.disk.put(path, edit.after.as_deref());
@@ -185,6 +189,25 @@ fn a_config_under_usr_is_never_edited() {
     assert!(refusal.0.contains("/usr/share/kubelet.yaml, in a directory that nodeconfig never edits"), "{refusal}");
 }
 
+#[test]
+fn a_windows_migration_leaves_every_other_byte_of_the_command_line() {
+    let mut node = Tree::new("windows-service", "1.24");
+    let before = node.disk.text("/services/kubelet.reg");
+    assert_eq!(written(&node.apply("cloudProvider: {mode: External}")), ["/services/kubelet.reg"]);
+    let expected = before.replace("=azure", "=external").replace(r" --cloud-config=c:\\k\\cloud.conf", "");
+    assert_eq!(node.disk.text("/services/kubelet.reg"), expected);
+}
+
+#[test]
+fn what_a_start_script_decides_is_refused_by_the_scripts_name() {
+    for kubelet in
+        ["removeArgs: [hostname-override]", "args: {cgroups-per-qos: 'true'}", "config: {cgroupsPerQOS: null}"]
+    {
+        let refusal = Tree::new("windows-script-kubeadm", "1.29").try_apply(&settings(kubelet)).unwrap_err();
+        assert!(refusal.0.contains("/c/k/start.ps1") && refusal.0.contains("never edits a script"), "{refusal}");
+    }
+}
+
 /// Settings that do not overlap one another, the last with text that a careless quote would break.
 fn some_settings() -> impl Strategy<Value = Vec<Setting>> {
     let one_of = |choices: &[&'static str]| proptest::option::of(proptest::sample::select(choices.to_vec()));
@@ -236,7 +259,18 @@ proptest! {
     ) {
         let mut node = Tree::new(&fixture, version);
         let (original, base) = (node.disk.all(), node.effective().unwrap());
-        for settings in rounds {
+        for mut settings in rounds {
+            // A start script could take such text for code, and then it is refused.
+            let is_plain = |setting: &Setting| setting.flags().iter().all(|(_, value)| value.is_none_or(|value| Syntax::KubeadmFlags.spell(value).is_ok()));
+            let is_safe = |setting: &Setting| match (&base.launch.script, base.launch.os) {
+                (Some(_), _) => is_plain(setting),
+                (None, Os::Windows) => setting.flags().iter().all(|(_, value)| value.is_none_or(|value| Syntax::CommandLine.spell(value).is_ok())),
+                (None, Os::Linux) => true,
+            };
+            if !settings.iter().all(is_safe) {
+                prop_assert!(node.try_apply(&settings).is_err());
+                settings.retain(is_safe);
+            }
             let plan = node.try_apply(&settings).map_err(|refusal| TestCaseError::fail(refusal.0))?;
             let now = node.effective().unwrap();
             prop_assert!(settings.iter().all(|setting| now.has(setting)));

@@ -9,6 +9,7 @@ use super::{Edit, Edits};
 use crate::files::{Files, Overlay};
 use crate::kubelet::{config_edit, config_file, values};
 use crate::refusal::Refusal;
+use crate::windows;
 
 pub fn without_our_changes<'a>(files: &'a dyn Files, owned: &Edits) -> Result<Overlay<'a>, Refusal> {
     let mut original = Overlay::new(files);
@@ -22,6 +23,11 @@ pub fn without_our_changes<'a>(files: &'a dyn Files, owned: &Edits) -> Result<Ov
 pub fn undo(path: &str, edit: &Edit, now: Option<Vec<u8>>) -> Result<Option<Vec<u8>>, Refusal> {
     if now == edit.after || edit.before.is_none() {
         return Ok(edit.before.clone());
+    }
+    if let (Some(before), Some(after), Some(now)) = (&edit.before, &edit.after, &now)
+        && let Some(undone) = windows::undo(path, [before, after, now])
+    {
+        return Ok(Some(undone));
     }
     let texts = [&edit.before, &edit.after, &now].map(|bytes| str::from_utf8(bytes.as_deref()?).ok());
     let [Some(before), Some(after), Some(current)] = texts else { return Ok(now) };

@@ -5,10 +5,10 @@ use serde_json::Value;
 use super::{Findings, Target};
 use crate::api::node_config::CloudProviderMode;
 use crate::api::validate::is_gate_name;
+use crate::cloud::{PROVIDERS, Provider};
 use crate::kubelet::effective::Effective;
 use crate::kubelet::settings::Setting;
 use crate::kubelet::tables::{FIELDS, FLAGS, GATES, MINORS, Table};
-use crate::kubelet::version::IN_TREE_PROVIDERS;
 use crate::kubelet::{config_file, fields};
 use crate::refusal::{Refusal, refusal, refuse};
 use crate::text::did_you_mean;
@@ -126,8 +126,8 @@ fn field(path: &[String], value: &Value, target: Target) -> Result<Option<String
 }
 
 fn in_tree(name: &str, target: Target) -> Result<(), String> {
-    let Some((_, last)) = IN_TREE_PROVIDERS.iter().find(|(known, _)| *known == name) else {
-        let known = IN_TREE_PROVIDERS.map(|(name, _)| name);
+    let Some(Provider { last_minor: last, .. }) = Provider::named(name) else {
+        let known = PROVIDERS.map(|provider| provider.name);
         return Err(format!("{name:?} is not an in-tree provider; use one of {}, or mode External", known.join(", ")));
     };
     match target {

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::view::View;
-use crate::files::{self, Files};
+use crate::cloud::Provider;
+use crate::files::{self, Files, Os};
 use crate::kubelet::settings::Setting;
 use crate::refusal::{Refusal, refuse};
 use crate::workloads::NodeRecord;
@@ -45,6 +46,10 @@ pub struct Situation<'a> {
 }
 
 impl Situation<'_> {
+    fn locate(&self, path: &str) -> String {
+        self.files.os().locate("/", path)
+    }
+
     fn changes(&self, name: &str) -> bool {
         let spelled = |view: &View| {
             let text = view.text(name).filter(|text| !text.is_empty())?;
@@ -58,7 +63,8 @@ impl Situation<'_> {
 pub fn check(situation: &Situation) -> Result<Vec<String>, Refusal> {
     saved_policy(situation, "cpu", &["reservedSystemCPUs", "cpuManagerPolicyOptions"])?;
     saved_policy(situation, "memory", &["reservedMemory"])?;
-    if situation.changes("protectKernelDefaults") && situation.after.is_set("protectKernelDefaults") == Some(true) {
+    let protects = situation.after.is_set("protectKernelDefaults") == Some(true) && situation.files.os() == Os::Linux;
+    if protects && situation.changes("protectKernelDefaults") {
         kernel_settings_last(situation.files)?;
     }
     let node = match situation.registration {
@@ -79,14 +85,16 @@ pub fn check(situation: &Situation) -> Result<Vec<String>, Refusal> {
     // The kubelet starts without this file, and then cannot start any new pod.
     if let Some(path) =
         situation.after.text("resolvConf").filter(|path| path.starts_with('/') && situation.changes("resolvConf"))
-        && situation.files.read(&path)?.is_none()
+        && situation.files.read(&situation.locate(&path))?.is_none()
     {
         refuse!("resolvConf: {path} does not exist, and no new pod could start; create it first");
     }
     let keeps_name = node.is_some_and(|node| {
         situation.after.text("--hostname-override").is_some_and(|name| name.eq_ignore_ascii_case(&node.name))
     });
-    if situation.changes("--hostname-override") && !keeps_name {
+    let provider = situation.after.text("--cloud-provider").and_then(|name| Provider::named(&name));
+    let is_ignored = provider.is_some_and(|provider| provider.names_the_node);
+    if situation.changes("--hostname-override") && !keeps_name && !is_ignored {
         refuse!(
             "changing --hostname-override makes this another Node, which its certificate does not cover; replace the node"
         );
@@ -106,7 +114,10 @@ fn saved_policy(situation: &Situation, manager: &str, shaping: &[&str]) -> Resul
     if !situation.changes(field) && !reshaped {
         return Ok(());
     }
-    let path = files::join(&after.text("--root-dir").unwrap_or_default(), &format!("{manager}_manager_state"));
+    let path = files::join(
+        &situation.locate(&after.text("--root-dir").unwrap_or_default()),
+        &format!("{manager}_manager_state"),
+    );
     let Some(bytes) = situation.files.read(&path)? else { return Ok(()) };
     let saved: Value = serde_json::from_slice(&bytes).unwrap_or_default();
     if reshaped || saved["policyName"] != policy {

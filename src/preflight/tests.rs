@@ -88,7 +88,9 @@ fn what_depends_on_the_node_or_an_unknown_version_is_a_warning() {
 fn on_tree(disk: &Memory, kubelet: &str, allowed: &[&str]) -> Result<(), Refusal> {
     let terms = Terms { allow_unsafe: allowed.iter().map(|name| (*name).to_owned()).collect(), ..Terms::default() };
     let host = crate::testing::simulated::Simulated::default().with(disk.clone());
-    Prepared::for_tree(&host, &Request::Local(from_yaml(kubelet)), &terms, "1.29".parse().ok().as_ref()).map(drop)
+    let version = "1.29".parse().unwrap();
+    let given = crate::transaction::Given { version: Some(&version), ..Default::default() };
+    Prepared::for_tree(&host, &Request::Local(from_yaml(kubelet)), &terms, given).map(drop)
 }
 
 #[test]

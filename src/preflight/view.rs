@@ -43,7 +43,7 @@ impl View {
             self.set(&match setting.clone() {
                 Setting::Flag { name, .. } => Setting::Flag { name, value: running.as_str().map(str::to_owned) },
                 Setting::Config { path, .. } => Setting::Config { path, value: running.clone() },
-                other @ Setting::CloudProvider(_) => other,
+                other => other,
             });
         }
         self

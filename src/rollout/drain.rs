@@ -15,7 +15,7 @@ impl NodeView<'_> {
     /// Whether pods are to be evicted now. A change that has failed elsewhere is not worth that.
     pub fn is_to_drain(&self) -> bool {
         let is_current = self.wanted.as_ref().is_ok_and(|wanted| *wanted == self.spec);
-        self.asks_for_drain() && is_current && self.halted_by.is_none() && self.next.is_none()
+        self.asks_for_drain() && is_current && self.halted_by.is_none() && self.awaits.is_none() && self.next.is_none()
     }
 
     /// Whether to cordon or uncordon, where that is to change. Somebody else's cordon has no mark, and

@@ -8,7 +8,7 @@ use super::FINALIZER;
 use crate::api::node_config::{DrainPolicy, DriftPolicy, NodeConfig};
 use crate::api::state::{ConfigSource, NodeConfigStateSpec};
 use crate::api::validate;
-use crate::kubelet::settings::{Setting, assemble, flatten};
+use crate::kubelet::settings::{Declared, Setting, assemble, flatten};
 use crate::preflight::{self, Target};
 use crate::refusal::Refusal;
 
@@ -25,7 +25,7 @@ pub struct Config<'a> {
 
 impl<'a> Config<'a> {
     pub fn new(object: &'a NodeConfig) -> Self {
-        let settings = flatten(&object.spec.kubelet);
+        let settings = flatten(&object.spec.declared());
         let metadata = &object.metadata;
         Self {
             object,
@@ -83,9 +83,9 @@ pub fn merge(configs: &[&Config]) -> Result<NodeConfigStateSpec, Conflict> {
             }
         }
     }
-    let kubelet = assemble(won.iter().map(|(_, setting)| *setting));
+    let declared = assemble(won.iter().map(|(_, setting)| *setting));
     // One null can take another along, and a source must name only what the agent will find.
-    let present: Vec<String> = flatten(&kubelet).iter().map(Setting::name).collect();
+    let present: Vec<String> = flatten(&declared).iter().map(Setting::name).collect();
     let source = |config: &&Config| ConfigSource {
         name: config.name.to_owned(),
         uid: config.uid.to_owned(),
@@ -99,7 +99,8 @@ pub fn merge(configs: &[&Config]) -> Result<NodeConfigStateSpec, Conflict> {
         deletion_policy: config.object.spec.deletion_policy,
         leaving: false,
     };
-    Ok(NodeConfigStateSpec { sources: ranked.iter().map(source).collect(), kubelet, ..terms(&ranked) })
+    let Declared { kubelet, services } = declared;
+    Ok(NodeConfigStateSpec { sources: ranked.iter().map(source).collect(), kubelet, services, ..terms(&ranked) })
 }
 
 /// A spec with nothing but how a change may be made, which is the most careful that any of them asks for.

@@ -29,6 +29,8 @@ pub struct World<'a> {
     pub states: BTreeMap<&'a str, &'a NodeConfigState>,
     /// For the nodes that the last decision had drained, with the release that this was for.
     pub drains: &'a BTreeMap<String, (i64, Drain)>,
+    /// The cloud controllers' Leases that are held now, as `namespace/name`.
+    pub leases: &'a BTreeSet<String>,
     pub now: Timestamp,
 }
 

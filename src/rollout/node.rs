@@ -9,6 +9,7 @@ use super::merge::{Config, Conflict, merge, terms};
 use super::{Drain, World};
 use crate::api::conditions::{self, Reason};
 use crate::api::state::{ConfigSource, NodeConfigState, NodeConfigStateSpec, NodeConfigStateStatus};
+use crate::cloud::EXTERNAL;
 use crate::workloads::NodeRecord;
 
 /// How long an agent may take to notice a new spec.
@@ -59,6 +60,8 @@ pub struct NodeView<'a> {
     pub next: Option<NodeConfigStateSpec>,
     /// The NodeConfig, and the node, that keep it waiting.
     pub halted_by: Option<(String, String)>,
+    /// The cloud controller's Lease that somebody must hold before the node gets what it should have.
+    pub awaits: Option<String>,
 }
 
 /// Most nodes share their set of NodeConfigs with many others.
@@ -87,7 +90,7 @@ impl<'a> NodeView<'a> {
                 merges.entry(names).or_insert_with(|| merge(&selected)).clone().map_err(Hold::Conflict)
             }
         };
-        let has_left = !busy && matches!(report, Report::Given { reason: Reason::Verified | Reason::Unmanaged, .. });
+        let has_left = !busy && matches!(report, Report::Given { reason, .. } if reason.is_settled());
         let wanted = merged.map(|merged| {
             let leaving = spec.sources.iter().filter(|old| selected.iter().all(|config| config.uid != old.uid));
             let leaving: Vec<_> =
@@ -101,9 +104,21 @@ impl<'a> NodeView<'a> {
             };
             let (release, updated_at, drained) = (spec.release, spec.updated_at.clone(), spec.drained);
             let sources = [merged.sources, leaving].concat();
-            NodeConfigStateSpec { kubelet: merged.kubelet, sources, release, updated_at, drained, ..base }
+            NodeConfigStateSpec {
+                kubelet: merged.kubelet,
+                services: merged.services,
+                sources,
+                release,
+                updated_at,
+                drained,
+                ..base
+            }
         });
         let drain = world.drains.get(name).filter(|(release, _)| *release == spec.release).map(|(_, drain)| drain);
+        let is_external =
+            status.and_then(|status| status.kubelet.as_ref()).is_some_and(|it| it.cloud_provider == EXTERNAL);
+        let lease = wanted.as_ref().ok().and_then(|wanted| wanted.kubelet.cloud_provider.as_ref()?.awaited_lease());
+        let awaits = lease.filter(|lease| !is_external && !world.leases.contains(lease));
         let unreachable = node.ready == "Unknown";
         Self {
             name,
@@ -118,6 +133,7 @@ impl<'a> NodeView<'a> {
             drain,
             next: None,
             halted_by: None,
+            awaits,
         }
     }
 
@@ -183,10 +199,11 @@ fn report(state: Option<&NodeConfigState>, busy: bool, now: Timestamp) -> Report
         return Report::Absent { message: STOPPED, overdue: age(Some(stopped)) > GRACE };
     }
     let answered = Some(status.observed_generation) == state.metadata.generation;
-    // Waiting for a sick kubelet, the change, and its rollback.
+    // Waiting for a sick kubelet, the downloads, the change, and its rollback.
     let timeout = i64::from(state.spec.timeout_seconds.unwrap_or(120));
-    let to_finish =
-        SignedDuration::from_secs(2 * timeout + timeout.max(120) + i64::from(state.spec.min_ready_seconds)) + GRACE;
+    let downloads = if state.spec.services.iter().any(|service| service.download.is_some()) { timeout } else { 0 };
+    let seconds = 2 * timeout + downloads + timeout.max(120) + i64::from(state.spec.min_ready_seconds);
+    let to_finish = SignedDuration::from_secs(seconds) + GRACE;
     let waited = age(state.spec.updated_at.as_ref());
     match (answered, busy) {
         (false, _) if waited > TO_ANSWER => Report::Absent { message: SILENT, overdue: waited > GRACE },

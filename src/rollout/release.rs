@@ -28,7 +28,11 @@ fn need(view: &NodeView, wanted: &NodeConfigStateSpec) -> Need {
     // Any edit to a NodeConfig that failed, such as a longer timeout, is a request to try again.
     let is_to_repair = view.reason() == Some(Reason::Drifted) && wanted.drift_policy == DriftPolicy::Repair;
     let starts_over = differs && (view.has_failed() || view.asks_for_drain() || is_to_repair);
-    if wanted.kubelet != view.spec.kubelet || starts_over || asks && !wanted.sources.is_empty() {
+    if wanted.kubelet != view.spec.kubelet
+        || wanted.services != view.spec.services
+        || starts_over
+        || asks && !wanted.sources.is_empty()
+    {
         Need::Turn
     } else if view.asks_for_drain() {
         Need::Drain
@@ -96,8 +100,10 @@ pub fn release(views: &mut [NodeView], configs: &[Config], now: Timestamp) -> BT
                     Need::Note => Some(wanted),
                     Need::Turn => {
                         view.halted_by = halt(view, &wanted, &failures);
-                        let goes =
-                            view.halted_by.is_none() && can_act(view) && take_room(view, &wanted, configs, &mut room);
+                        let goes = view.halted_by.is_none()
+                            && view.awaits.is_none()
+                            && can_act(view)
+                            && take_room(view, &wanted, configs, &mut room);
                         goes.then(|| NodeConfigStateSpec {
                             release: wanted.release.saturating_add(1),
                             drained: false,
@@ -107,7 +113,7 @@ pub fn release(views: &mut [NodeView], configs: &[Config], now: Timestamp) -> BT
                     Need::Drain => {
                         view.halted_by = halt(view, &wanted, &failures);
                         let is_empty = view.drain == Some(&Drain::Done) && view.node.unschedulable;
-                        let goes = is_empty && view.halted_by.is_none() && can_act(view);
+                        let goes = is_empty && view.halted_by.is_none() && view.awaits.is_none() && can_act(view);
                         goes.then(|| NodeConfigStateSpec {
                             release: wanted.release.saturating_add(1),
                             drained: true,
@@ -125,7 +131,7 @@ pub fn release(views: &mut [NodeView], configs: &[Config], now: Timestamp) -> BT
 
 /// A turn given to a dead node would never come back. One whose agent outlives its kubelet says so.
 fn can_act(view: &NodeView) -> bool {
-    let is_heard = |reason: Reason| !view.unreachable || reason != Reason::Verified && reason != Reason::Unmanaged;
+    let is_heard = |reason: Reason| !view.unreachable || !reason.is_settled();
     view.reason().is_some_and(is_heard)
 }
 

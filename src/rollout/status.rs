@@ -1,5 +1,7 @@
 //! What a NodeConfig reports, from how each of its nodes stands.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::Drain;
@@ -39,7 +41,7 @@ fn standing<'a>(config: &Config, view: &NodeView<'a>) -> Standing<'a> {
         Ok(wanted) => given.is_some() && given == wanted.sources.iter().find(|source| source.uid == config.uid),
         Err(_) => given.is_some_and(|source| source.generation == config.generation && source.leaving != matched),
     };
-    let released = view.is_released();
+    let (released, has_provider) = (view.is_released(), config.object.spec.kubelet.cloud_provider.is_some());
     match (&view.report, &view.wanted, &view.halted_by) {
         (_, Err(Hold::Conflict(conflict)), _) if conflict.configs.iter().any(|name| name == config.name) => {
             is(Reason::Conflict, &conflict.message, true)
@@ -61,8 +63,21 @@ fn standing<'a>(config: &Config, view: &NodeView<'a>) -> Standing<'a> {
             }
             _ => is(Reason::Draining, why, false),
         },
-        (Report::Given { reason: Reason::Verified | Reason::Unmanaged, .. }, ..) if view.unreachable => {
+        (Report::Given { reason, .. }, ..) if reason.is_settled() && view.unreachable => {
             is(Reason::KubeletUnhealthy, "the cluster has stopped hearing from its kubelet; check the node", false)
+        }
+        (Report::Given { reason, .. }, ..) if reason.is_about_the_cloud() && is_current && matched && !has_provider => {
+            is(Reason::Verified, "", false)
+        }
+        (Report::Given { reason, .. }, _, None)
+            if let Some(lease) = &view.awaits
+                && !(is_current && *reason == Reason::Verified) =>
+        {
+            let message = format!(
+                "no cloud controller manager holds the Lease {lease}; start one, or name its Lease in \
+                 cloudProvider.controller"
+            );
+            is(Reason::WaitingForCloudController, &message, false)
         }
         (Report::Given { reason, message, stalled }, ..)
             if is_current && matched && !matches!(reason, Reason::Unmanaged | Reason::Draining) =>
@@ -111,6 +126,7 @@ pub fn of(config: &Config, views: &[NodeView], now: Timestamp) -> NodeConfigStat
             .take(MAX_PROBLEMS)
             .map(problem)
             .collect(),
+        warnings: warnings(config, views),
         conditions: Vec::new(),
     };
     if config.fault.is_some() && !config.is_deleted() {
@@ -119,6 +135,16 @@ pub fn of(config: &Config, views: &[NodeView], now: Timestamp) -> NodeConfigStat
     let old = config.object.status.as_ref().map_or(&[][..], |status| &status.conditions);
     status.conditions = summary(config, &nodes, &status).conditions(old, config.generation, now);
     status
+}
+
+/// Each text once, since most nodes give the same.
+fn warnings(config: &Config, views: &[NodeView]) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    let statuses = views.iter().filter(|view| view.source(config.uid).is_some());
+    let statuses = statuses.filter_map(|view| Some((view.name, view.state?.status.as_ref()?)));
+    let all = statuses.flat_map(|(node, status)| status.warnings.iter().map(move |warning| (node, warning)));
+    let first = all.filter(|(_, warning)| seen.insert(*warning)).take(MAX_PROBLEMS);
+    first.map(|(node, warning)| one_line(&format!("node {node}: {warning}"), MAX_MESSAGE)).collect()
 }
 
 fn summary(config: &Config, nodes: &[Standing], status: &NodeConfigStatus) -> Summary {

@@ -22,6 +22,7 @@ struct Fleet {
     drains: BTreeMap<String, (i64, Drain)>,
     /// The nodes with a pod that may not be evicted.
     guarded: Vec<&'static str>,
+    leases: BTreeSet<String>,
     now: Timestamp,
     created: u32,
 }
@@ -60,6 +61,7 @@ impl Fleet {
             nodes: self.nodes.iter().map(|(name, facts)| (name.as_str(), facts)).collect(),
             states: self.states.iter().map(|(name, state)| (name.as_str(), state)).collect(),
             drains: &self.drains,
+            leases: &self.leases,
             now: self.now,
         });
         for (node, on) in decision.cordons {
@@ -386,4 +388,21 @@ proptest! {
         prop_assert!(fleet.configs.is_empty(), "{:?}", fleet.configs);
         prop_assert!(fleet.running.values().all(KubeletSpec::is_empty) && fleet.cordoned().is_empty());
     }
+}
+
+#[test]
+fn no_node_becomes_external_until_the_named_cloud_controller_is_alive() {
+    let mut fleet = Fleet::of(2);
+    fleet.leases.insert("kube-system/cloud-controller-manager".to_owned());
+    fleet.apply("a", "{nodeSelector: {}, kubelet: {cloudProvider: {mode: External, controller: {leaseName: ours}}}}");
+    assert_eq!(fleet.decide(), [""; 0]);
+    assert_eq!(fleet.says("a"), "WaitingForCloudController Reconciling");
+    fleet.leases.insert("kube-system/ours".to_owned());
+    assert_eq!(fleet.decide(), ["n1"]);
+
+    fleet.leases.clear();
+    fleet.answer("n1");
+    assert_eq!(fleet.decide(), [""; 0]);
+    fleet.states.get_mut("n2").unwrap().status.as_mut().unwrap().kubelet = Some(from_yaml("{cloudProvider: external}"));
+    assert_eq!(fleet.decide(), ["n2"], "one that is external already has nothing to lose");
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use proptest::test_runner::{Config, RngSeed};
 use serde::de::DeserializeOwned;
 
-use crate::files::{self, Entry, Files};
+use crate::files::{self, Entry, Files, Os};
 use crate::kubelet::settings::{Setting, flatten};
 use crate::refusal::Refusal;
 use crate::yaml::{DuplicateKeys, documents};
@@ -100,6 +100,15 @@ impl Memory {
 }
 
 impl Files for Memory {
+    fn os(&self) -> Os {
+        let all = self.files.borrow();
+        if all.last_key_value().is_some_and(|(path, _)| path.starts_with("/services/")) {
+            Os::Windows
+        } else {
+            Os::Linux
+        }
+    }
+
     fn resolve(&self, path: &str) -> Result<String, Refusal> {
         let mut resolved = String::new();
         for step in path.split('/').filter(|step| !step.is_empty()) {

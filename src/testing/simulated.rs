@@ -7,22 +7,24 @@ use std::panic::AssertUnwindSafe;
 use std::time::{Duration, SystemTime};
 
 use futures::FutureExt;
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::Memory;
-use crate::files::{Entry, Files};
+use crate::api::service::Download;
+use crate::files::{Entry, Files, Os};
 use crate::host;
 use crate::host::machine::{Machine, Process, ServiceState};
 use crate::host::probe::{Answer, Probe};
 use crate::host::root::Disk;
 use crate::kubelet::effective::Effective;
+use crate::kubelet::flags::CommandLine;
 use crate::kubelet::launch::Launch;
 use crate::kubelet::values;
 use crate::kubelet::version::KubeletVersion;
 use crate::refusal::{Refusal, refuse};
 use crate::transaction::Node;
-use crate::workloads::Workloads;
+use crate::workloads::{NodeRecord, Workloads};
 
 const BOOT_UNIT: &str = "/etc/guard";
 
@@ -62,6 +64,12 @@ pub struct Simulated {
     pub operations: Cell<u32>,
     pub guard_runs: Cell<bool>,
     pub is_off: Cell<bool>,
+    /// The other services that run. One whose command ends in `crash` exits at once.
+    pub services: RefCell<BTreeMap<String, Process>>,
+    /// The services that need the kubelet, as on Windows, in the order that they start.
+    pub dependents: RefCell<Vec<String>>,
+    /// The Node, as JSON, by the kubelet's command line.
+    pub node: Cell<Option<fn(&CommandLine) -> Value>>,
     without_guard: bool,
     without_journal_sync: bool,
     /// What each path held before a write that is not yet synced.
@@ -107,11 +115,29 @@ impl Simulated {
         let started = self.disk.tick();
         let starts =
             |files: &Effective| files.get(&["podPidsLimit"]) != Some(&json!(limit::EXITS)) && !self.never_starts.get();
-        let process =
-            |argv| Process { pid: 7, instance: format!("{started:?}"), started, argv, binary_is_replaced: false };
+        let process = |argv| Process {
+            pid: 7,
+            instance: format!("{started:?}"),
+            started,
+            program: "kubelet".to_owned(),
+            argv,
+            binary_is_replaced: false,
+        };
         self.running
             .replace(self.files().filter(starts).map(|files| (process(files.launch.words()), files, Instant::now())));
         self.process()
+    }
+
+    pub fn run_service(&self, name: &str) {
+        let defined = host::supervisor(self.os()).read(&self.disk, name).unwrap().map(|found| found.command);
+        let may_start = self.dependents.borrow().iter().any(|it| it == name) && self.process().is_some();
+        let Some(mut argv) = defined.or(may_start.then(|| vec![name.to_owned()])) else { return };
+        let (started, program) = (self.disk.tick(), argv.remove(0));
+        if argv.last().is_none_or(|word| word != "crash") {
+            let process =
+                Process { pid: 8, instance: format!("{started:?}"), started, program, argv, binary_is_replaced: false };
+            self.services.borrow_mut().entry(name.to_owned()).or_insert(process);
+        }
     }
 
     fn process(&self) -> Option<Process> {
@@ -166,6 +192,7 @@ impl Simulated {
                     }
                 }
                 self.running.take();
+                self.services.take();
                 self.guard_runs.set(false);
                 self.is_off.set(true);
             }
@@ -198,6 +225,10 @@ impl Simulated {
 }
 
 impl Files for Simulated {
+    fn os(&self) -> Os {
+        self.disk.os()
+    }
+
     fn resolve(&self, path: &str) -> Result<String, Refusal> {
         self.disk.resolve(path)
     }
@@ -246,6 +277,12 @@ impl Disk for Simulated {
     fn changed_at(&self, path: &str) -> Option<SystemTime> {
         self.disk.changed_at(path)
     }
+
+    async fn fetch(&self, _: &Download, _: Duration) -> Result<(), Refusal> {
+        self.reach_the_api().await.map_err(Refusal)
+    }
+
+    fn forget_programs(&self) {}
 }
 
 impl Machine for &Simulated {
@@ -253,8 +290,36 @@ impl Machine for &Simulated {
         *self
     }
 
+    fn hostname(&self) -> String {
+        "host".to_owned()
+    }
+
     async fn kubelet_version(&self, _: &Launch) -> Option<KubeletVersion> {
         "1.33".parse().ok()
+    }
+
+    fn dependents(&self, _: &Launch) -> Result<Vec<String>, Refusal> {
+        Ok(self.dependents.borrow().iter().filter(|name| self.runs(name)).cloned().collect())
+    }
+
+    async fn process_of(&self, service: &str) -> Result<Option<Process>, Refusal> {
+        Ok(self.services.borrow().get(service).cloned())
+    }
+
+    async fn start_service(&self, service: &str) -> Result<(), Refusal> {
+        self.operation();
+        self.run_service(service);
+        Ok(())
+    }
+
+    async fn stop_service(&self, service: &str) -> Result<(), Refusal> {
+        self.services.borrow_mut().remove(service);
+        self.operation();
+        Ok(())
+    }
+
+    fn runs(&self, daemon: &str) -> bool {
+        self.services.borrow().contains_key(daemon)
     }
 
     async fn service_state(&self, _: &Launch) -> Result<ServiceState, Refusal> {
@@ -271,6 +336,7 @@ impl Machine for &Simulated {
     }
 
     async fn restart(&self, _: &Launch) -> Result<Option<Process>, Refusal> {
+        self.services.borrow_mut().retain(|name, _| !self.dependents.borrow().contains(name));
         let process = self.start();
         self.strike(self.at_restart.take());
         self.operation();
@@ -278,11 +344,11 @@ impl Machine for &Simulated {
     }
 
     fn is_alive(&self, process: &Process) -> bool {
-        self.process().as_ref() == Some(process)
+        self.process().as_ref() == Some(process) || self.services.borrow().values().any(|it| it == process)
     }
 
-    async fn serves_device_plugins(&self, _: &Process) -> bool {
-        self.limit() != Some(limit::HANGS_AFTER_HEALTHZ)
+    async fn serves_device_plugins(&self, _: &Process) -> Option<bool> {
+        Some(self.limit() != Some(limit::HANGS_AFTER_HEALTHZ))
     }
 
     async fn try_kubelet(&self, _: &Launch, arguments: &[String]) -> String {
@@ -290,7 +356,7 @@ impl Machine for &Simulated {
         if knows_them { format!("failed to load {arguments:?}") } else { "failed to set feature gates".to_owned() }
     }
 
-    async fn arm_guard(&self, _: &Launch) -> Result<(), Refusal> {
+    async fn arm_guard(&self, _: &Launch, _: &[String]) -> Result<(), Refusal> {
         if !self.without_guard {
             self.write(BOOT_UNIT, b"", 0)?;
             self.guard_runs.set(true);
@@ -348,6 +414,11 @@ impl Probe for &Simulated {
             _ => json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}),
         };
         let pod = json!({"metadata": {"namespace": "default", "name": "web"}, "status": status});
-        Ok(Some(Workloads { pods: vec![serde_json::from_value(pod).unwrap()], ..Workloads::default() }))
+        let process = self.process();
+        let line = CommandLine::parse(process.as_ref().map_or(&[][..], |process| &process.argv));
+        let mut node: NodeRecord =
+            serde_json::from_value(self.node.get().map_or(json!({}), |node| node(&line))).unwrap();
+        node.heartbeat = process.map(|process| process.started.try_into().unwrap());
+        Ok(Some(Workloads { pods: vec![serde_json::from_value(pod).unwrap()], node }))
     }
 }

@@ -4,12 +4,12 @@ use tokio::time::Instant;
 use tracing::debug;
 
 use super::verify::Lease;
-use super::{Failure, Node, Prepared, Proof, Request, Survey, Terms};
+use super::{Failure, Given, Node, Prepared, Proof, Request, Survey, Terms};
 use crate::host::machine::{Machine, Process, ServiceState};
 use crate::host::probe::Probe;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::evidence::{self, Seen};
-use crate::kubelet::settings::Setting;
+use crate::kubelet::settings::{Setting, cloud_provider};
 use crate::kubelet::version::KubeletVersion;
 use crate::workloads::Workloads;
 
@@ -20,6 +20,8 @@ pub enum Verdict {
     NeedsRewrite(String),
     /// Why.
     NeedsRestart(String),
+    /// Why. The kubelet can keep running.
+    NeedsServices(String),
     /// The files are right, and the kubelet is not well enough to prove it.
     Unhealthy(String),
 }
@@ -34,8 +36,16 @@ pub struct Assessment {
     /// Why the node must be drained before a restart.
     pub drain: Option<String>,
     pub healthy: bool,
+    /// The companions to stop, and if they are still declared to start again.
+    pub services: Vec<String>,
     /// Read only where they bear on the verdict.
     pub(super) workloads: Result<Option<Workloads>, String>,
+}
+
+impl Assessment {
+    pub fn restarts(&self) -> bool {
+        matches!(self.verdict, Verdict::NeedsRestart(_))
+    }
 }
 
 impl<M: Machine, P: Probe> Node<M, P> {
@@ -60,9 +70,16 @@ impl<M: Machine, P: Probe> Node<M, P> {
             (Some(_), Err(fault)) => (Err(fault.0), None),
             (None, _) => (Err(format!("{service} is not running")), None),
         };
-        let prepared = survey.prepare(request, version.as_ref(), seen.as_ref())?;
+        let has_provider = cloud_provider(&request.settings()).is_some();
+        let workloads = if has_provider { Some(self.probe.workloads().await) } else { None };
+        let node = workloads.iter().flatten().flatten().next().map(|workloads| &workloads.node);
+        let (node_name, hostname) = (self.name.as_deref(), self.machine.hostname());
+        let given =
+            Given { version: version.as_ref(), node_name, hostname: Some(&hostname), seen: seen.as_ref(), node };
+        let prepared = survey.prepare(request, given)?;
         debug!("planned");
         let verdict = judge(&prepared, process.as_ref().zip(seen.as_ref()), &health);
+        let (verdict, services) = self.judge_services(&prepared, verdict).await?;
         let mut assessment = Assessment {
             verdict,
             prepared,
@@ -71,10 +88,38 @@ impl<M: Machine, P: Probe> Node<M, P> {
             owned,
             drain: None,
             healthy: health.is_ok(),
+            services,
             workloads: Ok(None),
         };
-        self.clear(&mut assessment, &state, seen.as_ref(), terms).await?;
+        self.clear(&mut assessment, &state, seen.as_ref(), workloads, terms).await?;
         Ok(assessment)
+    }
+
+    /// Adds the companions to a verdict on the kubelet, and names those that need work.
+    async fn judge_services(&self, prepared: &Prepared, verdict: Verdict) -> Result<(Verdict, Vec<String>), Failure> {
+        let mut names: Vec<String> = prepared.services.touched.iter().cloned().collect();
+        let mut why: Vec<String> =
+            names.iter().map(|name| format!("services.{name}: its files are to change")).collect();
+        let mut running = Vec::new();
+        for companion in prepared.companions.iter().filter(|it| !prepared.services.touched.contains(&it.name)) {
+            match self.find_companion(companion).await? {
+                Ok(found) => running.push(found),
+                Err(fault) => {
+                    names.push(companion.name.clone());
+                    why.push(fault);
+                }
+            }
+        }
+        let verdict = match verdict {
+            Verdict::Holds(mut proof) if why.is_empty() => {
+                proof.add(running);
+                Verdict::Holds(proof)
+            }
+            Verdict::Holds(_) | Verdict::NeedsRewrite(_) if !why.is_empty() => Verdict::NeedsServices(why.join("; ")),
+            Verdict::NeedsRestart(first) => Verdict::NeedsRestart([vec![first], why].concat().join("; ")),
+            other => other,
+        };
+        Ok((verdict, names))
     }
 
     async fn examine(
@@ -117,8 +162,10 @@ fn judge(
         (Some((process, seen)), Ok(health)) => match evidence::prove(&prepared.asked, &plan.target, seen) {
             Ok(settings) => {
                 let unloaded = evidence::differences(&plan.target, seen).into_iter().map(|difference| difference.name);
-                let (pid, process, health) = (process.pid, process.clone(), health.clone());
-                Verdict::Holds(Proof { pid, process, health, settings, unloaded: unloaded.collect() })
+                Verdict::Holds(Proof {
+                    unloaded: unloaded.collect(),
+                    ..Proof::new(process.clone(), health.clone(), settings)
+                })
             }
             Err(lack) => Verdict::NeedsRestart(lack),
         },

@@ -3,11 +3,14 @@
 
 use super::{Assessment, Node, Prepared, Terms, Verdict};
 use crate::api::node_config::DrainPolicy;
+use crate::cloud::{self, Lack};
+use crate::files;
 use crate::host::machine::{Machine, ServiceState};
+use crate::host::owners;
 use crate::host::probe::Probe;
 use crate::host::root::Disk;
 use crate::kubelet::evidence::{self, Difference, Seen};
-use crate::kubelet::settings::Setting;
+use crate::kubelet::settings::{Setting, cloud_provider};
 use crate::preflight::{self, Registration, View};
 use crate::refusal::{Refusal, refuse};
 use crate::workloads::Workloads;
@@ -19,19 +22,28 @@ impl<M: Machine, P: Probe> Node<M, P> {
         assessment: &mut Assessment,
         state: &ServiceState,
         seen: Option<&Seen>,
+        read_already: Option<Result<Option<Workloads>, String>>,
         terms: &Terms,
     ) -> Result<(), Refusal> {
-        let restarts = matches!(assessment.verdict, Verdict::NeedsRestart(_));
+        let restarts = assessment.restarts();
         let prepared = &mut assessment.prepared;
         let asked = View::of_settings(&prepared.asked, None);
-        if !restarts && ["--node-labels", "providerID"].iter().all(|name| asked.get(name).is_none()) {
+        self.require_programs(prepared)?;
+        owners::check(self.machine.disk(), &prepared.plan, Some(&|daemon| self.machine.runs(daemon)))?;
+        if !restarts
+            && read_already.is_none()
+            && ["--node-labels", "providerID"].iter().all(|name| asked.get(name).is_none())
+        {
             return Ok(());
         }
         if restarts {
             refuse_untried(prepared, state, seen)?;
             self.ask_about_names(prepared).await?;
         }
-        assessment.workloads = self.probe.workloads().await;
+        assessment.workloads = match read_already {
+            Some(workloads) => workloads,
+            None => self.probe.workloads().await,
+        };
         let workloads = match &assessment.workloads {
             Ok(workloads) => workloads.as_ref(),
             Err(fault) => {
@@ -52,6 +64,9 @@ impl<M: Machine, P: Probe> Node<M, P> {
         let (before, after) = prepared.preflight(disk, assessment.version.as_ref(), seen, registration, terms)?;
         if restarts {
             assessment.drain = need_for_drain(workloads, &before, &after, terms)?;
+        }
+        if let Verdict::Holds(proof) = &mut assessment.verdict {
+            proof.lack = lack(prepared, workloads);
         }
         if workloads.is_none() && has_joined && admission::could_shrink(&before, &after) {
             let warning = "the kubelet ends for good any pod that no longer fits, and without the cluster that cannot be \
@@ -77,6 +92,10 @@ impl<M: Machine, P: Probe> Node<M, P> {
             }
         }
     }
+}
+
+pub(super) fn lack(prepared: &Prepared, workloads: Option<&Workloads>) -> Option<Lack> {
+    cloud::lack(cloud_provider(&prepared.asked)?, &workloads?.node)
 }
 
 fn need_for_drain(
@@ -107,7 +126,7 @@ fn refuse_untried(prepared: &Prepared, state: &ServiceState, seen: Option<&Seen>
     let launch = &prepared.plan.target.launch;
     match state {
         ServiceState::Stopped => refuse!(
-            "{0} was stopped, and a change would start it; run `systemctl start {0}` when the node is ready for it",
+            "{} was stopped, and a change would start it; start it yourself when the node is ready for it",
             launch.service
         ),
         ServiceState::Running(process) if process.binary_is_replaced => refuse!(
@@ -121,7 +140,10 @@ fn refuse_untried(prepared: &Prepared, state: &ServiceState, seen: Option<&Seen>
     let before = evidence::differences(current, seen);
     let ours: Vec<Setting> = [prepared.asked.clone(), prepared.journal.intent.settings()].concat();
     let is_foreign = |difference: &Difference| {
-        let names_our_file = difference.files.as_str().is_some_and(|path| path.starts_with("/etc/nodeconfig/"));
+        let names_our_file = difference
+            .files
+            .as_str()
+            .is_some_and(|path| files::beneath(launch.os.own_directory(), &launch.locate(path)).is_some());
         let holds_our_gates = difference.name == "args.feature-gates" && ours.iter().any(|ours| ours.gate().is_some());
         before.contains(difference)
             && !(names_our_file || holds_our_gates || ours.iter().any(|ours| ours.overlaps(&difference.setting)))

@@ -6,11 +6,14 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{debug, info};
 
+use super::clearance::lack;
+use super::companions::fetch_programs;
 use super::journal::{Open, Step};
 use super::rollback::report;
 use super::verify::Setback;
 use super::write::Transaction;
-use super::{Assessment, Failure, Node, Prepared, Proof, Request, Terms, Verdict};
+use super::{Assessment, Failure, Node, Proof, Request, Terms, Verdict};
+use crate::cloud::Identity;
 use crate::host::machine::{Machine, Process};
 use crate::host::probe::Probe;
 use crate::host::root::Disk;
@@ -31,7 +34,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
                     self.record(&assessment).await?;
                     return Ok((rewritten.unwrap_or(assessment), proof));
                 }
-                Verdict::NeedsRestart(why) => {
+                Verdict::NeedsRestart(why) | Verdict::NeedsServices(why) => {
                     let proof = self.change(&assessment, &why, terms).await?;
                     return Ok((assessment, proof));
                 }
@@ -51,7 +54,12 @@ impl<M: Machine, P: Probe> Node<M, P> {
 
     /// Journals the change and arms the guard, so that from here on somebody will finish or undo it.
     async fn begin(&self, assessment: &Assessment, terms: &Terms) -> Result<Transaction<'_, impl Disk>, Failure> {
-        let Assessment { prepared, process, healthy, .. } = assessment;
+        let Assessment { prepared, process, healthy, services, .. } = assessment;
+        let (launch, restarts) = (&prepared.plan.target.launch, assessment.restarts());
+        let mut running = if restarts { self.machine.dependents(launch)? } else { Vec::new() };
+        for service in services {
+            running.extend(self.machine.process_of(service).await?.map(|_| service.clone()));
+        }
         let open = Open {
             step: Step::Applying,
             writes: prepared.plan.writes.clone(),
@@ -61,11 +69,13 @@ impl<M: Machine, P: Probe> Node<M, P> {
             was_healthy: *healthy,
             holder: self.machine.own_instance(),
             began: Some(Timestamp::now()),
+            services: services.clone(),
+            running,
         };
         let mut transaction = Transaction::begin(self.machine.disk(), prepared, open)?;
         debug!("journalled");
-        if (!prepared.plan.writes.is_empty() || matches!(assessment.verdict, Verdict::NeedsRestart(_)))
-            && let Err(fault) = self.machine.arm_guard(&prepared.plan.target.launch).await
+        if (!prepared.plan.writes.is_empty() || restarts || !services.is_empty())
+            && let Err(fault) = self.machine.arm_guard(launch, services).await
         {
             let _ = transaction.close(prepared.current.as_ref(), None);
             self.machine.disarm_guard().await;
@@ -96,22 +106,25 @@ impl<M: Machine, P: Probe> Node<M, P> {
 
     async fn change(&self, assessment: &Assessment, why: &str, terms: &Terms) -> Result<Proof, Failure> {
         let prepared = &assessment.prepared;
-        let baseline = match (&assessment.workloads, &assessment.drain) {
+        let workloads = match (&assessment.workloads, &assessment.drain) {
             (Err(fault), _) => return Err(Failure::Inconclusive(format!("the node's pods cannot be read: {fault}"))),
             (_, Some(why)) => return Err(Failure::NeedsDrain(why.clone())),
-            (Ok(workloads), None) => {
-                workloads.as_ref().map(|all| Baseline::of(all, Timestamp::now())).unwrap_or_default()
-            }
+            (Ok(workloads), None) => workloads.as_ref(),
         };
-        info!("restarting the kubelet: {why}");
+        let provider = Some(prepared.plan.target.cloud_provider()).filter(|new| *new != prepared.provider);
+        let baseline = workloads.filter(|_| assessment.restarts()).map(|all| {
+            Baseline::of(all, Timestamp::now()).keeping(provider.map(|provider| Identity::of(&all.node, &provider)))
+        });
+        fetch_programs(self.machine.disk(), prepared, terms).await?;
+        info!("{}: {why}", if assessment.restarts() { "restarting the kubelet" } else { "changing services" });
         let mut transaction = self.begin(assessment, terms).await?;
         let began = SystemTime::now();
         self.lost_the_api.set(false);
-        let tried = self.attempt(&transaction, prepared, &baseline, terms).await;
+        let tried = self.attempt(&transaction, assessment, &baseline.unwrap_or_default(), terms).await;
         let setback = match tried.and_then(|proof| Ok(transaction.commit(prepared).map(|()| proof)?)) {
             Ok(proof) => {
                 self.machine.disarm_guard().await;
-                return Ok(proof);
+                return Ok(Proof { lack: lack(prepared, workloads), ..proof });
             }
             Err(setback) => setback,
         };
@@ -131,8 +144,8 @@ impl<M: Machine, P: Probe> Node<M, P> {
         let words = last_words::find(&self.machine.log(&prepared.plan.target.launch, began, failed).await);
         let cause = match words.map(|words| prepared.secrets.hide(&words)) {
             Some(words) if setback == Setback::Exited => format!("{cause}: {words}"),
-            Some(words) => format!("{cause}; it logged: {words}"),
-            None => cause,
+            Some(words) if is_late => format!("{cause}; it logged: {words}"),
+            _ => cause,
         };
         Err(report(&format!("{} (trying {})", one_line(&cause, 600), one_line(why, 200)), outcome))
     }
@@ -140,26 +153,40 @@ impl<M: Machine, P: Probe> Node<M, P> {
     async fn attempt(
         &self,
         transaction: &Transaction<'_, impl Disk>,
-        prepared: &Prepared,
+        assessment: &Assessment,
         baseline: &Baseline,
         terms: &Terms,
     ) -> Result<Proof, Setback> {
-        let target = &prepared.plan.target;
+        let (prepared, open, deadline) = (&assessment.prepared, &transaction.open, Instant::now() + terms.timeout);
+        let (target, paths) = (&prepared.plan.target, transaction.paths());
         debug!("the guard is armed");
+        self.stop_services(&open.services, deadline).await?;
         transaction.write()?;
         debug!("written");
-        let deadline = Instant::now() + terms.timeout;
-        let process = self.restart(&target.launch, &transaction.paths(), deadline).await?;
+        let process = match assessment.process.clone().filter(|_| !assessment.restarts()) {
+            Some(process) => self.machine.reload(&target.launch, &paths).await.map(|()| process)?,
+            None => self.restart(&target.launch, &paths, deadline).await?,
+        };
         debug!("the kubelet is process {}", process.pid);
-        if process.argv != target.launch.words() {
+        if assessment.restarts() && !target.launch.gives(&process.argv) {
             return Err(Setback::Failed("the kubelet started with other arguments than its files give".to_owned()));
         }
-        let proof = self.verify(prepared, process, baseline, deadline).await?;
-        if terms.min_ready.is_zero() {
-            return Ok(proof);
+        let dependents = open.running.iter().filter(|service| !open.services.contains(service));
+        let companions = open.services.iter().filter(|service| prepared.services.declared.contains(*service));
+        if let Err(fault) =
+            self.start_services(&dependents.chain(companions).cloned().collect::<Vec<_>>(), deadline).await
+        {
+            // What needs the kubelet cannot start once that has died.
+            return Err(if self.machine.is_alive(&process) { fault.into() } else { Setback::Exited });
         }
-        self.stays_up(target, &proof.process, terms.min_ready).await?;
-        self.verify(prepared, proof.process, baseline, deadline + terms.min_ready).await
+        let (began, companions) = (Instant::now(), self.find_companions(prepared).await?);
+        let mut proof = self.verify(prepared, process, baseline, deadline).await?;
+        if !terms.min_ready.is_zero() {
+            self.stays_up(target, &proof.process, terms.min_ready).await?;
+            proof = self.verify(prepared, proof.process, baseline, deadline + terms.min_ready).await?;
+        }
+        proof.add(self.stayed_up(prepared, &companions, began).await?);
+        Ok(proof)
     }
 
     pub(super) async fn restart(

@@ -5,30 +5,33 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::node_config::KubeletSpec;
-use crate::kubelet::settings::{Setting, assemble, flatten};
+use crate::api::node_config::{CloudProvider, CloudProviderMode};
+use crate::kubelet::settings::{Declared, Setting, assemble, cloud_provider, flatten};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Request {
     /// Each NodeConfig's settings, by its uid. `restored` are those that leave and take theirs along.
     Cluster {
-        declared: BTreeMap<String, KubeletSpec>,
+        declared: BTreeMap<String, Declared>,
         restored: Vec<String>,
         kept: Vec<String>,
     },
     /// Takes the place of the last such request.
-    Local(KubeletSpec),
+    Local(Declared),
     Restore,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Intent {
     /// By the NodeConfig's uid.
-    pub declared: BTreeMap<String, KubeletSpec>,
+    pub declared: BTreeMap<String, Declared>,
     /// From `apply`.
-    pub local: KubeletSpec,
+    pub local: Declared,
     /// From NodeConfigs that have gone.
-    pub kept: KubeletSpec,
+    pub kept: Declared,
+    /// What the in-tree provider supplied, for as long as the node is without it.
+    #[serde(default)]
+    pub pinned: Declared,
 }
 
 fn is_covered(setting: &Setting, by: &[Setting]) -> bool {
@@ -56,22 +59,31 @@ impl Request {
 
 impl Intent {
     pub fn settings(&self) -> Vec<Setting> {
-        stack([self.declared.values().flat_map(flatten).collect(), flatten(&self.local), flatten(&self.kept)])
+        let layers = [&self.local, &self.kept, &self.pinned].map(flatten);
+        stack([self.declared.values().flat_map(flatten).collect()].into_iter().chain(layers))
     }
 
     /// The intent after `request`, and every setting that the files must then have. Nobody enforces a
-    /// local or kept setting, so one that no longer `holds` is forgotten.
-    pub fn after(&self, request: &Request, holds: impl Fn(&Setting) -> bool) -> (Self, Vec<Setting>) {
+    /// local or kept setting, so one that no longer `holds` is forgotten. `pins` are asked for once.
+    pub fn after(
+        &self,
+        request: &Request,
+        holds: impl Fn(&Setting) -> bool,
+        pins: impl FnOnce(&CloudProvider) -> Vec<Setting>,
+    ) -> (Self, Vec<Setting>) {
         let in_force = self.settings();
-        let standing = |spec: &KubeletSpec| -> Vec<Setting> {
+        let standing = |spec: &Declared| -> Vec<Setting> {
             flatten(spec).into_iter().filter(|setting| holds(setting) || !in_force.contains(setting)).collect()
         };
         let asked = request.settings();
-        let next = match request {
+        let mut next = match request {
             Request::Restore => Self::default(),
-            Request::Local(spec) => {
-                Self { declared: self.declared.clone(), local: spec.clone(), kept: assemble(&standing(&self.kept)) }
-            }
+            Request::Local(spec) => Self {
+                declared: self.declared.clone(),
+                local: spec.clone(),
+                kept: assemble(&standing(&self.kept)),
+                ..Self::default()
+            },
             Request::Cluster { declared, restored, kept } => {
                 let gone =
                     self.declared.iter().filter(|(uid, _)| !declared.contains_key(*uid) && !restored.contains(uid));
@@ -83,9 +95,15 @@ impl Intent {
                     settings
                 });
                 let kept = assemble(&stack(left.chain([standing(&self.kept)])));
-                Self { declared: declared.clone(), local: assemble(&standing(&self.local)), kept }
+                Self { declared: declared.clone(), local: assemble(&standing(&self.local)), kept, ..Self::default() }
             }
         };
+        let unpinned = stack([asked.clone(), next.settings()]);
+        if let Some(provider) = cloud_provider(&unpinned).filter(|provider| provider.mode != CloudProviderMode::InTree)
+        {
+            next.pinned =
+                if self.pinned == Declared::default() { assemble(&pins(provider)) } else { self.pinned.clone() };
+        }
         let settings = stack([asked, next.settings()]);
         (next, settings)
     }

@@ -10,10 +10,16 @@ use crate::host::root::Disk;
 use crate::plan::Edits;
 use crate::refusal::{Refusal, refusal, refuse};
 
-pub const PATH: &str = "/var/lib/nodeconfig/journal.json";
-const LOCK: &str = "/var/lib/nodeconfig/lock";
 const FORMAT: u32 = 1;
 const MAX_BYTES: u64 = 64 << 20;
+
+pub fn path(files: &dyn Files) -> String {
+    files::join(files.os().state_directory(), "journal.json")
+}
+
+fn lock_path(files: &dyn Files) -> String {
+    files::join(files.os().state_directory(), "lock")
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Journal {
@@ -55,6 +61,12 @@ pub struct Open {
     pub holder: String,
     /// Tells one transaction from the next. The guard keeps its own time.
     pub began: Option<Timestamp>,
+    /// The companions that the change stops.
+    #[serde(default)]
+    pub services: Vec<String>,
+    /// The services that ran before the change and that it stops, the kubelet's dependents first.
+    #[serde(default)]
+    pub running: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -76,10 +88,11 @@ struct Stored<T> {
 
 impl Journal {
     pub fn read(disk: &impl Disk) -> Result<Self, Refusal> {
-        let Some(bytes) = disk.read_up_to(PATH, MAX_BYTES)? else { return Ok(Self::default()) };
+        let path = path(disk);
+        let Some(bytes) = disk.read_up_to(&path, MAX_BYTES)? else { return Ok(Self::default()) };
         let damaged = |error: serde_json::Error| {
             refusal!(
-                "{PATH}: is damaged at line {}. It holds the node's original files, so put it back from a backup; \
+                "{path}: is damaged at line {}. It holds the node's original files, so put it back from a backup; \
                  or delete it, and the files as they are now become the originals",
                 error.line()
             )
@@ -90,19 +103,20 @@ impl Journal {
         }
         let Version { format } = serde_json::from_slice(&bytes).map_err(damaged)?;
         if format != FORMAT {
-            refuse!("{PATH}: has format {format}, and this nodeconfig reads {FORMAT}; use the version that wrote it");
+            refuse!("{path}: has format {format}, and this nodeconfig reads {FORMAT}; use the version that wrote it");
         }
         serde_json::from_slice(&bytes).map(|stored: Stored<Self>| stored.content).map_err(damaged)
     }
 
     /// With nothing to undo there is no journal.
     pub fn write(&self, disk: &impl Disk) -> Result<(), Refusal> {
+        let path = path(disk);
         if self.files.is_empty() && self.transaction.is_none() && self.note.is_none() {
-            return disk.remove(PATH);
+            return disk.remove(&path);
         }
         let stored = Stored { format: FORMAT, content: self };
-        let text = serde_json::to_string_pretty(&stored).map_err(|error| refusal!("{PATH}: {error}"))?;
-        disk.write(PATH, format!("{text}\n").as_bytes(), 0o600)
+        let text = serde_json::to_string_pretty(&stored).map_err(|error| refusal!("{path}: {error}"))?;
+        disk.write(&path, format!("{text}\n").as_bytes(), 0o600)
     }
 }
 
@@ -125,17 +139,19 @@ pub struct Lock<'a, D: Disk> {
 
 impl<'a, D: Disk> Lock<'a, D> {
     pub fn take(disk: &'a D) -> Result<Option<Self>, Refusal> {
-        let mut directories = missing_directories(disk, LOCK)?;
-        directories.push(files::parent(LOCK).to_owned());
-        Ok(disk.try_lock(LOCK)?.map(|held| Self { disk, directories, _held: held }))
+        let lock = lock_path(disk);
+        let mut directories = missing_directories(disk, &lock)?;
+        directories.push(files::parent(&lock).to_owned());
+        Ok(disk.try_lock(&lock)?.map(|held| Self { disk, directories, _held: held }))
     }
 }
 
 impl<D: Disk> Drop for Lock<'_, D> {
     fn drop(&mut self) {
-        if self.disk.changed_at(PATH).is_none() && self.disk.remove(LOCK).is_ok() {
+        let lock = lock_path(self.disk);
+        if self.disk.changed_at(&path(self.disk)).is_none() && self.disk.remove(&lock).is_ok() {
             self.directories.sort();
-            let own = self.directories.iter().filter(|directory| files::beneath(directory, LOCK).is_some());
+            let own = self.directories.iter().filter(|directory| files::beneath(directory, &lock).is_some());
             own.rev().for_each(|directory| self.disk.prune(directory));
         }
     }

@@ -3,6 +3,7 @@
 
 mod assess;
 mod clearance;
+mod companions;
 mod converge;
 mod intent;
 mod journal;
@@ -17,7 +18,7 @@ mod write;
 pub use assess::{Assessment, Verdict};
 pub use intent::Request;
 pub use journal::Recovery;
-pub use prepare::{Prepared, Survey};
+pub use prepare::{Given, Prepared, Survey};
 pub use terms::Terms;
 pub use verify::Proof;
 pub use write::apply_to_tree;
@@ -73,13 +74,26 @@ pub struct Node<M, P> {
     probe: P,
     pages: RefCell<verify::Pages>,
     assumed_version: Option<KubeletVersion>,
+    name: Option<String>,
     /// Whether a request to the API server has failed during this change.
     lost_the_api: Cell<bool>,
 }
 
 impl<M: Machine, P: Probe> Node<M, P> {
     pub fn new(machine: M, probe: P) -> Self {
-        Self { machine, probe, pages: RefCell::default(), assumed_version: None, lost_the_api: Cell::default() }
+        Self {
+            machine,
+            probe,
+            pages: RefCell::default(),
+            assumed_version: None,
+            name: None,
+            lost_the_api: Cell::default(),
+        }
+    }
+
+    /// Gives its name in the cluster, which is otherwise worked out as the kubelet does.
+    pub fn named(self, name: Option<String>) -> Self {
+        Self { name, ..self }
     }
 
     /// Gives the version to use if the kubelet does not tell its own.

@@ -6,6 +6,9 @@ use std::cell::OnceCell;
 use super::Terms;
 use super::intent::{Intent, Request};
 use super::journal::Journal;
+use crate::api::node_config::CloudProvider;
+use crate::api::validate::is_object_name;
+use crate::cloud::{self, Provider};
 use crate::files::{Files, Reads, Snapshot};
 use crate::host;
 use crate::host::root::Disk;
@@ -13,11 +16,13 @@ use crate::kubelet::effective::Effective;
 use crate::kubelet::evidence::{self, Seen};
 use crate::kubelet::launch::{Launch, Launcher};
 use crate::kubelet::secrets::Secrets;
-use crate::kubelet::settings::Setting;
+use crate::kubelet::settings::{Setting, cloud_provider};
 use crate::kubelet::version::KubeletVersion;
-use crate::plan::{self, Input, Plan};
+use crate::plan::services::{self, Companion, ServicePlan};
+use crate::plan::{self, Edits, Input, Plan};
 use crate::preflight::{self, Findings, Registration, Situation, View};
 use crate::refusal::Refusal;
+use crate::workloads::NodeRecord;
 
 /// One view of a node's files.
 pub struct Survey<'a> {
@@ -30,8 +35,23 @@ pub struct Survey<'a> {
     effective: OnceCell<Result<Effective, Refusal>>,
 }
 
+/// What is known of a node beyond its files.
+#[derive(Clone, Copy, Default)]
+pub struct Given<'a> {
+    pub version: Option<&'a KubeletVersion>,
+    pub node_name: Option<&'a str>,
+    pub hostname: Option<&'a str>,
+    /// What was seen of the running kubelet. Settings that it has by default are not worth a restart.
+    pub seen: Option<&'a Seen>,
+    pub node: Option<&'a NodeRecord>,
+}
+
 pub struct Prepared {
+    /// With the services' writes and files among the kubelet's.
     pub plan: Plan,
+    pub services: ServicePlan,
+    /// The `--cloud-provider` that the kubelet has now.
+    pub provider: String,
     /// What the files gave before the plan, unless they were broken.
     pub current: Option<Effective>,
     pub secrets: Secrets,
@@ -41,6 +61,8 @@ pub struct Prepared {
     pub(super) intent: Intent,
     /// What the running kubelet must be seen to have.
     pub(super) asked: Vec<Setting>,
+    /// The services that must be seen to run.
+    pub(super) companions: Vec<Companion>,
     /// As in `Findings`.
     pub(super) doubt: Option<Refusal>,
     pub(super) unjudged: bool,
@@ -77,15 +99,11 @@ impl<'a> Survey<'a> {
         self.journal.transaction.is_some()
     }
 
-    /// With what was `seen` of the running kubelet, settings that it has by default are not worth a restart.
-    pub fn prepare(
-        self,
-        request: &Request,
-        version: Option<&KubeletVersion>,
-        seen: Option<&Seen>,
-    ) -> Result<Prepared, Refusal> {
+    pub fn prepare(self, request: &Request, given: Given) -> Result<Prepared, Refusal> {
+        let Given { version, seen, .. } = given;
         host::require_changeable(&self.files)?;
-        let asked = request.settings();
+        let (asked_services, asked): (Vec<_>, Vec<_>) =
+            request.settings().into_iter().partition(|it| it.service().is_some());
         let Findings { mut warnings, doubt, unjudged } = preflight::on_their_own(&asked, version.into())?;
         if version.is_none() && !asked.is_empty() {
             warnings.push(
@@ -93,8 +111,37 @@ impl<'a> Survey<'a> {
             );
         }
         let current = self.effective(version).ok();
-        let holds = |setting: &Setting| current.as_ref().is_none_or(|current| current.has(setting));
-        let (intent, mut settings) = self.journal.intent.after(request, holds);
+        let running = seen.map(|seen| &seen.command_line).or(current.as_ref().map(|current| &current.command_line));
+        let provider = running.and_then(|line| line.value("cloud-provider")).unwrap_or_default();
+        let pins = |to: &CloudProvider| match (Provider::named(&provider), &current, given.node) {
+            (Some(from), Some(files), Some(node)) => {
+                cloud::pins(from, to.mode, files, node, given.hostname.unwrap_or_default())
+            }
+            _ => Vec::new(),
+        };
+        let supervisor = host::supervisor(self.files.os());
+        let owned = self.journal.files.clone().into_iter();
+        let (owned_services, owned): (Edits, Edits) =
+            owned.partition(|(path, edit)| services::is_for_a_service(supervisor, path, edit));
+        let node_name = self.node_name(given, current.as_ref());
+        let companion =
+            |setting: &Setting| Some(Companion::new(setting.service()?, self.files.os(), node_name.as_deref()));
+        let is_defined = |it: Companion| {
+            supervisor
+                .read(&self.files, &it.name)
+                .ok()
+                .flatten()
+                .is_some_and(|found| it.is_run_by(&found.command, self.files.os()))
+        };
+        let holds = |setting: &Setting| match companion(setting) {
+            Some(companion) => companion.map_or(true, is_defined),
+            None => current.as_ref().is_none_or(|current| current.has(setting)),
+        };
+        let (intent, mut settings) = self.journal.intent.after(request, holds, pins);
+        let companions = settings.iter().filter_map(companion).collect::<Result<Vec<_>, _>>()?;
+        let services = services::plan(&self.files, supervisor, &owned_services, &companions)?;
+        let companions = asked_services.iter().filter_map(companion).collect::<Result<_, _>>()?;
+        settings.retain(|setting| setting.service().is_none());
         if let Some((seen, current)) = seen.zip(current.as_ref())
             && settings.iter().all(|setting| current.has(setting) || seen.has_by_default(setting, current))
         {
@@ -105,13 +152,19 @@ impl<'a> Survey<'a> {
             launcher: self.launcher,
             version,
             current: current.as_ref(),
-            owned: &self.journal.files,
+            owned: &owned,
             settings: &settings,
         })?;
         plan.warnings.splice(..0, warnings);
+        plan.warnings.extend(cloud::losses(&plan.base, &plan.target, given.node));
+        plan.writes.extend(services.writes.clone());
+        plan.owned.extend(services.owned.clone());
         let secrets = Secrets::of(&asked, current.iter().chain([&plan.target]));
         Ok(Prepared {
             plan,
+            services,
+            provider,
+            companions,
             current,
             secrets,
             reads: self.files.into_reads(),
@@ -122,18 +175,22 @@ impl<'a> Survey<'a> {
             unjudged,
         })
     }
+
+    /// As the kubelet chooses it, where nobody has said.
+    fn node_name(&self, given: Given, files: Option<&Effective>) -> Option<String> {
+        let overridden = || files?.command_line.value("hostname-override").filter(|name| !name.is_empty());
+        let host = || given.hostname.map(str::to_owned).or_else(|| self.files.read_text("/etc/hostname").ok()?);
+        let name = given.node_name.map(str::to_owned).or_else(overridden).or_else(host)?;
+        Some(name.trim().to_lowercase()).filter(|name| is_object_name(name))
+    }
 }
 
 impl Prepared {
-    pub fn for_tree(
-        disk: &impl Disk,
-        request: &Request,
-        terms: &Terms,
-        version: Option<&KubeletVersion>,
-    ) -> Result<Self, Refusal> {
-        let mut this = Survey::take(disk)?.prepare(request, version, None)?;
+    pub fn for_tree(disk: &impl Disk, request: &Request, terms: &Terms, given: Given) -> Result<Self, Refusal> {
+        let mut this = Survey::take(disk)?.prepare(request, given)?;
+        host::owners::check(disk, &this.plan, None)?;
         this.doubt.clone().map_or(Ok(()), Err)?;
-        this.preflight(disk, version, None, Registration::NotInUse, terms)?;
+        this.preflight(disk, given.version, None, Registration::NotInUse, terms)?;
         Ok(this)
     }
 
@@ -146,6 +203,10 @@ impl Prepared {
         registration: Registration,
         terms: &Terms,
     ) -> Result<(View, View), Refusal> {
+        if let Some(wanted) = cloud_provider(&self.asked) {
+            let node = if let Registration::Known(node) = registration { Some(node) } else { None };
+            cloud::check(wanted, &self.provider, node, !matches!(registration, Registration::NotInUse))?;
+        }
         let (minor, current) = (version.map(|version| version.minor), self.current.as_ref().unwrap_or(&self.plan.base));
         let unloaded = seen.map(|seen| evidence::differences(current, seen)).unwrap_or_default();
         let (before, after) = (View::of(current, minor).running(&unloaded), View::of(&self.plan.target, minor));
@@ -153,6 +214,11 @@ impl Prepared {
         let warnings = preflight::merged(&self.plan.base, &situation, &terms.allow_unsafe)?;
         self.plan.warnings.extend(warnings);
         Ok((before, after))
+    }
+
+    /// What may come of it that a rollback does not undo.
+    pub fn irreversible(&self) -> Vec<String> {
+        cloud::irreversible(&self.provider, &self.plan.target.cloud_provider())
     }
 
     /// Whether carrying it out would write anything, if only the journal.

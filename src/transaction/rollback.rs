@@ -35,6 +35,11 @@ fn allowance(open: &Open) -> Duration {
     }
 }
 
+/// A rollback also starts the services that the change stopped.
+fn grace(open: &Open) -> Duration {
+    if open.running.is_empty() && open.services.is_empty() { GRACE } else { 3 * GRACE }
+}
+
 fn cause_of(open: &Open) -> String {
     match &open.step {
         Step::Applying => INTERRUPTED.to_owned(),
@@ -74,6 +79,8 @@ impl<M: Machine, P: Probe> Node<M, P> {
         note: impl FnOnce(&Outcome) -> Option<Recovery>,
     ) -> Outcome {
         transaction.open.holder = self.machine.own_instance();
+        // A companion that will not stop must not keep the kubelet down for long.
+        let stopped = self.stop_services(&transaction.open.services, Instant::now() + GRACE).await;
         let rewritten = transaction.put_back(cause).map_err(|error| error.0)?;
         let kubelet = self.files_now().await;
         let outcome = match self.revive(transaction, kubelet.as_ref(), rewritten).await {
@@ -82,6 +89,8 @@ impl<M: Machine, P: Probe> Node<M, P> {
             }
             outcome => outcome,
         };
+        let started = self.start_services(&transaction.open.running, Instant::now() + GRACE).await;
+        let outcome = outcome.and_then(|state| stopped.and(started).map(|()| state).map_err(|fault| fault.0));
         self.close(transaction, kubelet.as_ref().ok(), note(&outcome)).await;
         outcome
     }
@@ -111,7 +120,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
             Ok(ServiceState::Running(process))
                 if Some(&process.instance) == open.instance.as_ref()
                     || !rewritten
-                        && process.argv == launch.words()
+                        && launch.gives(&process.argv)
                         && self.glance(kubelet, &process).newer_files.is_empty() =>
             {
                 self.machine.reload(launch, &transaction.paths()).await.map_err(|error| error.0)?;
@@ -158,7 +167,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
                     }
                     continue;
                 }
-                Err(Failure::Busy(_)) if since.elapsed() > allowance(&open) + GRACE => {
+                Err(Failure::Busy(_)) if since.elapsed() > allowance(&open) + grace(&open) => {
                     warn!("ending process {}, which has missed its deadline", open.holder);
                     self.machine.kill(&open.holder);
                 }

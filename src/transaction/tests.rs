@@ -1,8 +1,11 @@
 //! Transactions on a simulated node, for the failures and timings that a real one cannot give on demand.
 
+use serde_json::{Value, json};
+
 use super::*;
-use crate::testing::from_yaml;
+use crate::kubelet::flags::CommandLine;
 use crate::testing::simulated::{Fault, Simulated, limit};
+use crate::testing::{Memory, from_yaml};
 
 const DEFAULTS: &str = "/etc/default/kubelet";
 
@@ -218,9 +221,129 @@ async fn a_journal_that_is_damaged_or_newer_is_never_guessed_at() {
     {
         let host = Simulated::new();
         host.converge(local("args: {v: '3'}")).await.unwrap();
-        host.disk.replace(journal::PATH, old, new);
+        host.disk.replace(&journal::path(&host), old, new);
         let before = host.disk.all();
         assert!(host.converge(Request::Restore).await.unwrap_err().to_string().contains(cause));
         assert_eq!(host.disk.all(), before);
     }
+}
+
+const HELPER: &str = "services: [{name: helper, command: [/opt/helper, '--node=$(NODE_NAME)', '$$(NODE_NAME) %n $x']}]";
+
+fn with_helper() -> Simulated {
+    let host = Simulated::new();
+    host.disk.set("/opt/helper", "");
+    host
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_is_created_repaired_and_removed_under_the_same_kubelet() {
+    let host = with_helper();
+    let original = host.disk.all();
+    for _ in 0..2 {
+        let proof = host.converge(local(HELPER)).await.unwrap();
+        assert_eq!(proof.settings[0].evidence, ["process", "commandLine"]);
+        assert_eq!(host.services.take()["helper"].argv, ["--node=host", "$(NODE_NAME) %n $x"]);
+    }
+    host.run_service("helper");
+    host.converge(Request::Restore).await.unwrap();
+    assert_eq!((host.disk.all(), host.services.take().len(), host.restarts.get()), (original, 0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_dies_takes_the_whole_change_back_and_its_predecessor_runs_again() {
+    let host = with_helper();
+    host.converge(local(HELPER)).await.unwrap();
+    let before = host.disk.all();
+    let failure =
+        host.converge(local("{args: {v: '3'}, services: [{name: helper, command: [/opt/helper, crash]}]}")).await;
+    assert!(matches!(failure, Err(Failure::RolledBack(why)) if why.starts_with("the service helper exited")));
+    assert_eq!((host.disk.all(), &*host.services.take()["helper"].argv[0]), (before, "--node=host"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn somebody_elses_service_is_adopted_only_if_it_matches_and_outlives_a_restore() {
+    let host = with_helper();
+    host.disk.set("/etc/systemd/system/helper.service", "[Service]\nExecStart=/opt/helper theirs\n");
+    host.run_service("helper");
+    let original = host.disk.all();
+    let failure = host.converge(local(HELPER)).await.unwrap_err();
+    assert!(matches!(&failure, Failure::Refused(why) if why.0.contains("nodeconfig did not create it")), "{failure}");
+    let theirs = host.services.borrow().clone();
+    host.converge(local("services: [{name: helper, command: [/opt/helper, theirs]}]")).await.unwrap();
+    host.converge(Request::Restore).await.unwrap();
+    assert_eq!((host.disk.all(), host.services.take()), (original, theirs));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_kubelets_dependents_run_again_in_order_however_the_change_ends() {
+    for (kubelet, fault) in
+        [("args: {v: '3'}", None), ("config: {podPidsLimit: 1}", None), ("args: {v: '3'}", Some(Fault::Kill))]
+    {
+        let host = Simulated::default().with(Memory::fixture("windows-service"));
+        host.dependents.replace(["overlay", "kube-proxy", "stopped"].map(str::to_owned).into());
+        ["overlay", "kube-proxy"].into_iter().for_each(|name| host.run_service(name));
+        host.at_restart.set(fault);
+        host.survives(host.converge(local(kubelet))).await;
+        host.node().guard().await.unwrap();
+        let (services, kubelet) = (host.services.take(), host.running.take().unwrap().0);
+        assert_eq!(services.keys().collect::<Vec<_>>(), ["kube-proxy", "overlay"]);
+        assert!(
+            kubelet.started < services["overlay"].started
+                && services["overlay"].started < services["kube-proxy"].started
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_daemon_that_owns_the_setting_is_named_and_not_fought() {
+    let external = || local("cloudProvider: {mode: External}");
+    for (fixture, daemon, name) in [
+        ("windows-service", "windows-instance-config-daemon", "Windows Instance Config Daemon"),
+        ("wrapper", "machine-config-daemon", "Machine Config Daemon"),
+    ] {
+        let host = Simulated::default().with(Memory::fixture(fixture));
+        host.dependents.borrow_mut().push(daemon.to_owned());
+        host.run_service(daemon);
+        let failure = host.converge(external()).await.unwrap_err();
+        assert!(matches!(&failure, Failure::Refused(why) if why.0.contains(name)), "{failure}");
+        host.services.take();
+        host.converge(external()).await.unwrap();
+    }
+}
+
+fn on_aws(node: fn(&CommandLine) -> Value) -> Simulated {
+    let disk = Memory::fixture("flags-only");
+    disk.replace("/usr/lib/systemd/system/kubelet.service", "provider gce", "provider aws");
+    let host = Simulated::default().with(disk);
+    host.node.set(Some(node));
+    host
+}
+
+fn aws_node(address: &str) -> Value {
+    let addresses = [address, "192.0.2.99"].map(|address| json!({"type": "InternalIP", "address": address}));
+    json!({"metadata": {"name": "ip-1.ec2.internal"}, "spec": {"providerID": "aws:///a/i-1"}, "status": {"addresses": addresses}})
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_name_and_address_that_the_provider_supplied_are_pinned_for_as_long_as_it_is_gone() {
+    let host = on_aws(|_| aws_node("192.0.2.7"));
+    let original = host.disk.all();
+    for kubelet in ["cloudProvider: {mode: External}", "{cloudProvider: {mode: External}, args: {v: '3'}}"] {
+        let proof = host.converge(local(kubelet)).await.unwrap();
+        let line = CommandLine::parse(&proof.process.argv);
+        assert!(line.has("hostname-override", Some("ip-1.ec2.internal")) && line.has("node-ip", Some("192.0.2.7")));
+        assert_eq!(proof.lack, None);
+    }
+    host.converge(Request::Restore).await.unwrap();
+    assert_eq!(host.disk.all(), original);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_comes_back_with_another_address_is_rolled_back() {
+    let host = on_aws(|line| aws_node(if line.has("cloud-provider", Some("aws")) { "192.0.2.7" } else { "192.0.2.8" }));
+    let original = host.disk.all();
+    let failure = host.converge(local("cloudProvider: {mode: External}")).await.unwrap_err().to_string();
+    assert!(failure.starts_with("the Node's InternalIP address changed from 192.0.2.7 to 192.0.2.8"), "{failure}");
+    assert_eq!(host.disk.all(), original);
 }

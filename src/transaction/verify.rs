@@ -8,15 +8,16 @@ use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::debug;
 
+use super::companions::Running;
 use super::{Node, Prepared};
 use crate::api::state::SettingEvidence;
+use crate::cloud::Lack;
 use crate::files;
 use crate::host::machine::{Machine, Process};
 use crate::host::probe::{Answer, Probe};
 use crate::host::root::Disk;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::evidence::{self, Seen};
-use crate::kubelet::flags::CommandLine;
 use crate::kubelet::settings::Setting;
 use crate::preflight::View;
 use crate::refusal::Refusal;
@@ -52,6 +53,24 @@ pub struct Proof {
     pub settings: Vec<SettingEvidence>,
     /// Undeclared settings that somebody has changed in the files, and the kubelet has not loaded.
     pub unloaded: Vec<String>,
+    #[serde(skip)]
+    pub companions: Vec<Process>,
+    /// Set where the cloud provider is configured and not in effect.
+    #[serde(skip)]
+    pub lack: Option<Lack>,
+}
+
+impl Proof {
+    pub(super) fn new(process: Process, health: Vec<&'static str>, settings: Vec<SettingEvidence>) -> Self {
+        Self { pid: process.pid, process, health, settings, unloaded: Vec::new(), companions: Vec::new(), lack: None }
+    }
+
+    pub(super) fn add(&mut self, companions: Vec<Running>) {
+        for Running { process, evidence } in companions {
+            self.companions.push(process);
+            self.settings.push(evidence);
+        }
+    }
 }
 
 /// What one run of the kubelet has said of itself. It never changes its mind, so it is asked once.
@@ -114,7 +133,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
         let paths = kubelet.config_files().map(|file| &file.path).chain(&kubelet.config_dir);
         let is_newer = |path: &&String| self.machine.disk().changed_at(path).is_none_or(|at| at > process.started);
         let newer_files = paths.filter(is_newer).cloned().collect();
-        Seen { command_line: CommandLine::parse(&process.argv), newer_files, ..Seen::default() }
+        Seen { command_line: kubelet.launch.visible(&process.argv), newer_files, ..Seen::default() }
     }
 
     /// The glance, with the pages that bear on `settings`.
@@ -156,8 +175,9 @@ impl<M: Machine, P: Probe> Node<M, P> {
             return Ok(None);
         }
         match self.machine.serves_device_plugins(process).await {
-            true => Ok(Some("containerManager")).inspect(|_| debug!("the container manager has started")),
-            false => Err("the kubelet has not started its container manager".to_owned()),
+            None => Ok(None),
+            Some(true) => Ok(Some("containerManager")).inspect(|_| debug!("the container manager has started")),
+            Some(false) => Err("the kubelet has not started its container manager".to_owned()),
         }
     }
 
@@ -223,9 +243,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
             health.retain(|name| !baseline.evidence().contains(name));
             health.extend(baseline.evidence());
         }
-        alive()
-            .then(|| Proof { pid: process.pid, process: process.clone(), health, settings, unloaded: Vec::new() })
-            .ok_or(Setback::Exited)
+        alive().then(|| Proof::new(process.clone(), health, settings)).ok_or(Setback::Exited)
     }
 
     fn serving_certificate(&self, kubelet: &Effective) -> Result<(), String> {

@@ -1,11 +1,11 @@
 //! The file side of a transaction, which is all of it for a file tree: journal, write, and commit or
 //! put back.
 
+use super::companions::fetch_programs;
 use super::journal::{self, Journal, Lock, Open, Recovery, Step};
-use super::{Failure, Prepared, Request, Survey, Terms};
+use super::{Failure, Given, Prepared, Request, Survey, Terms};
 use crate::host::root::Disk;
 use crate::kubelet::effective::Effective;
-use crate::kubelet::version::KubeletVersion;
 use crate::plan::{self, Edit, Edits};
 use crate::refusal::Refusal;
 
@@ -64,8 +64,8 @@ impl<'a, D: Disk> Transaction<'a, D> {
         let lock = lock(disk)?;
         let mut journal = Journal::read(disk)?;
         let changed = match journal == prepared.journal && journal.transaction.is_none() {
-            true => prepared.reads.first_change(disk),
-            false => Some(journal::PATH),
+            true => prepared.reads.first_change(disk).map(str::to_owned),
+            false => Some(journal::path(disk)),
         };
         if let Some(path) = changed {
             return Err(Failure::Busy(format!("{path} changed while nodeconfig was planning")));
@@ -143,27 +143,30 @@ impl<'a, D: Disk> Transaction<'a, D> {
         }
         journal.directories.retain(|directory| self.disk.list(directory) != Ok(None));
         self.lock.directories.clone_from(&journal.directories);
-        journal.write(self.disk)
+        journal.write(self.disk)?;
+        self.disk.forget_programs();
+        Ok(())
     }
 }
 
 /// Edits a file tree, and restarts nothing.
-pub fn apply_to_tree(
+pub async fn apply_to_tree(
     disk: &impl Disk,
     request: &Request,
     terms: &Terms,
-    version: Option<&KubeletVersion>,
+    given: Given<'_>,
 ) -> Result<Prepared, Failure> {
-    let effective = || Survey::take(disk).and_then(|survey| survey.effective(version)).ok();
+    let effective = || Survey::take(disk).and_then(|survey| survey.effective(given.version)).ok();
     if let Some(mut abandoned) = Transaction::abandoned(disk)? {
         abandoned.put_back("it was interrupted")?;
         abandoned.close(effective().as_ref(), None)?;
     }
     take_note(disk)?;
-    let prepared = Prepared::for_tree(disk, request, terms, version)?;
+    let prepared = Prepared::for_tree(disk, request, terms, given)?;
     if !prepared.writes_anything() {
         return Ok(prepared);
     }
+    fetch_programs(disk, &prepared, terms).await?;
     let mut transaction =
         Transaction::begin(disk, &prepared, Open { writes: prepared.plan.writes.clone(), ..Open::default() })?;
     let Err(cause) = transaction.write().and_then(|()| transaction.commit(&prepared)) else { return Ok(prepared) };

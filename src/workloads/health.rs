@@ -6,6 +6,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Pod, Workloads, amount, is_extended};
+use crate::cloud::Identity;
 
 /// A pod that crashed this recently may well do so again, whatever the kubelet does.
 const SHAKY_FOR: SignedDuration = SignedDuration::from_mins(10);
@@ -19,6 +20,7 @@ pub struct Baseline {
     devices: Vec<(String, f64)>,
     node_was_ready: bool,
     heartbeat: Option<Timestamp>,
+    identity: Option<Identity>,
 }
 
 /// The new kubelet's `/metrics` and `/metrics/probes`, where they can be read.
@@ -37,7 +39,8 @@ pub enum Trouble {
 impl Baseline {
     pub fn of(Workloads { node, pods }: &Workloads, now: Timestamp) -> Self {
         let is_watched = |pod: &Pod| {
-            !pod.is_app("nodeconfig-agent") && pod.last_crash().is_none_or(|at| now.duration_since(at) > SHAKY_FOR)
+            !["nodeconfig-agent", "nodeconfig-agent-windows"].iter().any(|app| pod.is_app(app))
+                && pod.last_crash().is_none_or(|at| now.duration_since(at) > SHAKY_FOR)
         };
         let well = pods.iter().filter(|pod| pod.is_ready() && pod.metadata.deletion_timestamp.is_none());
         let (pods, others): (Vec<Pod>, Vec<Pod>) = well.cloned().partition(is_watched);
@@ -51,12 +54,17 @@ impl Baseline {
                 .collect(),
             node_was_ready: node.ready == "True",
             heartbeat: node.heartbeat,
+            identity: None,
         }
+    }
+
+    pub fn keeping(self, identity: Option<Identity>) -> Self {
+        Self { identity, ..self }
     }
 
     /// The names of the evidence that `check` gives.
     pub fn evidence(&self) -> Vec<&'static str> {
-        [("pods", self.pods.is_empty()), ("devices", self.devices.is_empty())]
+        [("pods", self.pods.is_empty()), ("devices", self.devices.is_empty()), ("identity", self.identity.is_none())]
             .into_iter()
             .filter(|(_, none)| !none)
             .map(|(name, _)| name)
@@ -75,6 +83,9 @@ impl Baseline {
         if let Some(pod) = remaining.iter().find(|pod| pod.status.phase == "Failed" && !pod.status.reason.is_empty()) {
             return Err(Trouble::ForGood(format!("the kubelet ended pod {}: {}", pod.name(), pod.status.reason)));
         }
+        if let Some(mismatch) = self.identity.as_ref().and_then(|identity| identity.mismatch(&now.node)) {
+            return Err(Trouble::ForGood(mismatch));
+        }
         let lives = |pod: &&Pod| !pod.has_ended() && pod.metadata.deletion_timestamp.is_none();
         let remaining: Vec<&Pod> = remaining.into_iter().filter(lives).collect();
         // The API keeps whole seconds.
@@ -83,7 +94,7 @@ impl Baseline {
         let expected = remaining.len() + self.unwatched.iter().filter_map(|uid| is_there(uid)).filter(lives).count();
         let taken_up =
             progress.metrics.as_deref().map(|page| samples(page, "kubelet_pod_start_duration_seconds_count", &[]));
-        if !has_posted && (taken_up.is_none() || !self.devices.is_empty()) {
+        if !has_posted && (taken_up.is_none() || !self.devices.is_empty() || self.identity.is_some()) {
             return wait("the kubelet has not posted its Node's status".to_owned());
         }
         if has_posted && self.node_was_ready && now.node.ready != "True" {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::Quantities;
@@ -21,6 +22,11 @@ pub struct NodeRecord {
     /// As `kubectl taint` writes them.
     pub taints: Vec<String>,
     pub provider_id: String,
+    /// Each with its type, in the Node's order.
+    pub addresses: Vec<(String, String)>,
+    pub csi_drivers: Vec<String>,
+    /// The attached volumes, each named after its plugin.
+    pub volumes: Vec<String>,
     pub unschedulable: bool,
     pub has_cordon_mark: bool,
     pub capacity: Quantities,
@@ -50,7 +56,24 @@ struct Metadata {
     uid: String,
     resource_version: String,
     labels: BTreeMap<String, String>,
-    annotations: BTreeMap<String, serde::de::IgnoredAny>,
+    annotations: Annotations,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Annotations {
+    #[serde(rename = "nodeconfig.dev/cordoned")]
+    cordon_mark: Option<IgnoredAny>,
+    /// A JSON object, by driver.
+    #[serde(rename = "csi.volume.kubernetes.io/nodeid")]
+    csi_ids: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Address {
+    r#type: String,
+    address: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -63,8 +86,10 @@ struct Spec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
+    addresses: Vec<Address>,
+    volumes_in_use: Vec<String>,
     capacity: Quantities,
     allocatable: Quantities,
     conditions: Vec<Condition>,
@@ -81,6 +106,8 @@ struct Condition {
 impl From<Wire> for NodeRecord {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
         let ready = status.conditions.into_iter().find(|condition| condition.r#type == "Ready").unwrap_or_default();
+        let csi_ids: BTreeMap<String, IgnoredAny> =
+            serde_json::from_str(&metadata.annotations.csi_ids).unwrap_or_default();
         Self {
             name: metadata.name,
             uid: metadata.uid,
@@ -89,7 +116,10 @@ impl From<Wire> for NodeRecord {
             taints: spec.taints.iter().map(taint_text).collect(),
             provider_id: spec.provider_id,
             unschedulable: spec.unschedulable,
-            has_cordon_mark: metadata.annotations.contains_key(CORDON_MARK),
+            has_cordon_mark: metadata.annotations.cordon_mark.is_some(),
+            addresses: status.addresses.into_iter().map(|Address { r#type, address }| (r#type, address)).collect(),
+            csi_drivers: csi_ids.into_keys().collect(),
+            volumes: status.volumes_in_use,
             capacity: status.capacity,
             allocatable: status.allocatable,
             ready: ready.status,

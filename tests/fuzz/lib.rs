@@ -17,7 +17,7 @@ mod systemd;
 #[path = "../../src/text.rs"]
 mod text;
 
-use files::{Entry, Files, Overlay};
+use files::{Entry, Files, Os, Overlay};
 use kubelet::launch::Launcher;
 use kubelet::{fields, flags, values};
 use refusal::Refusal;
@@ -26,6 +26,10 @@ use systemd::Systemd;
 struct Empty;
 
 impl Files for Empty {
+    fn os(&self) -> Os {
+        Os::Linux
+    }
+
     fn resolve(&self, path: &str) -> Result<String, Refusal> {
         Ok(path.to_owned())
     }

@@ -6,7 +6,7 @@ use crate::host::root::Disk;
 use crate::host::systemd::words;
 use crate::refusal::{Refusal, refuse};
 
-const NAME: &str = "nodeconfig-agent.service";
+pub const NAME: &str = "nodeconfig-agent.service";
 const UNIT_FILE: &str = "/etc/systemd/system/nodeconfig-agent.service";
 /// Not under /usr, which many node images mount read-only.
 const BINARY: &str = "/opt/nodeconfig/bin/nodeconfig";

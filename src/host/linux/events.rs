@@ -1,9 +1,11 @@
-//! Wakes the agent when a directory that the kubelet's files lie in changes, or the kubelet exits.
+//! Wakes the agent when a directory that the kubelet's files lie in changes, or a process exits.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::io::Interest;
@@ -47,10 +49,11 @@ impl Events {
         !added.is_subset(&old)
     }
 
-    pub async fn next(&self, kubelet: Option<&Process>) {
+    pub async fn next(&self, processes: &[Process]) {
+        let mut exits: FuturesUnordered<_> = processes.iter().map(exit).collect();
         tokio::select! {
             Some(()) = self.file_event() => {}
-            Some(()) = exit(kubelet) => {}
+            Some(Some(())) = exits.next() => {}
             else => std::future::pending().await,
         }
     }
@@ -65,14 +68,13 @@ impl Events {
     }
 }
 
-async fn exit(kubelet: Option<&Process>) -> Option<()> {
-    let kubelet = kubelet?;
-    let handle = pidfd_open(Pid::from_raw(kubelet.pid.try_into().ok()?)?, PidfdFlags::empty());
+async fn exit(running: &Process) -> Option<()> {
+    let handle = pidfd_open(Pid::from_raw(running.pid.try_into().ok()?)?, PidfdFlags::empty());
     match handle.ok().and_then(|handle| readable(handle).ok()) {
-        Some(handle) if process::is_alive(kubelet) => _ = handle.readable().await,
+        Some(handle) if process::is_alive(running) => _ = handle.readable().await,
         // Linux before 5.3 has no pidfd.
         _ => {
-            while process::is_alive(kubelet) {
+            while process::is_alive(running) {
                 tokio::time::sleep(5 * POLL).await;
             }
         }

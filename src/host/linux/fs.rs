@@ -47,6 +47,15 @@ fn copy_attributes(from: &File, to: &File) -> io::Result<()> {
     Ok(())
 }
 
+pub fn create_directory(path: &Path, _private: bool) -> io::Result<()> {
+    std::fs::create_dir(path)
+}
+
+/// Only root can write where nodeconfig keeps its files.
+pub fn is_trusted(_: &Path) -> bool {
+    true
+}
+
 pub fn open_private(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
 }

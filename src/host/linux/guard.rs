@@ -36,12 +36,12 @@ fn unique_name(purpose: &str) -> String {
     format!("nodeconfig-{purpose}-{}", jiff::Timestamp::now().as_millisecond())
 }
 
-fn unit_text(binary: &str, kubelet: &str) -> String {
+fn unit_text(binary: &str, units: &str) -> String {
     format!(
         "# Written by nodeconfig for as long as it is changing the kubelet.
 [Unit]
 Description=Undo an unfinished change to the kubelet
-Before={kubelet}
+Before={units}
 RequiresMountsFor={binary} /var/lib/nodeconfig /var/lib/kubelet
 
 [Service]
@@ -99,9 +99,10 @@ impl LocalMachine {
         }
     }
 
-    pub(super) async fn arm(&self, launch: &Launch) -> Result<(), Refusal> {
+    pub(super) async fn arm(&self, launch: &Launch, services: &[String]) -> Result<(), Refusal> {
         let Staged { place: binary, runs, .. } = self.copy_guard()?;
-        self.root.write(UNIT_FILE, unit_text(binary, &launch.service).as_bytes(), 0o644)?;
+        let units = services.iter().fold(launch.service.clone(), |units, service| format!("{units} {service}.service"));
+        self.root.write(UNIT_FILE, unit_text(binary, &units).as_bytes(), 0o644)?;
         // Enabling it through systemd would cost a reload, and only the next boot needs to know.
         let wanted = self.root.locate(WANTED)?;
         let enable = || {

@@ -127,6 +127,12 @@ impl Unit {
         self.call("Reload", &()).await.map(drop)
     }
 
+    /// Queues the start and returns.
+    pub async fn start(&self) -> Result<(), Refusal> {
+        self.reset_failure().await;
+        self.call("StartUnit", &(&self.name, "replace")).await.map(drop)
+    }
+
     /// Queues the restart and returns.
     pub async fn restart(&self) -> Result<(), Refusal> {
         // A crash loop may have used up the start limit.

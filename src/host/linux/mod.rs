@@ -18,6 +18,7 @@ use rustix::process::{Gid, Uid};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
+pub use self::agent_unit::NAME as AGENT_SERVICE;
 pub use self::events::Events;
 use super::machine::{Machine, Process, ServiceState};
 use super::root::{Disk, Root};
@@ -43,6 +44,10 @@ pub fn prepare_process() {
             unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
         }
     }
+}
+
+pub fn run_as_service(_name: &str, _body: Box<dyn FnOnce() -> bool + Send>) -> Result<(), Refusal> {
+    refuse!("--windows-service is for Windows; leave it out")
 }
 
 /// Completes on SIGTERM, SIGINT or SIGHUP, none of which ends the process from now on.
@@ -85,10 +90,6 @@ impl LocalMachine {
         })
     }
 
-    pub fn hostname(&self) -> String {
-        rustix::system::uname().nodename().to_string_lossy().into_owned()
-    }
-
     /// Runs one of the host's programs, as root or as nobody.
     async fn run(&self, program: &str, arguments: &[impl AsRef<OsStr>], privileged: bool) -> Option<Output> {
         const NOBODY: u32 = 65534;
@@ -121,6 +122,39 @@ impl LocalMachine {
 impl Machine for LocalMachine {
     fn disk(&self) -> &impl Disk {
         &self.root
+    }
+
+    fn hostname(&self) -> String {
+        rustix::system::uname().nodename().to_string_lossy().into_owned()
+    }
+
+    /// systemd restarts what is bound to a unit along with it.
+    fn dependents(&self, _: &Launch) -> Result<Vec<String>, Refusal> {
+        Ok(Vec::new())
+    }
+
+    async fn process_of(&self, service: &str) -> Result<Option<Process>, Refusal> {
+        Ok(process::read(self.unit(&format!("{service}.service")).await?.main_pid().await?))
+    }
+
+    async fn start_service(&self, service: &str) -> Result<(), Refusal> {
+        let unit = self.unit(&format!("{service}.service")).await?;
+        unit.start().await?;
+        unit.settle().await
+    }
+
+    async fn stop_service(&self, service: &str) -> Result<(), Refusal> {
+        let unit = self.unit(&format!("{service}.service")).await?;
+        if !unit.is_inactive().await? {
+            unit.stop().await?;
+            unit.settle().await?;
+            unit.reset_failure().await;
+        }
+        Ok(())
+    }
+
+    fn runs(&self, daemon: &str) -> bool {
+        process::any_runs(daemon)
     }
 
     async fn kubelet_version(&self, launch: &Launch) -> Option<KubeletVersion> {
@@ -183,10 +217,10 @@ impl Machine for LocalMachine {
         process::is_alive(process)
     }
 
-    async fn serves_device_plugins(&self, process: &Process) -> bool {
-        let Ok(socket) = self.root.locate(DEVICE_PLUGIN_SOCKET) else { return false };
+    async fn serves_device_plugins(&self, process: &Process) -> Option<bool> {
+        let Ok(socket) = self.root.locate(DEVICE_PLUGIN_SOCKET) else { return Some(false) };
         let peer = tokio::net::UnixStream::connect(socket).await.and_then(|stream| stream.peer_cred());
-        peer.is_ok_and(|peer| peer.pid() == i32::try_from(process.pid).ok())
+        Some(peer.is_ok_and(|peer| peer.pid() == i32::try_from(process.pid).ok()))
     }
 
     async fn try_kubelet(&self, launch: &Launch, arguments: &[String]) -> String {
@@ -195,8 +229,8 @@ impl Machine for LocalMachine {
             .into_owned()
     }
 
-    async fn arm_guard(&self, launch: &Launch) -> Result<(), Refusal> {
-        let armed = timeout(Duration::from_secs(60), self.arm(launch)).await;
+    async fn arm_guard(&self, launch: &Launch, services: &[String]) -> Result<(), Refusal> {
+        let armed = timeout(Duration::from_secs(60), self.arm(launch, services)).await;
         armed.map_err(|_| refusal!("systemd does not start the guard; check `systemctl list-jobs` on the node"))?
     }
 

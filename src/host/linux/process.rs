@@ -39,30 +39,55 @@ pub fn is_alive(process: &Process) -> bool {
 
 /// The process that runs `binary`, whether it is a service's main process or, under a wrapper, a descendant of it.
 pub fn find(pid: u32, binary: &str) -> Option<Process> {
-    read(pid, binary).or_else(|| {
+    // The program comes first. After it, an exec in between would pair the kubelet with its parent's arguments.
+    let (name, executable) = (file_name(binary), fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default());
+    let is_it = |it: &Process| file_name(&it.program) == name || executable.ends_with(name);
+    let binary_is_replaced = executable.to_string_lossy().ends_with(&format!("/{name} (deleted)"));
+    read(pid).filter(is_it).map(|it| Process { binary_is_replaced, ..it }).or_else(|| {
         let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).ok()?;
         children.split_whitespace().find_map(|child| find(child.parse().ok()?, binary))
     })
 }
 
-fn read(pid: u32, binary: &str) -> Option<Process> {
+pub fn any_runs(program: &str) -> bool {
+    let pids =
+        fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    // The kernel keeps 15 bytes of a name, and reading them never blocks.
+    let name = program.get(..15).unwrap_or(program);
+    pids.into_iter()
+        .any(|pid: u32| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|has| has.trim_end() == name))
+}
+
+pub fn read(pid: u32) -> Option<Process> {
     let ticks = start_ticks(pid)?;
     let command_line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
     let mut words = command_line.strip_suffix(&[0])?.split(|byte| *byte == 0).map(String::from_utf8_lossy);
-    let program = words.next()?;
-    let executable = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
-    if file_name(&program) != file_name(binary) && !executable.ends_with(file_name(binary)) {
-        return None;
-    }
+    let program = words.next()?.into_owned();
     let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
     // Rounded up: a file written just before the start must not look newer than the process.
     let since_boot = Duration::from_millis((ticks + 1) * 1000 / rustix::param::clock_ticks_per_second().max(1));
-    let replaced = format!("/{} (deleted)", file_name(binary));
     Some(Process {
         pid,
         instance: instance(pid)?,
-        binary_is_replaced: executable.to_string_lossy().ends_with(&replaced),
+        program,
+        binary_is_replaced: false,
         started: SystemTime::now().checked_sub(uptime.saturating_sub(since_boot))?,
         argv: words.map(String::from).collect(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_is_never_seen_with_the_arguments_from_before_its_exec() {
+        for _ in 0..300 {
+            let mut child = std::process::Command::new("sh").args(["-c", "exec sleep 30"]).spawn().unwrap();
+            let found = std::iter::repeat_with(|| find(child.id(), "sleep")).flatten().next().unwrap();
+            child.kill().unwrap();
+            child.wait().unwrap();
+            assert_eq!(found.argv, ["30"]);
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::UNIT;
 use super::env_file::is_variable_name;
 use super::service::{Placed, Service};
 use super::words::{self, Dialect, Word};
@@ -12,6 +13,8 @@ use crate::refusal::{Refusal, refuse};
 /// Programs that give the kubelet other files or arguments than their own command line shows.
 const OPAQUE_WRAPPERS: [&str; 11] =
     ["docker", "podman", "nerdctl", "ctr", "runc", "crun", "rkt", "chroot", "sh", "bash", "dash"];
+
+type Finder = fn(&str, bool, &[Word]) -> Option<(String, usize)>;
 
 /// One word of `ExecStart=` after the kubelet's binary.
 #[derive(Clone, Debug)]
@@ -45,7 +48,15 @@ pub struct Command {
 
 impl Command {
     pub fn read(files: &dyn Files) -> Result<Option<Self>, Refusal> {
-        let Some(service) = Service::read(files)? else { return Ok(None) };
+        Self::read_unit(files, UNIT, find_kubelet)
+    }
+
+    pub fn read_companion(files: &dyn Files, unit: &str) -> Result<Option<Self>, Refusal> {
+        Self::read_unit(files, unit, |program, has_argv0, _| Some((program.to_owned(), 1 + usize::from(has_argv0))))
+    }
+
+    fn read_unit(files: &dyn Files, unit: &str, find_program: Finder) -> Result<Option<Self>, Refusal> {
+        let Some(service) = Service::read(files, unit)? else { return Ok(None) };
         let exec = only_command(&service)?;
         let source = exec.source();
         let (mut line, fault) = words::split(&exec.directive.value, Dialect::Command);
@@ -62,7 +73,7 @@ impl Command {
         let program = line.first().map(|word| word.text.as_str()).unwrap_or_default();
         let path = program.trim_start_matches(['-', '@', ':', '+', '!']);
         let prefixes = program.strip_suffix(path).unwrap_or_default();
-        let Some((binary, skip)) = find_kubelet(path, prefixes.contains('@'), &line) else {
+        let Some((binary, skip)) = find_program(path, prefixes.contains('@'), &line) else {
             refuse!(
                 "{source}: ExecStart= runs {path}, and nodeconfig cannot see the kubelet's arguments \
                  through it; it needs a unit that runs the kubelet directly or through a plain wrapper"
@@ -147,6 +158,7 @@ impl Command {
             working_directory: self.working_directory,
             files: self.service.files,
             notes: self.service.notes,
+            ..Launch::default()
         }
     }
 }

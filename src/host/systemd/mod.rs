@@ -6,6 +6,7 @@ mod edit;
 mod env_file;
 mod service;
 mod specifiers;
+mod supervisor;
 mod unit_file;
 pub mod words;
 

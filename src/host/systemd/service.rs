@@ -7,7 +7,7 @@ use wildmatch::WildMatch;
 
 use super::unit_file::{self, Directive};
 use super::words::{self, Dialect};
-use super::{UNIT, env_file, specifiers};
+use super::{env_file, specifiers};
 use crate::files::{self, Files};
 use crate::kubelet::launch::{LaunchFile, Source};
 use crate::refusal::{Refusal, refusal, refuse};
@@ -53,7 +53,7 @@ impl Placed {
 
 #[derive(Clone, Debug, Default)]
 pub struct Service {
-    /// What `kubelet.service` is an alias of, if it is one.
+    /// What the unit is an alias of, if it is one.
     pub name: String,
     pub files: Vec<LaunchFile>,
     pub variables: BTreeMap<String, Variable>,
@@ -62,11 +62,11 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn read(files: &dyn Files) -> Result<Option<Self>, Refusal> {
-        let Some((name, path)) = find_unit(files, UNIT)? else { return Ok(None) };
+    pub fn read(files: &dyn Files, unit: &str) -> Result<Option<Self>, Refusal> {
+        let Some((name, path)) = find_unit(files, unit)? else { return Ok(None) };
         let mut service = Self { name, ..Self::default() };
         if files.read(&path)?.is_none_or(|content| content.is_empty()) {
-            refuse!("{path}: {UNIT} is masked; run `systemctl unmask {UNIT}`");
+            refuse!("{path}: {unit} is masked; run `systemctl unmask {unit}`");
         }
         service.add_file(files, &path, "unit")?;
         for path in drop_ins(files, &service.name)? {

@@ -1,13 +1,20 @@
 //! A directory taken as a node's file system. Links and `..` resolve as if it were `/`, so no path
 //! leads outside it.
 
+mod programs;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Component, Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+#[cfg(windows)]
+pub use self::programs::checksum_of;
 use super::platform::fs as os;
-use crate::files::{self, Entry, Files};
+use crate::api::service::Download;
+use crate::files::{self, BY_CHECKSUM, Entry, Files, Os};
 use crate::refusal::{Refusal, refusal, refuse};
 
 const MAX_LINKS: usize = 40;
@@ -36,16 +43,36 @@ pub trait Disk: Files {
     fn try_lock(&self, path: &str) -> Result<Option<Box<dyn Send>>, Refusal>;
 
     fn changed_at(&self, path: &str) -> Option<SystemTime>;
+
+    /// Gets a program ready to be written by its checksum.
+    async fn fetch(&self, download: &Download, patience: Duration) -> Result<(), Refusal>;
+
+    /// Drops what was fetched or kept for a change that is now over.
+    fn forget_programs(&self);
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Layout {
+    Linux,
+    /// A folder for each drive, and `services`.
+    WindowsTree,
+    /// The drives of the Windows machine that this runs on.
+    Drives,
+}
+
+/// When a file changed, and its length.
+type Stamp = (Option<SystemTime>, u64);
 
 #[derive(Clone, Debug)]
 pub struct Root {
     directory: PathBuf,
+    layout: Layout,
+    checksums: RefCell<BTreeMap<String, (Stamp, String)>>,
 }
 
 fn failed(path: &str, verb: &str, error: &io::Error) -> Refusal {
     let next = match error.kind() {
-        ErrorKind::PermissionDenied => "run as root, or correct its permissions",
+        ErrorKind::PermissionDenied => "run as root or an administrator, or correct its permissions",
         ErrorKind::StorageFull => "free some space on that file system",
         _ => "check that path on the node",
     };
@@ -61,9 +88,17 @@ impl Root {
         if !directory.is_dir() {
             refuse!("{}: is not a directory; name the top of a node's file system", directory.display());
         }
-        Ok(Self { directory: directory.to_owned() })
+        let has = |names: &[&str]| names.iter().any(|name| directory.join(name).is_dir());
+        let layout = if has(&["services"]) && has(&["c", "C"]) { Layout::WindowsTree } else { Layout::Linux };
+        Ok(Self { directory: directory.to_owned(), layout, checksums: RefCell::default() })
     }
 
+    #[cfg(windows)]
+    pub fn drives() -> Self {
+        Self { directory: PathBuf::new(), layout: Layout::Drives, checksums: RefCell::default() }
+    }
+
+    #[cfg(target_os = "linux")]
     pub fn directory(&self) -> &Path {
         &self.directory
     }
@@ -75,17 +110,48 @@ impl Root {
 
     /// As `Disk::write`, for content too large to hold in memory.
     pub fn write_from(&self, path: &str, content: impl Read, mode: u32) -> Result<(), Refusal> {
+        self.require_trusted(path)?;
         self.replace(&self.resolve(path)?, content, mode).map_err(|error| failed(path, "write", &error))
     }
 
     fn place(&self, resolved: &str) -> PathBuf {
-        self.directory.join(resolved.trim_start_matches('/'))
+        let resolved = resolved.strip_prefix(BY_CHECKSUM).unwrap_or(resolved);
+        if self.layout != Layout::Drives {
+            return self.directory.join(resolved.trim_start_matches('/'));
+        }
+        // What is on no drive gets the empty path, which names nothing.
+        Some(Os::Windows.native(resolved)).filter(|native| native != resolved).unwrap_or_default().into()
+    }
+
+    /// The name that the directory has for `step`, where case makes no difference.
+    fn spelling(&self, directory: &str, step: String) -> String {
+        if self.layout == Layout::Linux {
+            return step;
+        }
+        let entries = fs::read_dir(self.place(directory)).into_iter().flatten().flatten();
+        let lowered = step.to_lowercase();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        names.filter(|name| name.to_lowercase() == lowered).max_by_key(|name| *name == step).unwrap_or(step)
+    }
+
+    /// On Windows any user may create files in ProgramData, and what is in ours is acted on as LocalSystem.
+    fn require_trusted(&self, path: &str) -> Result<(), Refusal> {
+        let state = self.os().state_directory();
+        if self.layout != Layout::Drives || files::beneath(&state.to_lowercase(), &path.to_lowercase()).is_none() {
+            return Ok(());
+        }
+        match [state, path].map(|path| self.place(path)).into_iter().find(|place| !os::is_trusted(place)) {
+            Some(place) => {
+                refuse!("{}: does not belong to the administrators; inspect it, then delete it", place.display())
+            }
+            None => Ok(()),
+        }
     }
 
     fn create_directory(&self, path: &str) -> io::Result<()> {
-        if !self.place(path).is_dir() && path != "/" {
+        if !self.place(path).is_dir() && path != "/" && path != BY_CHECKSUM {
             self.create_directory(files::parent(path))?;
-            fs::create_dir(self.place(path))?;
+            os::create_directory(&self.place(path), self.layout == Layout::Drives)?;
             os::sync_directory(&self.place(files::parent(path)))?;
         }
         Ok(())
@@ -114,7 +180,14 @@ impl Root {
 }
 
 impl Files for Root {
+    fn os(&self) -> Os {
+        if self.layout == Layout::Linux { Os::Linux } else { Os::Windows }
+    }
+
     fn resolve(&self, path: &str) -> Result<String, Refusal> {
+        if let Some(program) = files::beneath(BY_CHECKSUM, path) {
+            return Ok(format!("{BY_CHECKSUM}{}", self.resolve(program)?));
+        }
         let mut pending: Vec<String> = path.rsplit('/').map(str::to_owned).collect();
         let mut resolved = String::new();
         let mut links = 0;
@@ -131,7 +204,7 @@ impl Files for Root {
                 }
                 _ => {}
             }
-            let next = format!("{resolved}/{step}");
+            let next = format!("{resolved}/{}", self.spelling(&resolved, step));
             let Ok(target) = fs::read_link(self.place(&next)) else {
                 resolved = next;
                 continue;
@@ -140,6 +213,8 @@ impl Files for Root {
             let Some(target) = target.to_str().filter(|_| links <= MAX_LINKS) else {
                 refuse!("{path}: its links loop or are not UTF-8; correct {next}");
             };
+            let target =
+                if self.layout == Layout::Linux { target.to_owned() } else { Os::Windows.locate(&resolved, target) };
             if target.starts_with('/') {
                 resolved.clear();
             }
@@ -175,6 +250,10 @@ impl Disk for Root {
         if resolved == DEV_NULL {
             return Ok(Some(Vec::new()));
         }
+        if resolved.starts_with(BY_CHECKSUM) {
+            return Ok(self.checksum(&resolved)?.map(String::into_bytes));
+        }
+        self.require_trusted(path)?;
         let place = self.place(&resolved);
         match fs::metadata(&place) {
             // Opening a FIFO would wait for ever.
@@ -194,10 +273,16 @@ impl Disk for Root {
     }
 
     fn write(&self, path: &str, content: &[u8], mode: u32) -> Result<(), Refusal> {
-        self.write_from(path, content, mode)
+        match path.starts_with(BY_CHECKSUM) {
+            true => self.put_program(&self.resolve(path)?, content),
+            false => self.write_from(path, content, mode),
+        }
     }
 
     fn overwrite(&self, path: &str, content: &[u8]) -> Result<(), Refusal> {
+        if path.starts_with(BY_CHECKSUM) {
+            return self.write(path, content, 0);
+        }
         let written = File::options().write(true).open(self.locate(path)?).and_then(|mut file| {
             file.write_all(content)?;
             file.set_len(content.len() as u64)?;
@@ -208,6 +293,9 @@ impl Disk for Root {
 
     fn remove(&self, path: &str) -> Result<(), Refusal> {
         let resolved = self.resolve(path)?;
+        if resolved.starts_with(BY_CHECKSUM) {
+            self.set_aside(&resolved)?;
+        }
         let _ = fs::remove_file(self.temporary(&resolved));
         let removed = fs::remove_file(self.place(&resolved))
             .and_then(|()| os::sync_directory(&self.place(files::parent(&resolved))));
@@ -247,5 +335,15 @@ impl Disk for Root {
 
     fn changed_at(&self, path: &str) -> Option<SystemTime> {
         os::changed_at(&fs::metadata(self.locate(path).ok()?).ok()?)
+    }
+
+    async fn fetch(&self, download: &Download, patience: Duration) -> Result<(), Refusal> {
+        let (root, download) = (self.clone(), download.clone());
+        let fetched = tokio::task::spawn_blocking(move || root.download(&download, patience)).await;
+        fetched.map_err(|error| refusal!("the download was cut short: {error}; try again"))?
+    }
+
+    fn forget_programs(&self) {
+        self.empty_store();
     }
 }

@@ -1,0 +1,59 @@
+//! Daemons that own the kubelet's files, and would revert or punish an edit to them.
+
+use serde_json::Value;
+
+use super::scm;
+use crate::files::{Files, Os};
+use crate::host::root::Disk;
+use crate::plan::Plan;
+use crate::refusal::{Refusal, refuse};
+use crate::windows::registry;
+
+const WICD: &str = "windows-instance-config-daemon";
+const MCD: &str = "machine-config-daemon";
+/// The MachineConfig that the node has now.
+const MACHINE_CONFIG: &str = "/etc/machine-config-daemon/currentconfig";
+
+/// `runs` tells whether a daemon runs on a live node. On a tree, one counts if it would once the node boots.
+pub fn check(disk: &impl Disk, plan: &Plan, runs: Option<&dyn Fn(&str) -> bool>) -> Result<(), Refusal> {
+    // Undoing an edit of ours is no fight.
+    let mut edits =
+        plan.writes.keys().filter(|path| plan.owned.get(*path).is_some_and(|edit| edit.before.is_some())).peekable();
+    if edits.peek().is_none() {
+        return Ok(());
+    }
+    if disk.os() == Os::Windows {
+        let edits_the_service = edits.any(|path| registry::service_of(path).is_some());
+        if edits_the_service && (scm::starts_at_boot(disk, WICD)? || runs.is_some_and(|runs| runs(WICD))) {
+            refuse!(
+                "OpenShift's Windows Instance Config Daemon (the service {WICD}) owns the kubelet's command line, and \
+                 would put it back within minutes; make the change through the Windows Machine Config Operator, or \
+                 stop and disable that service. Settings under config still work"
+            );
+        }
+    } else if runs.map_or(disk.changed_at(MACHINE_CONFIG).is_some(), |runs| runs(MCD)) {
+        let owned = machine_config_files(disk);
+        if let Some(path) = edits.find(|path| owned.as_ref().is_none_or(|owned| owned.contains(path))) {
+            refuse!(
+                "OpenShift's Machine Config Daemon owns {path}, and an edit there would degrade the node; make the \
+                 change with a MachineConfig or a KubeletConfig"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// `None` if that cannot be told.
+fn machine_config_files(disk: &impl Disk) -> Option<Vec<String>> {
+    let config: Value = serde_json::from_slice(&disk.read_up_to(MACHINE_CONFIG, 16 << 20).ok()??).ok()?;
+    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let ignition = config.pointer("/spec/config")?;
+    let mut paths: Vec<String> = list(&ignition["storage"]["files"]).iter().map(|file| text(&file["path"])).collect();
+    for unit in list(&ignition["systemd"]["units"]) {
+        let path = format!("/etc/systemd/system/{}", text(&unit["name"]));
+        paths.extend(list(&unit["dropins"]).iter().map(|drop_in| format!("{path}.d/{}", text(&drop_in["name"]))));
+        paths.push(path);
+    }
+    paths.iter().map(|path| Files::resolve(disk, path).ok()).collect()
+}

@@ -1,0 +1,199 @@
+//! A live Windows node, seen from a service, a console or a HostProcess pod.
+
+mod events;
+pub mod fs;
+mod install;
+mod log;
+mod manager;
+mod process;
+mod service;
+mod sys;
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::{Duration, SystemTime};
+
+use tokio::time::{Instant, sleep, timeout};
+
+pub use self::events::Events;
+pub use self::install::AGENT_SERVICE;
+use self::manager::Manager;
+pub use self::service::{run_as_service, shutdown_signal};
+use super::machine::{Machine, Process, ServiceState};
+use super::root::{Disk, Root};
+use super::scm::control::{self, POLL};
+use super::scm::disk::ServiceDisk;
+use super::scm::manager::{ServiceManager, State};
+use crate::kubelet::launch::Launch;
+use crate::kubelet::version::KubeletVersion;
+use crate::refusal::{Refusal, refusal, refuse};
+
+/// It ignores `--root-dir`.
+const DEVICE_PLUGINS: &str = r"C:\var\lib\kubelet\device-plugins";
+
+pub fn prepare_process() {}
+
+pub struct LocalMachine {
+    disk: ServiceDisk<Root, Manager>,
+    /// Asking the kubelet takes longer than planning does, so the answer lasts as long as its binary.
+    version: RefCell<Option<(SystemTime, KubeletVersion)>>,
+    log: RefCell<log::Tail>,
+    /// The service that guards the open change.
+    guard: RefCell<Option<String>>,
+}
+
+impl LocalMachine {
+    pub fn open(root: &Path) -> Result<Self, Refusal> {
+        if root != Path::new("/") {
+            refuse!("--host-root is for Linux, since a HostProcess pod sees the node's own drives; leave it out");
+        }
+        let manager = Manager::connect().map_err(|error| {
+            refusal!(
+                "only an administrator may look at or change the running kubelet ({error}); use an elevated prompt"
+            )
+        })?;
+        let disk = ServiceDisk { drives: Root::drives(), manager };
+        Ok(Self { disk, version: RefCell::default(), log: RefCell::default(), guard: RefCell::default() })
+    }
+
+    fn manager(&self) -> &Manager {
+        &self.disk.manager
+    }
+
+    /// What the kubelet prints, its errors first.
+    async fn run(&self, launch: &Launch, arguments: &[String]) -> Option<String> {
+        let mut command = tokio::process::Command::new(launch.os.native(&launch.locate(&launch.binary)));
+        let output = command.args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
+        let output = timeout(Duration::from_secs(30), output).await.ok()?.ok()?;
+        Some(String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned())
+    }
+
+    fn kubelet_under(&self, pid: u32, launch: &Launch) -> Option<Process> {
+        let process = process::find(pid, &launch.binary)?;
+        let written = self.disk.changed_at(&launch.locate(&launch.binary));
+        Some(Process { binary_is_replaced: written.is_some_and(|at| at > process.started), ..process })
+    }
+}
+
+impl Machine for LocalMachine {
+    fn disk(&self) -> &impl Disk {
+        &self.disk
+    }
+
+    fn hostname(&self) -> String {
+        sys::hostname()
+    }
+
+    async fn kubelet_version(&self, launch: &Launch) -> Option<KubeletVersion> {
+        let stamp = self.disk.changed_at(&launch.locate(&launch.binary))?;
+        let known = self.version.borrow().clone().filter(|(old, _)| *old == stamp);
+        if let Some((_, version)) = known {
+            return Some(version);
+        }
+        let printed = self.run(launch, &["--version".to_owned()]).await?;
+        let version: KubeletVersion = printed.lines().last()?.parse().ok()?;
+        self.version.replace(Some((stamp, version.clone())));
+        Some(version)
+    }
+
+    async fn service_state(&self, launch: &Launch) -> Result<ServiceState, Refusal> {
+        Ok(match control::state(self.manager(), &launch.service)? {
+            Some(State::Running(pid)) => {
+                self.kubelet_under(pid, launch).map_or(ServiceState::Down, ServiceState::Running)
+            }
+            Some(State::Stopped) => ServiceState::Stopped,
+            _ => ServiceState::Down,
+        })
+    }
+
+    /// The service manager is told of each change as it is made.
+    async fn reload(&self, _: &Launch, _: &[&str]) -> Result<(), Refusal> {
+        Ok(())
+    }
+
+    fn dependents(&self, launch: &Launch) -> Result<Vec<String>, Refusal> {
+        control::dependents(self.manager(), &launch.service)
+    }
+
+    async fn process_of(&self, service: &str) -> Result<Option<Process>, Refusal> {
+        let state = control::state(self.manager(), service)?;
+        Ok(if let Some(State::Running(pid)) = state { process::read(pid) } else { None })
+    }
+
+    async fn start_service(&self, service: &str) -> Result<(), Refusal> {
+        control::start(self.manager(), service).await.map(drop)
+    }
+
+    async fn stop_service(&self, service: &str) -> Result<(), Refusal> {
+        control::stop(self.manager(), service).await
+    }
+
+    fn runs(&self, daemon: &str) -> bool {
+        matches!(control::state(self.manager(), daemon), Ok(Some(State::Running(_) | State::Pending(_))))
+    }
+
+    async fn restart(&self, launch: &Launch) -> Result<Option<Process>, Refusal> {
+        let old = self.service_state(launch).await?;
+        control::stop(self.manager(), &launch.service).await?;
+        // A wrapper that is stopped may leave the kubelet behind, holding its ports.
+        let grace = Instant::now() + Duration::from_secs(5);
+        while let ServiceState::Running(old) = &old
+            && process::is_alive(old)
+        {
+            if Instant::now() > grace {
+                self.manager().terminate(old.pid);
+            }
+            sleep(POLL).await;
+        }
+        self.log.borrow_mut().mark(launch);
+        let Some(pid) = control::start(self.manager(), &launch.service).await? else { return Ok(None) };
+        while control::state(self.manager(), &launch.service)? == Some(State::Running(pid)) {
+            if let Some(process) = self.kubelet_under(pid, launch) {
+                return Ok(Some(process));
+            }
+            sleep(POLL).await;
+        }
+        Ok(None)
+    }
+
+    fn is_alive(&self, process: &Process) -> bool {
+        process::is_alive(process)
+    }
+
+    async fn serves_device_plugins(&self, process: &Process) -> Option<bool> {
+        let directory = Some(Path::new(DEVICE_PLUGINS)).filter(|directory| directory.is_dir())?;
+        // A directory's listing has the socket's times, where opening the socket as a file may fail.
+        let socket = directory.read_dir().ok()?.flatten().find(|entry| entry.file_name() == "kubelet.sock");
+        let made = socket.and_then(|entry| fs::changed_at(&entry.metadata().ok()?));
+        Some(made.is_some_and(|at| at >= process.started))
+    }
+
+    async fn try_kubelet(&self, launch: &Launch, arguments: &[String]) -> String {
+        // Here any user could create the config that must not exist, but not under this name.
+        let spoil = |word: &String| if word.starts_with("--config=") { format!("{word}<") } else { word.clone() };
+        let printed = self.run(launch, &arguments.iter().map(spoil).collect::<Vec<_>>()).await.unwrap_or_default();
+        printed.replace(r"\\", "/").replace('\\', "/")
+    }
+
+    async fn arm_guard(&self, _: &Launch, _: &[String]) -> Result<(), Refusal> {
+        self.arm().await
+    }
+
+    async fn disarm_guard(&self) {
+        // It goes once it has seen that the journal is closed, and ended.
+        self.guard.take().into_iter().for_each(|service| _ = self.manager().delete(&service));
+    }
+
+    fn own_instance(&self) -> String {
+        process::instance(std::process::id()).unwrap_or_default()
+    }
+
+    fn kill(&self, instance: &str) {
+        process::kill(instance);
+    }
+
+    async fn log(&self, _: &Launch, _: SystemTime, to: SystemTime) -> String {
+        self.log.borrow().until(to)
+    }
+}
