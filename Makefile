@@ -8,29 +8,39 @@ LAB := tests/lab/lab
 
 export NODECONFIG_BINARY := $(abspath $(BINARY))
 export NODECONFIG_ARCHIVE := $(abspath $(ARCHIVE))
+export NODECONFIG_WINDOWS := $(abspath $(BUILD)/x86_64-pc-windows-gnu/debug)
+export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER := $(abspath tests/windows/wine)
 
-.PHONY: help demo down test programs unit lab-test faults names fuzz bench lint binary image crds compiler
+.PHONY: help demo down test programs unit lab-test windows-test windows-programs faults names fuzz bench lint binary exe image crds compiler
 .NOTPARALLEL:
 
 help: ## List the tasks
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(firstword $(MAKEFILE_LIST)) | expand -t 10
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(firstword $(MAKEFILE_LIST)) | expand -t 14
 
-demo: image ## Start a two-node cluster and roll a NodeConfig out to it
+demo: image windows-programs ## Start a cluster, migrate its Linux and Windows nodes, and roll a NodeConfig out
 	@tests/lab/demo
 
 down: ## Remove that cluster
 	$(LAB) down
 
-test: programs ## Run the unit and lab tests
-	@scripts/beside '$(MAKE) unit' $(MAKE) lab-test
+test: programs ## Run the unit, Windows and lab tests
+	@scripts/beside '$(MAKE) unit windows-test' $(MAKE) lab-test
 
-programs: image
-	cargo test --locked --no-run --tests --test lab
+programs: image windows-programs
+	cargo test --locked --no-run
+	cargo test --locked --no-run --test lab
+
+windows-programs: compiler
+	scripts/windows-cargo test --no-run --test windows
+	scripts/windows-cargo build --bins --examples
+
+windows-test: windows-programs ## Run nodeconfig.exe against Wine's service manager
+	scripts/windows-cargo test --test windows
 
 unit: compiler ## Run the tests that need no cluster
 	cargo test --locked
 
-lab-test: image ## Run the tests on real nodes, in a fresh lab; ONLY=word and SKIP=word pick some
+lab-test: image windows-programs ## Run the tests on real nodes, in a fresh lab; ONLY=word and SKIP=word pick some
 	cargo test --locked --test lab --no-run
 	@tests/lab/with-lab cargo test --locked --test lab -- --test-threads=1 --skip at_length $(SKIP:%=--skip %) $(ONLY)
 
@@ -53,6 +63,9 @@ lint: compiler ## Check formatting, clippy, every platform and the shell scripts
 binary: compiler ## Build the static Linux binary
 	CARGO_TARGET_$(shell echo $(TARGET) | tr a-z- A-Z_)_RUSTFLAGS='-C target-feature=+crt-static' \
 	  cargo build --locked --release --target $(TARGET)
+
+exe: compiler ## Build nodeconfig.exe for Windows
+	scripts/windows-cargo build --release
 
 image: binary ## Build the container image, with no container engine; IMAGE=name:tag names it
 	rm -rf $(BUILD)/image && install -D $(BINARY) $(BUILD)/image/nodeconfig

@@ -1,10 +1,12 @@
-# A feature gate, a flag and a config value for every node, one node at a time.
+# A feature gate, a flag and a config value for two nodes, one at a time.
 apiVersion: nodeconfig.dev/v1alpha1
 kind: NodeConfig
 metadata:
   name: demo
 spec:
-  nodeSelector: {}
+  nodeSelector:
+    matchExpressions:
+      - {key: kubernetes.io/hostname, operator: In, values: [n1, n2]}
   kubelet:
     featureGates:
       KubeletCrashLoopBackOffMax: true

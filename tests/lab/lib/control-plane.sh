@@ -81,3 +81,8 @@ start_apiserver() {
     --audit-policy-file="$STATE/audit.yaml" --audit-log-path="$STATE/audit.log"
   await inside kubectl get --raw /readyz
 }
+
+stop_ccm() {
+  stop_daemon ccm
+  inside kubectl -n kube-system delete lease/cloud-controller-manager --ignore-not-found
+}

@@ -26,13 +26,14 @@ pack_busybox() { # node output
   "$PROJECT/scripts/pack-image" "$tree" lab.invalid/busybox:1 '["/bin/sleep", "1000000"]' "$2"
 }
 
-write_own_files() ( # node version directory
+write_own_files() ( # node version directory provider
   local node=$1 own=$3 unit
   umask 022
   cp -r "$HERE/node" "$own"
   chmod -R go=rX "$own"
   find "$own" -type f -exec sed -i "s|@NODE@|$node|; s|@ADDRESS@|$(address_of "$node")|
     s|@GATEWAY@|$NODE_NET.1|; s|@SERVICES@|$SERVICE_NET.0/24|; s|@PODS@|$(pods_of "$node")|" {} +
+  [[ -z $4 ]] || sed -i "s/--node-ip=[0-9.]*/--cloud-provider=$4/" "$own/var/lib/kubelet/kubeadm-flags.env"
   install -D "$CACHE/kubelet-$2/bin/kubelet" "$own/usr/bin/kubelet"
   install -D -m 644 "$STATE/ca.crt" "$own/etc/kubernetes/pki/ca.crt"
   install -D -m 600 "$STATE/ssh.pub" "$own/root/.ssh/authorized_keys"
@@ -48,11 +49,11 @@ write_own_files() ( # node version directory
     usr/lib/systemd/system/kubelet.service{,.d}
 )
 
-build_disk() { # node version
+build_disk() { # node version provider
   local own=$STATE/$1/own root=$STATE/$1/root
   need_kubelet "$2"
   mkdir "$STATE/$1"
-  write_own_files "$1" "$2" "$own"
+  write_own_files "$1" "$2" "$own" "$3"
   cp -al "$BASE" "$root"
   cp -a --remove-destination "$own/." "$root"
   mke2fs -qF -t ext4 -d "$root" "$STATE/$1/disk" 4G >/dev/null

@@ -46,9 +46,11 @@ await_node() {
   await inside kubectl wait "node/$1" --for=condition=Ready --timeout=30s
 }
 
-create_node() { # node version
+create_node() { # node version [provider]
+  # The other in-tree providers would call an instance metadata address.
+  [[ ${3:-} =~ ^(vsphere)?$ ]] || usage
   [[ ! -e $STATE/$1 ]] || die "node $1 exists already"
-  build_disk "$1" "$2"
+  build_disk "$1" "$2" "${3:-}"
   inside ip -batch - <<BATCH
 tuntap add $1 mode tap
 link set $1 master lan up

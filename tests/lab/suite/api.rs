@@ -16,6 +16,8 @@ fn the_api_server_and_validate_accept_and_reject_the_same() {
         "kubelet: {cloudProvider: {mode: InTree, name: azure, configPath: 'c:\\k\\azure.json'}}",
         "kubelet: {args: {lock-file: ''}, removeArgs: [node-ip], config: {maxPods: null}}",
         "rollout: {maxUnavailable: 100%, timeoutSeconds: 10}, priority: -5, deletionPolicy: Keep",
+        "kubelet: {cloudProvider: {mode: External, controller: {leaseName: a.b, wait: false}}}",
+        "services: [{name: a, command: ['c:\\a.exe', '']}, {name: b, command: [/b]}]",
     ];
     let bad = [
         "kubelet: {cloudProvider: {mode: InTree}}",
@@ -32,6 +34,15 @@ fn the_api_server_and_validate_accept_and_reject_the_same() {
         "kubelet: {removeArgs: [v, v]}",
         "kubelet: {featureGates: {'A=true,B': true}}",
         "kubelet: {featureGate: {A: true}}",
+        "kubelet: {cloudProvider: {mode: None, controller: {}}}",
+        "kubelet: {cloudProvider: {mode: External, controller: {leaseName: a/b}}}",
+        "services: [{name: kubelet, command: [/a]}]",
+        "services: [{name: ../a, command: [/a]}]",
+        "services: [{name: a, command: [a]}]",
+        "services: [{name: a, command: []}]",
+        "services: [{name: a, command: [/a, \"b\\nExecStartPre=/c\"]}]",
+        "services: [{name: a, command: [/a]}, {name: a, command: [/b]}]",
+        "services: [{name: a, command: [/a], download: {url: 'https://example.com/a', sha256: abc}}]",
         "rollout: {maxUnavailable: 0}",
         "rollout: {maxUnavailable: 101%}",
         "rollout: {maxUnavailable: '1'}",
@@ -53,6 +64,7 @@ fn the_api_server_and_validate_accept_and_reject_the_same() {
     let cases =
         rest.map(|(spec, ok)| (format!("{ALL}, {spec}"), ok)).chain(selectors.map(|(spec, ok)| (spec.to_owned(), ok)));
     lab("kubectl get crd nodeconfigs.nodeconfig.dev");
+    lab(concat!("kubectl apply --dry-run=server -k ", env!("CARGO_MANIFEST_DIR"), "/deploy/windows"));
     for (spec, expected) in cases {
         let text = format!("---\n{}", manifest("trial", &spec));
         let server = attempt(&["kubectl", "create", "--dry-run=server", "-f", "-"], &text);

@@ -126,6 +126,28 @@ pub fn prepare(node: &str, script: &str) {
     sh(node, "until test /var/lib/kubelet/device-plugins/kubelet.sock -nt /run/stamp; do sleep 1; done");
 }
 
+/// A pod called `on-NODE` on each.
+pub fn start_pods(nodes: &[&str]) {
+    for node in nodes {
+        create(&format!(
+            "{{apiVersion: v1, kind: Pod, metadata: {{name: on-{node}}}, spec: {{nodeName: {node}, terminationGracePeriodSeconds: 0,
+              containers: [{{name: sleeper, image: 'lab.invalid/busybox:1', command: [sleep, '9999']}}]}}}}"
+        ));
+    }
+    nodes.iter().for_each(|node| _ = lab(&format!("kubectl wait pod/on-{node} --for=condition=Ready --timeout=200s")));
+}
+
+/// A node with its agent running. `version` is empty, or begins with a space.
+pub fn add_node(node: &str, version: &str) {
+    lab(&format!("add {node}{version}"));
+    lab(&format!("load {node} {}", std::env::var("NODECONFIG_ARCHIVE").unwrap()));
+    lab(&format!("kubectl -n nodeconfig-system delete pods --field-selector spec.nodeName={node}"));
+    eventually("the agent", || {
+        (reaches(&format!("ncs/{node}"), "Unmanaged")["status"]["kubelet"]["pid"].to_string() == pid(node))
+            .then_some(())
+    });
+}
+
 /// Everything that happens to the nodes' states from now on.
 pub struct History(String);
 

@@ -32,7 +32,8 @@ const POISON: &str =
 fn ready_for_faults(node: &str) {
     prepare(
         node,
-        "printf 'evictionHard: {memory.available: 100Mi}\\nimageGCHighThresholdPercent: 100\\n' >>/var/lib/kubelet/config.yaml",
+        "grep -q ^imageGC /var/lib/kubelet/config.yaml ||
+           printf 'evictionHard: {memory.available: 100Mi}\\nimageGCHighThresholdPercent: 100\\n' >>/var/lib/kubelet/config.yaml",
     );
     lab(&format!("copy {node} {}/tests/lab/suite/trap.bash /root/trap.bash", env!("CARGO_MANIFEST_DIR")));
     sh(node, "sync");
@@ -145,15 +146,11 @@ fn at_length_every_fault_at_every_step() {
     let runs: Vec<usize> =
         std::env::var("RUN").map_or(all.collect(), |runs| runs.split(',').map(|run| run.parse().unwrap()).collect());
     let nodes = &["n1", "n3", "n4"][..runs.len().min(3)];
-    let archive = std::env::var("NODECONFIG_ARCHIVE").unwrap();
     std::thread::scope(|scope| {
         for node in nodes {
             scope.spawn(|| {
-                if *node != "n1" {
-                    lab(&format!("add {}", *node));
-                    lab(&format!("load {} {archive}", *node));
-                    lab(&format!("kubectl -n nodeconfig-system delete pods --field-selector spec.nodeName={}", *node));
-                    reaches(&format!("ncs/{}", *node), "Unmanaged");
+                if !attempt(&["kubectl", "get", "node", node], "").status.success() {
+                    add_node(node, "");
                 }
                 ready_for_faults(node);
             });

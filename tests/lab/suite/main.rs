@@ -3,6 +3,7 @@
 //! are for `make faults` and `make names`, and CI leaves out those named `slow_`.
 
 mod api;
+mod cloud;
 mod cluster;
 mod drift;
 mod failures;
@@ -10,4 +11,6 @@ mod faults;
 mod hosts;
 mod names;
 mod rollouts;
+mod services;
+mod windows;
 mod workloads;

@@ -4,16 +4,6 @@ use serde_json::json;
 
 use crate::cluster::*;
 
-fn start_pods() {
-    for node in NODES {
-        create(&format!(
-            "{{apiVersion: v1, kind: Pod, metadata: {{name: on-{node}}}, spec: {{nodeName: {node}, terminationGracePeriodSeconds: 0,
-              containers: [{{name: sleeper, image: 'lab.invalid/busybox:1', command: [sleep, '9999']}}]}}}}"
-        ));
-    }
-    lab("kubectl wait pod/on-n1 pod/on-n2 --for=condition=Ready --timeout=200s");
-}
-
 /// The id and process of every running container, from containerd itself.
 fn containers() -> [String; 2] {
     NODES.map(|node| sh(node, "ctr -n k8s.io tasks list | grep RUNNING | sort"))
@@ -22,12 +12,24 @@ fn containers() -> [String; 2] {
 #[test]
 fn two_running_nodes_change_one_at_a_time_keep_their_pods_and_are_restored_on_deletion() {
     let _lab = fresh();
-    start_pods();
+    start_pods(&NODES);
+    lab("ccm stop");
     let (running, original, history) = (containers(), NODES.map(files), History::begin());
     apply("workers", &format!(
         "{ALL}, kubelet: {{featureGates: {{KubeletCrashLoopBackOffMax: true}}, args: {{v: '3'}}, config: {{maxPods: 151}},
          cloudProvider: {{mode: External}}}}"
     ));
+    assert!(
+        message(&reaches("nc/workers", "WaitingForCloudController")).contains("kube-system/cloud-controller-manager")
+    );
+    assert_eq!(history.turns(), "");
+    lab("ccm start");
+    // A Node is initialized once and for all, so a lab that is kept has this only the first time.
+    if get("node/n2")["spec"]["providerID"].is_null() {
+        assert!(message(&reaches("ncs/n2", "NotInitialized")).contains("kubectl taint node n2"));
+        assert_eq!(condition(&reaches("nc/workers", "NotInitialized"), "Ready")["status"], "False");
+        lab("kubectl taint nodes n1 n2 node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule");
+    }
     lab("kubectl wait nodeconfig/workers --for=condition=Ready --timeout=240s");
     assert_eq!(history.turns(), "+n1 -n1 +n2 -n2");
     for node in NODES {
@@ -41,7 +43,7 @@ fn two_running_nodes_change_one_at_a_time_keep_their_pods_and_are_restored_on_de
             "{argv:?}"
         );
         let status = get(&format!("ncs/{node}"))["status"].take();
-        assert_eq!(status["health"], json!(["process", "healthz", "containerManager", "lease", "pods"]));
+        assert_eq!(status["health"], json!(["process", "healthz", "containerManager", "lease", "pods", "identity"]));
         assert_eq!(status["settings"][3], json!({"name": "config.maxPods", "evidence": ["configz"]}));
     }
     let reasons = lab("kubectl get events --field-selector involvedObject.name=workers -o jsonpath={.items[*].reason}");
@@ -59,6 +61,7 @@ fn two_running_nodes_change_one_at_a_time_keep_their_pods_and_are_restored_on_de
         assert_eq!(container["restartCount"], 0);
     }
     lab("kubectl delete pod on-n1 on-n2");
+    lab("ccm stop");
 }
 
 #[test]

@@ -21,7 +21,7 @@ rolling_back() { [[ $text == *rollingBack* ]] && old_kubelet=$kubelet; }
 put_back() { ! written; }
 restarted_back() { restarted; }
 
-agent=$(pgrep -f '^/nodeconfig agent')
+until agent=$(pgrep -f '^/nodeconfig agent'); do sleep 1; done
 look
 old_flags=$flags old_kubelet=$kubelet
 echo waiting

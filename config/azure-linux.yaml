@@ -1,0 +1,19 @@
+# Moves Linux nodes to the Azure cloud controller manager. ACR then needs acr-credential-provider, and
+# cloud-node-manager runs as its usual DaemonSet.
+# docs/migration.md has the order of the steps.
+apiVersion: nodeconfig.dev/v1alpha1
+kind: NodeConfig
+metadata:
+  name: azure-linux
+spec:
+  nodeSelector:
+    matchLabels: {kubernetes.io/os: linux}
+  kubelet:
+    cloudProvider: {mode: External, name: azure}
+    # The kubelet exits unless both are on the node.
+    args:
+      image-credential-provider-config: /etc/kubernetes/credential-provider/config.yaml
+      image-credential-provider-bin-dir: /etc/kubernetes/credential-provider/bin
+  allowUnsafe: [image-credential-provider-config, image-credential-provider-bin-dir]
+  # Deleting this must not send nodes back to the in-tree provider.
+  deletionPolicy: Keep

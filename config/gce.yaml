@@ -1,0 +1,18 @@
+# Moves Linux nodes to the GCP cloud controller manager. Google's registries then need auth-provider-gcp.
+# docs/migration.md has the order of the steps.
+apiVersion: nodeconfig.dev/v1alpha1
+kind: NodeConfig
+metadata:
+  name: gce
+spec:
+  nodeSelector:
+    matchLabels: {kubernetes.io/os: linux}
+  kubelet:
+    cloudProvider: {mode: External, name: gce}
+    # The kubelet exits unless both are on the node.
+    args:
+      image-credential-provider-config: /etc/kubernetes/credential-provider/config.yaml
+      image-credential-provider-bin-dir: /etc/kubernetes/credential-provider/bin
+  allowUnsafe: [image-credential-provider-config, image-credential-provider-bin-dir]
+  # Deleting this must not send nodes back to the in-tree provider.
+  deletionPolicy: Keep

@@ -1,0 +1,13 @@
+# Moves Linux nodes to the vSphere cloud controller manager.
+# docs/migration.md has the order of the steps.
+apiVersion: nodeconfig.dev/v1alpha1
+kind: NodeConfig
+metadata:
+  name: vsphere
+spec:
+  nodeSelector:
+    matchLabels: {kubernetes.io/os: linux}
+  kubelet:
+    cloudProvider: {mode: External, name: vsphere}
+  # Deleting this must not send nodes back to the in-tree provider.
+  deletionPolicy: Keep
