@@ -22,18 +22,23 @@ const STEPS: [(&str, bool); 12] = [
     ("put_back", true),
     ("restarted_back", true),
 ];
-const FAULTS: [&str; 5] = ["kill", "power", "network", "api", "disk"];
+const FAULTS: [&str; 6] = ["kill", "power", "network", "api", "disk", "hang"];
+/// An agent that hangs is waited for until its deadline, so only these runs of that fault are made.
+const HANGS: std::ops::Range<usize> = 66..69;
 const TIMEOUT_SECONDS: u64 = 40;
 /// It passes preflight and `/healthz`, and ends the kubelet when the container manager starts.
 const POISON: &str =
     "kubeReservedCgroup: /absent.slice, kubeReserved: {memory: 9Mi}, enforceNodeAllocatable: [pods, kube-reserved]";
 
-/// A full disk must not cost the node its images, since the lab has no registry.
+/// A full disk must not cost the node its images, since the lab has no registry. One start uses up systemd's limit.
 fn ready_for_faults(node: &str) {
     prepare(
         node,
         "grep -q ^imageGC /var/lib/kubelet/config.yaml ||
-           printf 'evictionHard: {memory.available: 100Mi}\\nimageGCHighThresholdPercent: 100\\n' >>/var/lib/kubelet/config.yaml",
+           printf 'evictionHard: {memory.available: 100Mi}\\nimageGCHighThresholdPercent: 100\\n' >>/var/lib/kubelet/config.yaml
+         mkdir -p /etc/systemd/system/kubelet.service.d
+         printf '[Unit]\\nStartLimitIntervalSec=1h\\nStartLimitBurst=1\\n' >/etc/systemd/system/kubelet.service.d/limit.conf
+         systemctl daemon-reload; systemctl reset-failed kubelet",
     );
     lab(&format!("copy {node} {}/tests/lab/suite/trap.bash /root/trap.bash", env!("CARGO_MANIFEST_DIR")));
     sh(node, "sync");
@@ -45,6 +50,7 @@ fn strike(node: &str, agent: &str, run: usize, together: &Barrier) {
     let outage = Duration::from_secs(if (run / 3).is_multiple_of(2) { TIMEOUT_SECONDS + 10 } else { 8 });
     match FAULTS[run / STEPS.len()] {
         "kill" => _ = sh(node, &format!("kill -KILL {agent}")),
+        "hang" => {}
         "power" => _ = (lab(&format!("crash {node}")), lab(&format!("boot {node}"))),
         "network" => {
             sh(node, &format!("(sleep 2; {go_on}) >/dev/null 2>&1 &"));
@@ -142,7 +148,7 @@ fn the_guard_and_the_journal_see_a_node_through_a_kill_and_a_power_cut() {
 #[test]
 fn at_length_every_fault_at_every_step() {
     let _lab = fresh();
-    let all = 0..STEPS.len() * FAULTS.len();
+    let all = (0..STEPS.len() * (FAULTS.len() - 1)).chain(HANGS);
     let runs: Vec<usize> =
         std::env::var("RUN").map_or(all.collect(), |runs| runs.split(',').map(|run| run.parse().unwrap()).collect());
     let nodes = &["n1", "n3", "n4"][..runs.len().min(3)];

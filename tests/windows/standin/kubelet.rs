@@ -64,7 +64,8 @@ async fn be_a_node(kubeconfig: Kubeconfig) {
             json!({"status": {"conditions": [ready], "addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]}});
         let _ = nodes.patch_status(&name, &Default::default(), &Patch::Merge(status)).await;
         let spec = json!({"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": format!("{now:.6}")});
-        let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": spec});
+        let lease =
+            json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name}, "spec": spec});
         let _ = leases.patch(&name, &apply, &Patch::Apply(lease)).await;
         tokio::time::sleep(Duration::from_secs(3)).await;
     }
