@@ -55,6 +55,43 @@ spec:
                   type: string
                 maxItems: 64
                 type: array
+              bindMounts:
+                description: Directories of the host that a Linux kubelet must see, and where.
+                items:
+                  description: A directory of the host that the kubelet must see.
+                  properties:
+                    create:
+                      default: false
+                      description: Whether `hostPath` is created when it is missing, now and after each boot.
+                      type: boolean
+                    hostPath:
+                      description: The directory's absolute path on the host, with no quote or backslash.
+                      maxLength: 1024
+                      pattern: ^/([^\x00-\x1f\x7f-\x9f\\"']*[^\x00-\x20\x7f-\x9f\\"'])?$
+                      type: string
+                    kubeletPath:
+                      description: Where the kubelet sees it. Unset, at the same path.
+                      maxLength: 1024
+                      nullable: true
+                      pattern: ^/([^\x00-\x1f\x7f-\x9f\\"']*[^\x00-\x20\x7f-\x9f\\"'])?$
+                      type: string
+                    propagation:
+                      default: None
+                      description: Which later mounts beneath the directory cross over, as for a pod's volume.
+                      enum:
+                      - None
+                      - HostToContainer
+                      - Bidirectional
+                      type: string
+                    readOnly:
+                      default: false
+                      description: Whether the kubelet may only read there.
+                      type: boolean
+                  required:
+                  - hostPath
+                  type: object
+                maxItems: 32
+                type: array
               deletionPolicy:
                 default: Restore
                 description: What happens to a node's settings when this NodeConfig is deleted or stops selecting it.
@@ -62,6 +99,15 @@ spec:
                 - Restore
                 - Keep
                 type: string
+              devicePlugins:
+                description: What device plugins need of a Linux kubelet.
+                nullable: true
+                properties:
+                  exposeSocket:
+                    default: false
+                    description: Whether the host's `/var/lib/kubelet/device-plugins/kubelet.sock` must be the running kubelet's socket.
+                    type: boolean
+                type: object
               driftPolicy:
                 default: Repair
                 description: What happens when something else changes these settings on a node.
@@ -69,6 +115,36 @@ spec:
                 - Repair
                 - Report
                 type: string
+              hostPaths:
+                description: Paths that must be the same for a Linux host and its kubelet. What is missing for that is mounted.
+                items:
+                  description: A path that must be the same, and of this type, for the host and for the kubelet.
+                  properties:
+                    path:
+                      description: An absolute path, with no quote or backslash.
+                      maxLength: 1024
+                      pattern: ^/([^\x00-\x1f\x7f-\x9f\\"']*[^\x00-\x20\x7f-\x9f\\"'])?$
+                      type: string
+                    type:
+                      description: As for a pod's hostPath volume. The `OrCreate` types are created, now and after each boot.
+                      enum:
+                      - Directory
+                      - DirectoryOrCreate
+                      - File
+                      - FileOrCreate
+                      - Socket
+                      - CharDevice
+                      - BlockDevice
+                      type: string
+                  required:
+                  - path
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - path
+                x-kubernetes-list-type: map
               kubelet:
                 description: The kubelet's settings. Anything not named here stays as the node has it.
                 properties:
@@ -479,6 +555,51 @@ spec:
                 items:
                   type: string
                 type: array
+              bindMounts:
+                description: Their bind mounts, merged by the kubelet's path.
+                items:
+                  description: A directory of the host that the kubelet must see.
+                  properties:
+                    create:
+                      default: false
+                      description: Whether `hostPath` is created when it is missing, now and after each boot.
+                      type: boolean
+                    hostPath:
+                      description: The directory's absolute path on the host, with no quote or backslash.
+                      maxLength: 1024
+                      pattern: ^/([^\x00-\x1f\x7f-\x9f\\"']*[^\x00-\x20\x7f-\x9f\\"'])?$
+                      type: string
+                    kubeletPath:
+                      description: Where the kubelet sees it. Unset, at the same path.
+                      maxLength: 1024
+                      nullable: true
+                      pattern: ^/([^\x00-\x1f\x7f-\x9f\\"']*[^\x00-\x20\x7f-\x9f\\"'])?$
+                      type: string
+                    propagation:
+                      default: None
+                      description: Which later mounts beneath the directory cross over, as for a pod's volume.
+                      enum:
+                      - None
+                      - HostToContainer
+                      - Bidirectional
+                      type: string
+                    readOnly:
+                      default: false
+                      description: Whether the kubelet may only read there.
+                      type: boolean
+                  required:
+                  - hostPath
+                  type: object
+                type: array
+              devicePlugins:
+                description: What they ask for device plugins.
+                nullable: true
+                properties:
+                  exposeSocket:
+                    default: false
+                    description: Whether the host's `/var/lib/kubelet/device-plugins/kubelet.sock` must be the running kubelet's socket.
+                    type: boolean
+                type: object
               drain:
                 default: IfNeeded
                 description: The `rollout.drain` of the strongest source that says other than `IfNeeded`.
@@ -498,6 +619,32 @@ spec:
                 - Repair
                 - Report
                 type: string
+              hostPaths:
+                description: Their host paths, merged by path.
+                items:
+                  description: A path that must be the same, and of this type, for the host and for the kubelet.
+                  properties:
+                    path:
+                      description: An absolute path, with no quote or backslash.
+                      maxLength: 1024
+                      pattern: ^/([^\x00-\x1f\x7f-\x9f\\"']*[^\x00-\x20\x7f-\x9f\\"'])?$
+                      type: string
+                    type:
+                      description: As for a pod's hostPath volume. The `OrCreate` types are created, now and after each boot.
+                      enum:
+                      - Directory
+                      - DirectoryOrCreate
+                      - File
+                      - FileOrCreate
+                      - Socket
+                      - CharDevice
+                      - BlockDevice
+                      type: string
+                  required:
+                  - path
+                  - type
+                  type: object
+                type: array
               kubelet:
                 description: The settings of every NodeConfig that selects the node, merged by priority.
                 properties:
@@ -846,7 +993,7 @@ spec:
                   description: The proof of one setting.
                   properties:
                     evidence:
-                      description: "Where the running kubelet was seen to have it: `commandLine`, `configz` or `metrics`. The weakest is `files`: the kubelet could not be asked, but started after its files last changed. A service has `process`, `commandLine` and `checksum`."
+                      description: "Where the running kubelet was seen to have it: `commandLine`, `configz` or `metrics`. The weakest is `files`: the kubelet could not be asked, but started after its files last changed. A service has `process`, `commandLine` and `checksum`. A mount has `mountTable`, a host path `fileType`, and the device-plugin socket `connection`."
                       items:
                         type: string
                       type: array
@@ -856,6 +1003,22 @@ spec:
                   required:
                   - evidence
                   - name
+                  type: object
+                type: array
+              volumeFailures:
+                description: Up to ten pods that have failed to mount a volume since the last change or the kubelet's start.
+                items:
+                  description: A pod that cannot mount a volume.
+                  properties:
+                    message:
+                      description: The kubelet's own message.
+                      type: string
+                    pod:
+                      description: The pod, as `namespace/name`.
+                      type: string
+                  required:
+                  - message
+                  - pod
                   type: object
                 type: array
               warnings:

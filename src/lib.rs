@@ -13,6 +13,8 @@ mod controller;
 mod files;
 mod host;
 mod kubelet;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports, reason = "only Linux has mounts to look at"))]
+mod mounts;
 mod plan;
 mod preflight;
 mod refusal;
@@ -29,11 +31,12 @@ pub use api::node_config::{
     CloudController, CloudProvider, CloudProviderMode, DeletionPolicy, DrainPolicy, DriftPolicy, KubeletSpec,
     NodeConfig, NodeConfigSpec, NodeConfigStatus, NodeProblem, Rollout,
 };
+pub use api::paths::{BindMount, DevicePlugins, HostPath, HostPathType, MountPropagation};
 pub use api::selector::{NodeSelector, SelectorOperator, SelectorRequirement};
 pub use api::service::{Download, Service};
 pub use api::state::{
     AgentInfo, ConfigSource, HistoryEntry, KubeletInfo, NodeConfigState, NodeConfigStateSpec, NodeConfigStateStatus,
-    SettingEvidence,
+    SettingEvidence, VolumeFailure,
 };
 
 /// The binary's entry point. It is not part of the library's interface.

@@ -347,3 +347,23 @@ fn only_the_files_that_a_machine_config_holds_are_off_limits() {
     bench.manifest(format!("{HEAD}  kubelet: {{config: {{podPidsLimit: 900}}}}"));
     bench.ok("apply -f nc.yaml --root root");
 }
+
+#[test]
+fn a_mount_that_would_hide_a_file_is_refused_and_one_over_empty_directories_is_not() {
+    let bench = Bench::new("kubeadm");
+    bench.manifest(format!("{HEAD}  bindMounts: [{{hostPath: /srv/plugins, kubeletPath: /var/lib/kubelet/plugins}}]"));
+    fs::create_dir_all(bench.node("/var/lib/kubelet/plugins/csi")).unwrap();
+    bench.ok("plan -f nc.yaml --root root");
+    fs::write(bench.node("/var/lib/kubelet/plugins/csi/state"), "").unwrap();
+    bench.refuses("would hide what the kubelet has there (/var/lib/kubelet/plugins/csi/state)");
+}
+
+#[test]
+fn plan_says_what_else_restarts_and_what_a_boot_undoes() {
+    assert!(
+        Bench::new("yaml-list").ok("plan -f nc.yaml --root root").err.contains("includes containerd and kube-proxy")
+    );
+    let bench = Bench::new("kubeadm");
+    fs::write(bench.node("/etc/os-release"), "ID=cos\n").unwrap();
+    assert!(bench.ok("plan -f nc.yaml --root root").err.contains("the guard cannot outlive a reboot"));
+}

@@ -5,6 +5,7 @@
 mod campaign;
 mod report;
 mod request;
+mod volumes;
 mod worker;
 
 use std::path::Path;

@@ -10,6 +10,7 @@ use tracing::{info, warn};
 
 use super::report::{self, Finding, INTERRUPTED, Occasion};
 use super::request;
+use super::volumes::VolumeWatch;
 use crate::api::conditions::{MAX_MESSAGE, Reason, api_time};
 use crate::api::state::{KubeletInfo, NodeConfigState, NodeConfigStateStatus};
 use crate::files::Reads;
@@ -17,6 +18,8 @@ use crate::host::machine::{Machine, Process, ServiceState};
 use crate::host::probe::Probe;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::flags::CommandLine;
+use crate::kubelet::launch::Launch;
+use crate::kubelet::settings::PathSetting;
 use crate::text::one_line;
 use crate::transaction::{Failure, Node, Prepared, Recovery, Survey, Terms, Verdict};
 
@@ -36,6 +39,8 @@ struct Basis {
     /// With what it was started from, if that can be read.
     kubelet: Option<(Process, Effective)>,
     companions: Vec<Process>,
+    /// Those that were seen to hold.
+    paths: Vec<PathSetting>,
     /// The finding is made again then, whatever happens.
     expires: Option<Instant>,
 }
@@ -50,6 +55,7 @@ pub struct Worker<M, P, S> {
     basis: Option<Basis>,
     recovery: Option<Recovery>,
     wants_a_look: bool,
+    volumes: VolumeWatch,
 }
 
 impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
@@ -63,6 +69,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             basis: None,
             recovery,
             wants_a_look: false,
+            volumes: VolumeWatch::new(),
         }
     }
 
@@ -104,6 +111,11 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             };
             self.note(&state, &finding, false);
         }
+        match self.basis.as_ref().and_then(|basis| basis.kubelet.as_ref()) {
+            _ if state.spec.sources.is_empty() => self.status.volume_failures.clear(),
+            Some((_, kubelet)) => self.volumes.update(&self.node, kubelet, &mut self.status).await,
+            None => {}
+        }
         self.publish().await;
     }
 
@@ -120,13 +132,17 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
     }
 
     async fn basis_holds(&self) -> bool {
-        let Some(Basis { reads, kubelet, companions, expires }) = &self.basis else { return false };
+        let Some(Basis { reads, kubelet, companions, paths, expires }) = &self.basis else { return false };
         if reads.first_change(self.node.machine.disk()).is_some() || expires.is_some_and(|at| at < Instant::now()) {
             return false;
         }
         match kubelet {
             _ if !companions.iter().all(|process| self.node.machine.is_alive(process)) => false,
-            Some((process, files)) => self.node.machine.is_alive(process) && self.node.healthz(files).await.is_ok(),
+            Some((process, files)) => {
+                self.node.machine.is_alive(process)
+                    && self.node.healthz(files).await.is_ok()
+                    && self.node.prove_paths(&files.launch, process, paths).await.is_ok()
+            }
             None => true,
         }
     }
@@ -156,7 +172,8 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         self.written = sent;
         match outcome {
             Ok((before, proof)) => {
-                self.status.kubelet = Some(info(&proof.process, before.version.as_ref()));
+                self.status.kubelet =
+                    Some(info(&before.prepared.plan.target.launch, &proof.process, before.version.as_ref()));
                 self.status.warnings = warnings(&before.prepared);
                 self.status.files = before.prepared.plan.owned.into_keys().collect();
                 Finding::Holds(proof)
@@ -190,7 +207,9 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             Ok(assessment) => assessment,
             Err(failure) => return self.failed(failure).await,
         };
-        self.status.kubelet = assessment.process.as_ref().map(|process| info(process, assessment.version.as_ref()));
+        let launch = &assessment.prepared.current.as_ref().unwrap_or(&assessment.prepared.plan.base).launch;
+        self.status.kubelet =
+            assessment.process.as_ref().map(|process| info(launch, process, assessment.version.as_ref()));
         self.status.files = assessment.owned;
         self.status.warnings = warnings(&assessment.prepared);
         let kubelet = assessment.process.zip(assessment.prepared.current);
@@ -201,7 +220,9 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         };
         let expires = lifetime.map(|lifetime| Instant::now() + lifetime);
         let lasts = kubelet.is_some() && !matches!(assessment.verdict, Verdict::Unhealthy(_));
-        self.basis = lasts.then_some(Basis { reads: assessment.prepared.reads, kubelet, companions, expires });
+        let paths =
+            if matches!(assessment.verdict, Verdict::Holds(_)) { assessment.prepared.paths } else { Vec::new() };
+        self.basis = lasts.then_some(Basis { reads: assessment.prepared.reads, kubelet, companions, paths, expires });
         match assessment.verdict {
             Verdict::Holds(proof) => Finding::Holds(proof),
             _ if assessment.healthy && self.status.reason() == Some(Reason::RollbackFailed) => {
@@ -223,7 +244,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         let Ok(survey) = Survey::take(machine.disk()) else { return };
         let version = machine.kubelet_version(&survey.launch).await;
         let Ok(ServiceState::Running(process)) = machine.service_state(&survey.launch).await else { return };
-        self.status.kubelet = Some(info(&process, version.as_ref()));
+        self.status.kubelet = Some(info(&survey.launch, &process, version.as_ref()));
         self.status.files = survey.owned();
         let files = survey.effective(version.as_ref()).ok();
         if let Some(files) = &files {
@@ -235,6 +256,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             reads: survey.into_reads(),
             kubelet: Some(process).zip(files),
             companions: Vec::new(),
+            paths: Vec::new(),
             expires,
         });
     }
@@ -285,11 +307,12 @@ fn warnings(prepared: &Prepared) -> Vec<String> {
         .collect()
 }
 
-fn info(process: &Process, version: Option<&impl ToString>) -> KubeletInfo {
+fn info(launch: &Launch, process: &Process, version: Option<&impl ToString>) -> KubeletInfo {
+    let words = if launch.embedding.is_some() { launch.words() } else { process.argv.clone() };
     KubeletInfo {
         version: version.map(ToString::to_string),
         pid: process.pid.into(),
         instance: process.instance.clone(),
-        cloud_provider: CommandLine::parse(&process.argv).value("cloud-provider").unwrap_or_default(),
+        cloud_provider: launch.provider(&CommandLine::parse(&words)),
     }
 }

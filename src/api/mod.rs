@@ -4,6 +4,7 @@ pub mod conditions;
 pub mod crds;
 pub mod manifest;
 pub mod node_config;
+pub mod paths;
 pub mod selector;
 pub mod service;
 pub mod state;

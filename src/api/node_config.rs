@@ -12,6 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::paths::{BindMount, DevicePlugins, HostPath};
 use super::selector::NodeSelector;
 use super::service::Service;
 
@@ -51,6 +52,17 @@ pub struct NodeConfigSpec {
     /// The kubelet's settings. Anything not named here stays as the node has it.
     #[serde(default, skip_serializing_if = "KubeletSpec::is_empty")]
     pub kubelet: KubeletSpec,
+    /// What device plugins need of a Linux kubelet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_plugins: Option<DevicePlugins>,
+    /// Directories of the host that a Linux kubelet must see, and where.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub bind_mounts: Vec<BindMount>,
+    /// Paths that must be the same for a Linux host and its kubelet. What is missing for that is mounted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["path"]))]
+    pub host_paths: Vec<HostPath>,
     /// Services to keep running beside the kubelet, such as Azure's cloud-node-manager.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::conditions::{self, Reason};
 use super::node_config::{DeletionPolicy, DrainPolicy, DriftPolicy, KubeletSpec};
+use super::paths::{BindMount, DevicePlugins, HostPath};
 use super::service::Service;
 
 /// What this node may apply now. Only the controller writes it.
@@ -52,6 +53,15 @@ pub struct NodeConfigStateSpec {
     /// The settings of every NodeConfig that selects the node, merged by priority.
     #[serde(default, skip_serializing_if = "KubeletSpec::is_empty")]
     pub kubelet: KubeletSpec,
+    /// What they ask for device plugins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_plugins: Option<DevicePlugins>,
+    /// Their bind mounts, merged by the kubelet's path.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bind_mounts: Vec<BindMount>,
+    /// Their host paths, merged by path.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub host_paths: Vec<HostPath>,
     /// Their services, merged by name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
@@ -130,6 +140,9 @@ pub struct NodeConfigStateStatus {
     /// Things to know about these settings on this node, which stop nothing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// Up to ten pods that have failed to mount a volume since the last change or the kubelet's start.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub volume_failures: Vec<VolumeFailure>,
     /// `Ready`, `Reconciling` and `Stalled`, as kstatus defines them, and `Drifted`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
@@ -187,8 +200,19 @@ pub struct SettingEvidence {
     pub name: String,
     /// Where the running kubelet was seen to have it: `commandLine`, `configz` or `metrics`. The
     /// weakest is `files`: the kubelet could not be asked, but started after its files last changed.
-    /// A service has `process`, `commandLine` and `checksum`.
+    /// A service has `process`, `commandLine` and `checksum`. A mount has `mountTable`, a host
+    /// path `fileType`, and the device-plugin socket `connection`.
     pub evidence: Vec<String>,
+}
+
+/// A pod that cannot mount a volume.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct VolumeFailure {
+    /// The pod, as `namespace/name`.
+    pub pod: String,
+    /// The kubelet's own message.
+    pub message: String,
 }
 
 /// One outcome on a node.

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::node_config::{CloudProvider, CloudProviderMode, KubeletSpec, NodeConfig, Rollout};
+use super::node_config::{CloudProvider, CloudProviderMode, KubeletSpec, NodeConfig, NodeConfigSpec, Rollout};
 use super::selector::{NodeSelector, SelectorOperator};
 use super::service::Service;
 use crate::refusal::{Refusal, refuse};
@@ -69,6 +69,7 @@ pub fn check(config: &NodeConfig) -> Result<(), Refusal> {
     selector(&config.spec.node_selector)?;
     kubelet(&config.spec.kubelet)?;
     services(&config.spec.services)?;
+    paths(&config.spec)?;
     let allowed = &config.spec.allow_unsafe;
     let fits = allowed.len() <= 64 && allowed.iter().all(|name| name.chars().count() <= 128);
     require(fits, "spec.allowUnsafe", "may have at most 64 names of 128 characters")?;
@@ -180,6 +181,27 @@ fn services(services: &[Service]) -> Result<(), Refusal> {
         require(download.proxy.as_deref().is_none_or(is_url), &field("download.proxy"), rule)?;
         let is_checksum = spelled(&download.sha256, 64..=64, |c| c.is_ascii_hexdigit());
         require(is_checksum, &field("download.sha256"), "must be 64 hexadecimal digits, as sha256sum prints them")?;
+    }
+    Ok(())
+}
+
+fn paths(spec: &NodeConfigSpec) -> Result<(), Refusal> {
+    let check = |path: &String, field: String| {
+        let is_plain = is_plain_text(path) && !path.contains(['\\', '"', '\'']) && !path.ends_with(' ');
+        let rule = "must be an absolute path of at most 1024 characters, with no quote, backslash or space at its end";
+        require(path.starts_with('/') && path.chars().count() <= 1024 && is_plain, &field, rule)
+    };
+    require(spec.bind_mounts.len() <= 32, "spec.bindMounts", "may have at most 32")?;
+    require(spec.host_paths.len() <= 32, "spec.hostPaths", "may have at most 32")?;
+    for (index, mount) in spec.bind_mounts.iter().enumerate() {
+        check(&mount.host_path, format!("spec.bindMounts[{index}].hostPath"))?;
+        mount.kubelet_path.iter().try_for_each(|path| check(path, format!("spec.bindMounts[{index}].kubeletPath")))?;
+    }
+    for (index, entry) in spec.host_paths.iter().enumerate() {
+        let field = format!("spec.hostPaths[{index}].path");
+        let repeated = spec.host_paths.iter().take(index).any(|earlier| earlier.path == entry.path);
+        require(!repeated, &field, "is listed twice")?;
+        check(&entry.path, field)?;
     }
     Ok(())
 }

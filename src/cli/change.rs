@@ -16,7 +16,9 @@ use crate::kubelet::version::KubeletVersion;
 use crate::plan::Edit;
 use crate::preflight::Target;
 use crate::rollout::{Config, merge};
-use crate::transaction::{Assessment, Given, Node, Prepared, Proof, Recovery, Request, Terms, Verdict, apply_to_tree};
+use crate::transaction::{
+    Assessment, Given, Node, Prepared, Proof, Recovery, Request, Terms, Verdict, apply_to_tree, is_step,
+};
 use crate::windows;
 
 struct Outcome {
@@ -161,8 +163,11 @@ impl Outcome {
         }
         let mut text: String = plan.changes.iter().map(|change| format!("{change}\n")).collect();
         for service in &self.services {
-            let is_declared = self.prepared.services.declared.contains(service);
-            text += &format!("services.{service}: {}\n", if is_declared { "starts anew" } else { "goes" });
+            let field = if is_step(service) { "" } else { "services." };
+            text += &format!(
+                "{field}{service}: {}\n",
+                if self.prepared.declares(service) { "starts anew" } else { "goes" }
+            );
         }
         for (path, edit) in &plan.writes {
             text += &format!("\n{} {path}\n{}", action(edit), self.diff(edit).replace("\r\n", "\n"));
@@ -196,8 +201,8 @@ impl Outcome {
             "changes": changes.collect::<Value>(),
             "files": files.collect::<Value>(),
             "services": self.services,
-        "warnings": plan.warnings,
-        "irreversible": self.prepared.irreversible(),
+            "warnings": plan.warnings,
+            "irreversible": self.prepared.irreversible(),
             "verified": self.proof,
         })
     }

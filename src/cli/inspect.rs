@@ -12,6 +12,7 @@ use crate::host::machine::{Machine, Process, ServiceState};
 use crate::host::probe::NetworkProbe;
 use crate::host::root::Root;
 use crate::host::{self, LocalMachine};
+use crate::kubelet::container::Mount;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::evidence::{Difference, differences};
 use crate::kubelet::launch::Source;
@@ -54,7 +55,10 @@ pub async fn run(root: Option<&Path>, version: Option<KubeletVersion>, format: F
     };
     let stray = report.kubelet.stray_word();
     let ignored = report.kubelet.ignored.iter().map(|path| format!("{path}: the kubelet reads only *.conf there"));
-    report.kubelet.launch.notes.extend(ignored.chain(stray));
+    let embedding = report.kubelet.launch.embedding.as_ref();
+    let company =
+        embedding.map(|it| format!("the kubelet has no command line of its own, and restarts with {}", it.company));
+    report.kubelet.launch.notes.extend(ignored.chain(stray).chain(company));
     match format {
         Format::Json => output::print_json(&report.json()),
         Format::Text => output::print(&report.text()),
@@ -114,21 +118,23 @@ impl Report {
             });
             json!({
                 "pid": running.process.pid,
-                "argv": running.process.argv,
+                "argv": launch.embedding.is_none().then_some(&running.process.argv),
                 "differences": differences.collect::<Value>(),
                 "changedSinceStart": running.newer_files,
             })
         });
+        let mount = |it: &Mount| json!({"hostPath": it.source, "kubeletPath": it.target, "readOnly": it.read_only, "propagation": it.sharing.option()});
         json!({
             "launcher": launch.launcher,
             "service": launch.service,
             "binary": launch.binary,
             "version": self.version.as_ref().map(ToString::to_string),
-            "argv": launch.script.is_none().then(|| launch.words()),
+            "argv": launch.is_whole().then(|| launch.words()),
             "cloudProvider": self.kubelet.cloud_provider(),
             "featureGates": self.kubelet.feature_gates(),
             "files": self.files().iter().map(|(path, role)| json!({"path": path, "role": role})).collect::<Value>(),
             "settings": self.rows().into_iter().map(setting).collect::<Map<_, _>>(),
+            "mounts": launch.container.as_ref().map(|container| container.mounts.iter().map(mount).collect::<Value>()),
             "notes": launch.notes,
             "running": running,
         })
@@ -151,6 +157,10 @@ impl Report {
         text += &format!("\nFiles, in the order that they are read:\n{}", table(&files.collect::<Vec<_>>()));
         text += &format!("\nArguments:\n{}", table(&argv.collect::<Vec<_>>()));
         text += &format!("\nEffective settings:\n{}", table(&settings.collect::<Vec<_>>()));
+        if let Some(container) = &launch.container {
+            let mounts: Vec<_> = container.mounts.iter().map(|it| vec![it.target.clone(), it.to_string()]).collect();
+            text += &format!("\nIts container's mounts, from {}:\n{}", container.source, table(&mounts));
+        }
         if !launch.notes.is_empty() {
             text += &format!(
                 "\nNotes:\n{}",

@@ -77,6 +77,28 @@ pub fn beneath<'a>(directory: &str, path: &'a str) -> Option<&'a str> {
     path.strip_prefix(directory.trim_end_matches('/'))?.strip_prefix('/')
 }
 
+pub fn is_within(directory: &str, path: &str) -> bool {
+    path == directory || beneath(directory, path).is_some()
+}
+
+/// Where `path` would be if the directory `from`, which is or holds it, were at `to`.
+pub fn moved(path: &str, from: &str, to: &str) -> Option<String> {
+    if path == from { Some(to.to_owned()) } else { beneath(from, path).map(|rest| join(to, rest)) }
+}
+
+/// An absolute path without `.`, `..` or spare slashes. No link is followed.
+pub fn clean(path: &str) -> String {
+    let mut steps = Vec::new();
+    for step in path.split('/') {
+        match step {
+            "" | "." => {}
+            ".." => _ = steps.pop(),
+            _ => steps.push(step),
+        }
+    }
+    format!("/{}", steps.join("/"))
+}
+
 pub fn may_edit(files: &dyn Files, path: &str) -> Result<bool, Refusal> {
     let (os, real) = (files.os(), files.resolve(path)?);
     let real = if os == Os::Windows { real.to_lowercase() } else { real };

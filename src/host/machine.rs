@@ -5,7 +5,8 @@ use std::time::SystemTime;
 use super::root::Disk;
 use crate::kubelet::launch::Launch;
 use crate::kubelet::version::KubeletVersion;
-use crate::refusal::Refusal;
+use crate::mounts::Sight;
+use crate::refusal::{Refusal, refuse};
 
 /// One run of the kubelet, or of a companion.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +66,23 @@ pub trait Machine {
 
     /// Whether this very process serves the device-plugin socket. `None` where that cannot be seen.
     async fn serves_device_plugins(&self, process: &Process) -> Option<bool>;
+
+    /// Whether a connection to the host's own device-plugin socket reaches this process.
+    async fn exposes_device_plugins(&self, _process: &Process) -> bool {
+        false
+    }
+
+    /// The mounts and these paths as a process sees them, or with `None` the host. `for_data` also looks into them.
+    async fn sight(&self, _process: Option<&Process>, _paths: Vec<String>, _for_data: bool) -> Result<Sight, Refusal> {
+        refuse!(
+            "bindMounts, hostPaths and devicePlugins work only on Linux; select nodes by the label kubernetes.io/os"
+        )
+    }
+
+    /// A file as that process sees it.
+    fn read_as(&self, _process: &Process, _path: &str) -> Option<Vec<u8>> {
+        None
+    }
 
     /// What the kubelet prints when it is run with these arguments and no privileges.
     async fn try_kubelet(&self, launch: &Launch, arguments: &[String]) -> String;

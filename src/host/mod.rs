@@ -14,6 +14,7 @@ mod platform;
 mod platform;
 
 mod download;
+mod launchers;
 pub mod machine;
 pub mod owners;
 pub mod probe;
@@ -28,7 +29,16 @@ use crate::files::{Files, Os};
 use crate::kubelet::launch::{Launch, Launcher, Supervisor};
 use crate::refusal::{Refusal, refuse};
 
-const LAUNCHERS: [(Os, &dyn Launcher); 2] = [(Os::Linux, &systemd::Systemd), (Os::Windows, &scm::Scm)];
+const LAUNCHERS: [(Os, &dyn Launcher); 8] = [
+    (Os::Linux, &systemd::Systemd),
+    (Os::Linux, &launchers::yaml_list::YamlList),
+    (Os::Linux, &launchers::args_file::ArgsFile),
+    (Os::Linux, &launchers::yaml_map::YamlMap),
+    (Os::Linux, &launchers::run_line::RunLine),
+    (Os::Linux, &launchers::bundle::Bundle),
+    (Os::Linux, &launchers::shell::Shell),
+    (Os::Windows, &scm::Scm),
+];
 
 /// Systems that render the kubelet's files from an API, by their `ID` in os-release.
 const API_OWNED: [(&str, &str); 2] = [
@@ -38,14 +48,39 @@ const API_OWNED: [(&str, &str); 2] = [
 
 /// The launcher that starts this node's kubelet, and what it starts.
 pub fn detect(files: &dyn Files) -> Result<(&'static dyn Launcher, Launch), Refusal> {
-    for (_, launcher) in LAUNCHERS.into_iter().filter(|(os, _)| *os == files.os()) {
+    let launchers = LAUNCHERS.into_iter().filter(|(os, _)| *os == files.os()).map(|(_, launcher)| launcher);
+    for launcher in launchers.clone() {
         if let Some(launch) = launcher.observe(files)? {
             return Ok((launcher, launch));
         }
     }
     require_changeable(files)?;
-    let looked_for = LAUNCHERS.map(|(_, launcher)| launcher.looks_for()).join("; ");
-    refuse!("found no kubelet; looked for {looked_for}. Check that this is a node's root file system")
+    let looked_for = launchers.map(Launcher::looks_for).collect::<Vec<_>>().join("; ");
+    if let Some(command) = systemd::node_command(files)? {
+        refuse!(
+            "{}: ExecStart= runs {}, and nodeconfig cannot see the kubelet's arguments through it; it looked for \
+             {looked_for}. Start the kubelet in one of those ways",
+            command.exec.source(),
+            command.program
+        );
+    }
+    if has_bare_container(files) {
+        refuse!(
+            "the kubelet is a Docker container that no unit starts, as on RKE1. A change would mean deleting it, which \
+             nothing on the node could undo; make the change with the tool that created it, such as `rke up`"
+        );
+    }
+    let units = if files.os() == Os::Linux { format!(", in {}", systemd::UNITS.join(", ")) } else { String::new() };
+    refuse!("found no kubelet; looked for {looked_for}{units}. Check that this is a node's root file system")
+}
+
+fn has_bare_container(files: &dyn Files) -> bool {
+    const CONTAINERS: &str = "/var/lib/docker/containers";
+    files.list(CONTAINERS).ok().flatten().into_iter().flatten().any(|entry| {
+        let config = files.read(&format!("{CONTAINERS}/{}/config.v2.json", entry.name)).ok().flatten();
+        serde_json::from_slice::<serde_json::Value>(&config.unwrap_or_default())
+            .is_ok_and(|it| it["Name"] == "/kubelet")
+    })
 }
 
 pub fn supervisor(os: Os) -> &'static dyn Supervisor {

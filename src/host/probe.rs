@@ -117,7 +117,8 @@ fn own_certificates(files: &dyn Files, kubelet: &Effective) -> Vec<CertificateDe
     let directory = kubelet.certificate_directory();
     let mut paths = ["kubelet.crt", "kubelet-server-current.pem"].map(|name| files::join(&directory, name)).to_vec();
     if let Some(path) = kubelet.get(&["tlsCertFile"]).and_then(Value::as_str) {
-        paths.push(kubelet.launch.os.locate(kubelet.main.as_ref().map_or("/", |main| files::parent(&main.path)), path));
+        let beside = kubelet.main.as_ref().map_or("/", |main| files::parent(&main.path));
+        paths.extend([kubelet.launch.os.locate(beside, path), kubelet.launch.locate(path)]);
     }
     let first = |path: &String| CertificateDer::from_pem_slice(&files.read(path).ok()??).ok();
     paths.iter().filter_map(first).collect()

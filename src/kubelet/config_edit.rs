@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StructureStyle};
 
-use super::{config_file, values};
+use super::{config_file, list_edit, values};
 use crate::refusal::{Refusal, refusal};
 use crate::text::{BOM, line_ending};
 
@@ -20,23 +20,36 @@ pub fn edit(name: &str, text: &str, path: &[String], value: Option<&Value>) -> R
     }
     let body = text.trim_start_matches(BOM);
     let bom = text.strip_suffix(body).unwrap_or_default();
-    outline(body)
-        .and_then(|root| splice(body, &root, path, value))
-        .and_then(|(range, new)| Some([bom, body.get(..range.start)?, &new, body.get(range.end..)?].concat()))
-        .filter(|edited| config_file::document(name, edited).as_ref() == Ok(&expected))
-        .ok_or_else(|| {
+    let lists = values::get(&before, path).and_then(Value::as_array).zip(value.and_then(Value::as_array));
+    let by_item = lists.and_then(|(old, new)| list_edit::edit(body, path, old, new));
+    let whole = || {
+        let (range, new) = splice(body, &outline(body)?, path, value)?;
+        Some([body.get(..range.start)?, &new, body.get(range.end..)?].concat())
+    };
+    let is_exact = |edited: &String| config_file::document(name, edited).as_ref() == Ok(&expected);
+    by_item.filter(is_exact).or_else(|| whole().filter(is_exact)).map(|edited| format!("{bom}{edited}")).ok_or_else(
+        || {
             refusal!(
                 "{name}: cannot change {} there without changing something else; if the file \
                  repeats that key or reaches it through a YAML alias, write it out once",
                 path.join(".")
             )
-        })
+        },
+    )
 }
 
-/// Where a value lies in the text and, for a map, where its entries do.
+/// Where the items of the list at `path` lie in the text.
+pub(super) fn items(text: &str, path: &[String]) -> Option<Vec<Range<usize>>> {
+    let inner = |node: Node, key: &String| Some(node.map?.entries.into_iter().rfind(|entry| entry.key == *key)?.value);
+    Some(path.iter().try_fold(outline(text)?, inner)?.items)
+}
+
+/// Where a value lies in the text and, for a map or a list, where its parts do.
+#[derive(Default)]
 struct Node {
     range: Range<usize>,
     map: Option<Mapping>,
+    items: Vec<Range<usize>>,
 }
 
 struct Mapping {
@@ -73,21 +86,22 @@ fn node<'a>(text: &str, (event, range): (Event<'a>, Range<usize>), events: &mut 
         Event::MappingStart(style, ..) => (true, style),
         Event::SequenceStart(style, ..) => (false, style),
         Event::Scalar(_, ScalarStyle::Literal | ScalarStyle::Folded, ..) => {
-            return Some(Node { range: range.start..text.get(..range.end)?.trim_end().len(), map: None });
+            return Some(Node { range: range.start..text.get(..range.end)?.trim_end().len(), ..Node::default() });
         }
         // An empty value takes up no text, wherever the parser places it.
         Event::Scalar(value, ScalarStyle::Plain, ..) if text.get(range.clone()) != Some(&value) && value.len() <= 1 => {
-            return Some(Node { range: 0..0, map: None });
+            return Some(Node::default());
         }
-        _ => return Some(Node { range: if range.is_empty() { 0..0 } else { range }, map: None }),
+        _ => return Some(Node { range: if range.is_empty() { 0..0 } else { range }, ..Node::default() }),
     };
     let is_flow = style == StructureStyle::Flow;
-    let (mut entries, mut end) = (Vec::new(), range.start);
+    let (mut entries, mut items, mut end) = (Vec::new(), Vec::new(), range.start);
     loop {
         match events.next()? {
             (Event::MappingEnd | Event::SequenceEnd, closing) => {
                 let end = if is_flow { closing.start + 1 } else { end };
-                return Some(Node { range: range.start..end, map: is_map.then_some(Mapping { is_flow, entries }) });
+                let map = is_map.then_some(Mapping { is_flow, entries });
+                return Some(Node { range: range.start..end, map, items });
             }
             (Event::Scalar(key, ..), at) if is_map => {
                 let colon = at.end + text.get(at.end..)?.find(':')? + 1;
@@ -97,7 +111,11 @@ fn node<'a>(text: &str, (event, range): (Event<'a>, Range<usize>), events: &mut 
                 entries.push(entry);
             }
             _ if is_map => return None,
-            item => end = end.max(node(text, item, events)?.range.end),
+            item => {
+                let range = node(text, item, events)?.range;
+                end = end.max(range.end);
+                items.push(range);
+            }
         }
     }
 }
@@ -169,11 +187,11 @@ fn remove(text: &str, map: &Mapping, index: usize) -> Option<(Range<usize>, Stri
     Some((range, String::new()))
 }
 
-fn line_start(text: &str, at: usize) -> usize {
+pub(super) fn line_start(text: &str, at: usize) -> usize {
     text.get(..at).and_then(|before| before.rfind('\n')).map_or(0, |newline| newline + 1)
 }
 
-fn line_end(text: &str, at: usize) -> usize {
+pub(super) fn line_end(text: &str, at: usize) -> usize {
     text.get(at..).and_then(|after| after.find(['\r', '\n'])).map_or(text.len(), |end| at + end)
 }
 
@@ -196,7 +214,7 @@ fn block(value: &Value, depth: usize, newline: &str) -> String {
 }
 
 /// JSON, which is also YAML, or a bare word where no YAML dialect could take it for anything else.
-fn inline(value: &Value, must_be_json: bool) -> String {
+pub(super) fn inline(value: &Value, must_be_json: bool) -> String {
     const SPECIAL: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
     let is_word = |text: &&str| {
         text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')

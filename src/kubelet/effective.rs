@@ -89,6 +89,11 @@ impl Effective {
     }
 
     fn missing(&self, path: &str, flag: &str) -> Refusal {
+        if let Some(named) = self.command_line.value(flag).filter(|named| self.launch.on_the_host(named).is_none()) {
+            return refusal!(
+                "{named}: exists only in the kubelet's container, so it cannot be read; mount it from the host"
+            );
+        }
         refusal!(
             "{path}: does not exist, and the kubelet exits without it; create it, or correct \
              --{flag} in {}",
@@ -120,7 +125,11 @@ impl Effective {
 
     fn merge_files(&mut self, version: Option<&KubeletVersion>) {
         let main = self.main.as_ref();
-        let defaults = defaults::under(main.map(|main| &main.settings), version, self.launch.os);
+        let mut defaults = defaults::under(main.map(|main| &main.settings), version, self.launch.os);
+        if let Some(built_in) = self.launch.built_in() {
+            defaults.retain(|(path, _)| built_in.iter().all(|(own, _)| own.first() != path.first()));
+            defaults.extend_from_slice(built_in);
+        }
         let mut layers = vec![(Source::default(), defaults)];
         if let Some(main) = main {
             let mut set = leaves(&main.settings);
@@ -194,12 +203,18 @@ impl Effective {
     }
 
     pub fn cloud_provider(&self) -> String {
-        self.command_line.value("cloud-provider").unwrap_or_default()
+        self.launch.provider(&self.command_line)
     }
 
     pub fn feature_gates(&self) -> BTreeMap<String, bool> {
         let gate = |(path, gate): (&Path, &Sourced)| Some((path.get(1)?.clone(), gate.value.as_bool()?));
         self.within(&values::path(&[GATES])).filter_map(gate).collect()
+    }
+
+    pub fn has_device_plugins(&self, minor: Option<u32>) -> bool {
+        let own = self.launch.embedding.as_ref().and_then(|it| it.version.as_ref()?.parse::<KubeletVersion>().ok());
+        let by_default = minor.or(own.map(|version| version.minor)).is_none_or(|minor| minor >= 10);
+        self.feature_gates().get("DevicePlugins").copied().unwrap_or(by_default)
     }
 
     /// Whether a kubelet started from these files would have the setting.
@@ -209,7 +224,10 @@ impl Effective {
             Setting::Config { path, value } => {
                 self.config.get(path).is_some_and(|leaf| values::same(path, &leaf.value, value))
             }
-            _ => setting.is_on(&self.command_line),
+            _ => {
+                let is_assumed = |flag: &str| self.launch.assumes(flag) && self.command_line.value(flag).is_none();
+                setting.is_on(&self.command_line) && !setting.flags().iter().any(|(flag, _)| is_assumed(flag))
+            }
         }
     }
 

@@ -13,9 +13,31 @@ use super::settings::{Setting, config_name};
 use super::{defaults, fields, values};
 use crate::api::state::SettingEvidence;
 
+/// How a kubelet's command line is known.
+#[derive(Clone, Debug, Default)]
+pub enum Known {
+    #[default]
+    FromTheProcess,
+    /// An embedded kubelet shows none, so it is what the files gave when that started.
+    FromTheFiles,
+    /// It is what the files give now, and this one has changed since.
+    NoLonger(String),
+}
+
+impl Known {
+    fn evidence(&self) -> Result<&'static str, String> {
+        match self {
+            Self::FromTheProcess => Ok("commandLine"),
+            Self::FromTheFiles => Ok("files"),
+            Self::NoLonger(file) => Err(format!("{file} has changed since the kubelet started")),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Seen {
     pub command_line: CommandLine,
+    pub known: Known,
     /// The `kubeletconfig` in `/configz`, if it could be read.
     pub configz: Option<Map<String, Value>>,
     /// The `kubernetes_feature_enabled` metric, if it was read.
@@ -61,6 +83,7 @@ pub fn prove(settings: &[Setting], files: &Effective, seen: &Seen) -> Result<Vec
         let name = setting.name();
         let found = match setting {
             Setting::Config { path, value } => prove_config(setting, path, value, files, seen),
+            Setting::Path(_) => Err("only the kubelet's own view of the files can show it".to_owned()),
             _ => prove_flags(setting, seen),
         };
         match found {
@@ -84,7 +107,7 @@ fn in_configz(configz: &Map<String, Value>, path: &[String], value: &Value) -> R
 }
 
 fn prove_flags(setting: &Setting, seen: &Seen) -> Result<Vec<&'static str>, String> {
-    let mut found = vec!["commandLine"];
+    let mut found = Vec::from_iter(seen.known.evidence());
     for (name, wanted) in setting.flags() {
         if !seen.command_line.has(name, wanted) {
             return Err(match seen.command_line.value(name) {
@@ -103,7 +126,7 @@ fn prove_flags(setting: &Setting, seen: &Seen) -> Result<Vec<&'static str>, Stri
             found.push("configz");
         }
     }
-    Ok(found)
+    if found.is_empty() { seen.known.evidence().map(|_| found) } else { Ok(found) }
 }
 
 fn prove_config(
@@ -131,7 +154,7 @@ fn prove_config(
         }
     }
     if files.config.get(path).is_some_and(|leaf| leaf.source.flag.is_some()) {
-        return Ok(vec!["commandLine"]);
+        return seen.known.evidence().map(|evidence| vec![evidence]);
     }
     if !value.is_null() && fields::containing(path).is_none() {
         return Err("only /configz can show that the kubelet knows it, and that is closed to nodeconfig".to_owned());

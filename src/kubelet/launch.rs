@@ -4,10 +4,18 @@ use std::fmt;
 use std::ops::Range;
 
 use serde::Serialize;
+use serde_json::Value;
 
+use super::container::{Container, HostStep, Mount};
 use super::flags::CommandLine;
+use super::values::Path;
 use crate::files::{Files, Os, Overlay};
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, refuse};
+
+/// The role of a file that holds the arguments of an embedded kubelet.
+pub const ARGUMENTS: &str = "arguments";
+/// What `Launch::locate` puts before a path that the host does not have.
+const IN_THE_CONTAINER: &str = "/(container)";
 
 pub const OWN_FILE_HEADER: &str = "# Written by nodeconfig, which undoes edits here. Change the NodeConfig instead.\n";
 
@@ -81,6 +89,22 @@ pub struct Script {
     pub hidden: Vec<String>,
 }
 
+/// A program that has the kubelet within it or starts it itself, so that no command line shows its arguments.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Embedding {
+    /// What else restarts with the kubelet.
+    pub company: &'static str,
+    /// What it gives the kubelet in place of the usual defaults, along with flags that no file shows.
+    pub built_in: Option<Vec<(Path, Value)>>,
+    /// The cloud provider that it may give a kubelet whose arguments name none.
+    pub provider: Option<String>,
+    pub version: Option<String>,
+    /// Whether the program does no more on `--version` than print the kubelet's.
+    pub tells_version: bool,
+    /// Whether the kubelet can be given a `--config`.
+    pub takes_config: bool,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Launch {
     pub os: Os,
@@ -98,6 +122,8 @@ pub struct Launch {
     pub script: Option<Script>,
     /// Where the kubelet's errors go, if that is a file.
     pub log_file: Option<String>,
+    pub container: Option<Container>,
+    pub embedding: Option<Embedding>,
 }
 
 impl Launch {
@@ -119,6 +145,7 @@ impl Launch {
     /// Whether a process with these arguments could have been started this way.
     pub fn gives(&self, argv: &[String]) -> bool {
         match self.script {
+            _ if self.embedding.is_some() => true,
             None => argv == self.words(),
             Some(_) => self.visible(argv).values() == CommandLine::parse(&self.argv).values(),
         }
@@ -126,7 +153,36 @@ impl Launch {
 
     /// The file that the kubelet means by `path`.
     pub fn locate(&self, path: &str) -> String {
-        self.os.locate(&self.working_directory, path)
+        self.on_the_host(path).unwrap_or_else(|| format!("{IN_THE_CONTAINER}{path}"))
+    }
+
+    /// `None` where that file exists only in the kubelet's container.
+    pub fn on_the_host(&self, path: &str) -> Option<String> {
+        let path = self.os.locate(&self.working_directory, path);
+        self.container.as_ref().map_or(Some(path.clone()), |container| container.on_the_host(&path))
+    }
+
+    pub fn built_in(&self) -> Option<&[(Path, Value)]> {
+        self.embedding.as_ref()?.built_in.as_deref()
+    }
+
+    /// Whether `argv` is the whole of the kubelet's command line.
+    pub fn is_whole(&self) -> bool {
+        self.script.is_none() && self.built_in().is_none()
+    }
+
+    /// Whether the kubelet may get this flag unless its arguments say otherwise.
+    pub fn assumes(&self, flag: &str) -> bool {
+        flag == "cloud-provider" && self.assumed_provider().is_some()
+    }
+
+    fn assumed_provider(&self) -> Option<&str> {
+        self.embedding.as_ref()?.provider.as_deref()
+    }
+
+    /// The cloud provider of a kubelet that was started this way, with this command line.
+    pub fn provider(&self, line: &CommandLine) -> String {
+        line.value("cloud-provider").or(self.assumed_provider().map(str::to_owned)).unwrap_or_default()
     }
 }
 
@@ -150,6 +206,11 @@ pub trait Launcher {
 
     /// Takes the word at `index` off the command line.
     fn remove(&self, files: &mut Overlay, index: usize) -> Result<(), Refusal>;
+
+    /// Gives the kubelet's container this mount, in place of any at the same target.
+    fn mount(&self, _files: &mut Overlay, mount: &Mount) -> Result<(), Refusal> {
+        refuse!("{}: this kubelet has no container to mount it in", mount.target)
+    }
 }
 
 /// A service other than the kubelet, as its files define it.
@@ -171,4 +232,14 @@ pub trait Supervisor {
 
     /// The service that `define` or `enable` would write this file for.
     fn service_of(&self, path: &str) -> Option<String>;
+
+    /// Has the host take this step before the kubelet's `service` starts. Returns the unit of ours that takes it.
+    fn prepare(&self, _files: &mut Overlay, _service: &str, _step: &HostStep) -> Result<Option<String>, Refusal> {
+        refuse!("works only on Linux; select nodes by the label kubernetes.io/os")
+    }
+
+    /// Whether `prepare` writes this file, and then the unit that it defines, if any.
+    fn step_of(&self, _path: &str) -> Option<Option<String>> {
+        None
+    }
 }

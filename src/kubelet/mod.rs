@@ -2,6 +2,7 @@
 
 pub mod config_edit;
 pub mod config_file;
+pub mod container;
 pub mod defaults;
 pub mod effective;
 pub mod evidence;
@@ -9,6 +10,7 @@ pub mod fields;
 pub mod flags;
 pub mod last_words;
 pub mod launch;
+mod list_edit;
 pub mod secrets;
 pub mod settings;
 pub mod tables;

@@ -7,35 +7,76 @@ use super::fields;
 use super::flags::{self, CommandLine};
 use super::values::{self, Path, overlap};
 use crate::api::node_config::{CloudProvider, CloudProviderMode, KubeletSpec, NodeConfigSpec};
+use crate::api::paths::{BindMount, DevicePlugins, HostPath};
 use crate::api::service::Service;
 use crate::api::state::NodeConfigStateSpec;
+use crate::files;
 
 pub const GATES: &str = "featureGates";
 
 /// The part of a spec that says how a node must be.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Declared {
     #[serde(flatten)]
     pub kubelet: KubeletSpec,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_plugins: Option<DevicePlugins>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bind_mounts: Vec<BindMount>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub host_paths: Vec<HostPath>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<Service>,
 }
 
 impl NodeConfigSpec {
     pub(crate) fn declared(&self) -> Declared {
-        Declared { kubelet: self.kubelet.clone(), services: self.services.clone() }
+        let Self { kubelet, device_plugins, bind_mounts, host_paths, services, .. } = self.clone();
+        Declared { kubelet, device_plugins, bind_mounts, host_paths, services }
     }
 }
 
 impl NodeConfigStateSpec {
     pub(crate) fn declared(&self) -> Declared {
-        Declared { kubelet: self.kubelet.clone(), services: self.services.clone() }
+        let Self { kubelet, device_plugins, bind_mounts, host_paths, services, .. } = self.clone();
+        Declared { kubelet, device_plugins, bind_mounts, host_paths, services }
+    }
+
+    pub(crate) fn declaring(self, declared: Declared) -> Self {
+        let Declared { kubelet, device_plugins, bind_mounts, host_paths, services } = declared;
+        Self { kubelet, device_plugins, bind_mounts, host_paths, services, ..self }
+    }
+}
+
+/// Something that the kubelet must see of its host's files. Its paths are clean.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PathSetting {
+    Socket { exposed: bool },
+    Bind(BindMount),
+    Host(HostPath),
+}
+
+impl PathSetting {
+    pub fn name(&self) -> String {
+        match self {
+            Self::Socket { .. } => "devicePlugins.exposeSocket".to_owned(),
+            Self::Bind(mount) => format!("bindMounts.{}", mount.target()),
+            Self::Host(entry) => format!("hostPaths.{}", entry.path),
+        }
+    }
+}
+
+impl BindMount {
+    pub(crate) fn target(&self) -> &str {
+        self.kubelet_path.as_deref().unwrap_or(&self.host_path)
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Setting {
     Service(Service),
+    Path(PathSetting),
     CloudProvider(CloudProvider),
     /// `None` removes the flag.
     Flag {
@@ -49,7 +90,8 @@ pub enum Setting {
     },
 }
 
-pub fn flatten(Declared { kubelet: spec, services }: &Declared) -> Vec<Setting> {
+pub fn flatten(declared: &Declared) -> Vec<Setting> {
+    let Declared { kubelet: spec, device_plugins, bind_mounts, host_paths, services } = declared;
     let flag = |name: &String, value: Option<&String>| Setting::Flag { name: name.clone(), value: value.cloned() };
     let gates = spec.feature_gates.iter().map(|(name, on)| (values::path(&[GATES, name]), (*on).into()));
     let mut config = values::leaves(&spec.config);
@@ -61,15 +103,28 @@ pub fn flatten(Declared { kubelet: spec, services }: &Declared) -> Vec<Setting> 
     settings.extend(spec.remove_args.iter().map(|name| flag(name, None)));
     settings.extend(spec.args.iter().map(|(name, value)| flag(name, Some(value))));
     settings.extend(gates.chain(config).map(|(path, value)| Setting::Config { path, value }));
+    let socket = device_plugins.iter().map(|plugins| PathSetting::Socket { exposed: plugins.expose_socket });
+    let binds = bind_mounts.iter().map(|mount| {
+        let (host_path, target) = (files::clean(&mount.host_path), files::clean(mount.target()));
+        PathSetting::Bind(BindMount { host_path, kubelet_path: Some(target), ..mount.clone() })
+    });
+    let typed = host_paths.iter().map(|it| PathSetting::Host(HostPath { path: files::clean(&it.path), ..it.clone() }));
+    settings.extend(socket.chain(binds).chain(typed).map(Setting::Path));
     settings.extend(services.iter().cloned().map(Setting::Service));
     settings
 }
 
 pub fn assemble<'a>(settings: impl IntoIterator<Item = &'a Setting>) -> Declared {
-    let (mut spec, mut services) = (KubeletSpec::default(), Vec::new());
+    let mut declared = Declared::default();
+    let Declared { kubelet: spec, device_plugins, bind_mounts, host_paths, services } = &mut declared;
     for setting in settings {
         match setting.clone() {
             Setting::Service(service) => services.push(service),
+            Setting::Path(PathSetting::Socket { exposed }) => {
+                *device_plugins = Some(DevicePlugins { expose_socket: exposed });
+            }
+            Setting::Path(PathSetting::Bind(mount)) => bind_mounts.push(mount),
+            Setting::Path(PathSetting::Host(entry)) => host_paths.push(entry),
             Setting::CloudProvider(provider) => spec.cloud_provider = Some(provider),
             Setting::Flag { name, value: Some(value) } => drop(spec.args.insert(name, value)),
             Setting::Flag { name, value: None } => spec.remove_args.push(name),
@@ -82,7 +137,15 @@ pub fn assemble<'a>(settings: impl IntoIterator<Item = &'a Setting>) -> Declared
     spec.remove_args.sort();
     spec.remove_args.dedup();
     services.sort_by(|a, b| a.name.cmp(&b.name));
-    Declared { kubelet: spec, services }
+    bind_mounts.sort_by(|a, b| a.target().cmp(b.target()));
+    bind_mounts.dedup();
+    host_paths.sort_by(|a, b| a.path.cmp(&b.path));
+    host_paths.dedup();
+    declared
+}
+
+pub fn paths(settings: &[Setting]) -> Vec<PathSetting> {
+    settings.iter().filter_map(Setting::path).cloned().collect()
 }
 
 pub fn cloud_provider(settings: &[Setting]) -> Option<&CloudProvider> {
@@ -100,10 +163,11 @@ pub fn config_name(path: &[String]) -> String {
 }
 
 impl Setting {
-    /// Its place under `spec.kubelet`, or for a service under `spec`.
+    /// Its place under `spec.kubelet`, or for a service or a path under `spec`.
     pub fn name(&self) -> String {
         match self {
             Self::Service(service) => format!("services.{}", service.name),
+            Self::Path(path) => path.name(),
             Self::CloudProvider(_) => "cloudProvider".to_owned(),
             Self::Flag { name, value: Some(_) } => format!("args.{name}"),
             Self::Flag { name, value: None } => format!("removeArgs.{name}"),
@@ -113,6 +177,10 @@ impl Setting {
 
     pub fn service(&self) -> Option<&Service> {
         if let Self::Service(service) = self { Some(service) } else { None }
+    }
+
+    pub fn path(&self) -> Option<&PathSetting> {
+        if let Self::Path(path) = self { Some(path) } else { None }
     }
 
     pub fn gate(&self) -> Option<&str> {
@@ -125,7 +193,7 @@ impl Setting {
     /// The flags that it sets, or with `None` removes.
     pub fn flags(&self) -> Vec<(&str, Option<&str>)> {
         match self {
-            Self::Config { .. } | Self::Service(_) => Vec::new(),
+            Self::Config { .. } | Self::Service(_) | Self::Path(_) => Vec::new(),
             Self::Flag { name, value } => vec![(name, value.as_deref())],
             Self::CloudProvider(provider) => {
                 let name = match provider.mode {
@@ -161,6 +229,7 @@ impl Setting {
         self.flags().iter().any(|(name, _)| theirs.iter().any(|(other, _)| name == other))
             || self.config_path().zip(other.config_path()).is_some_and(|(a, b)| overlap(&a, &b))
             || self.service().zip(other.service()).is_some_and(|(a, b)| a.name == b.name)
+            || self.path().zip(other.path()).is_some_and(|(a, b)| a.name() == b.name())
     }
 
     /// Whether no kubelet can have both.
@@ -169,7 +238,7 @@ impl Setting {
             return false;
         }
         match (self, other) {
-            (Self::Service(a), Self::Service(b)) => a != b,
+            (Self::Service(_) | Self::Path(_), _) => self != other,
             (Self::Config { path, value: a }, Self::Config { path: other, value: b }) => {
                 !(a.is_null() && b.is_null() || path == other && values::same(path, a, b))
             }

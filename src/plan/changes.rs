@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::api::paths::BindMount;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::fields;
 use crate::kubelet::secrets::show;
-use crate::kubelet::settings::{Setting, config_name};
+use crate::kubelet::settings::{PathSetting, Setting, config_name};
 use crate::kubelet::values::{self, overlap};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -46,6 +47,15 @@ pub fn between(old: &Effective, new: &Effective) -> Vec<Change> {
             changes.push(Change { name: config_name(path), from, to, setting });
         }
     }
+    let [old, new] = [old, new].map(|side| side.launch.container.as_ref().map_or(&[][..], |it| &it.mounts));
+    for target in old.iter().chain(new).map(|mount| &mount.target).collect::<BTreeSet<_>>() {
+        let [from, to] = [old, new].map(|side| side.iter().rfind(|it| it.target == *target).map(ToString::to_string));
+        if from != to {
+            let setting =
+                Setting::Path(PathSetting::Bind(BindMount { host_path: target.clone(), ..BindMount::default() }));
+            changes.push(Change { name: format!("mounts.{target}"), from: from.into(), to: to.into(), setting });
+        }
+    }
     changes
 }
 
@@ -56,7 +66,10 @@ impl Change {
             let paths = fields::by_flag(flag).map(|field| field.path()).zip(self.setting.config_path());
             paths.is_some_and(|(a, b)| overlap(&a, &b))
         };
-        settings.iter().any(|setting| setting.overlaps(&self.setting) || setting.flags().into_iter().any(through_flag))
+        let is_a_mount = |setting: &Setting| setting.path().and(self.setting.path()).is_some();
+        settings.iter().any(|setting| {
+            setting.overlaps(&self.setting) || is_a_mount(setting) || setting.flags().into_iter().any(through_flag)
+        })
     }
 }
 

@@ -12,6 +12,7 @@ use crate::kubelet::effective::Effective;
 use crate::kubelet::fields::{self, Field, Kind};
 use crate::kubelet::launch::OWN_FILE_HEADER;
 use crate::kubelet::settings::{GATES, Setting, config_name};
+use crate::kubelet::tables::FLAGS;
 use crate::kubelet::values::{self, Path};
 use crate::kubelet::version::CONFIG_DIR_SINCE;
 use crate::kubelet::{config_edit, config_file, flags};
@@ -33,6 +34,11 @@ pub fn place(draft: &mut Draft, base: &Effective, settings: &[Setting]) -> Resul
     place_gates(draft, settings)?;
     for (path, value) in lacking(draft, settings) {
         place_past_flag(draft, &path, &value)?;
+    }
+    if prefers_flags(&draft.effective) {
+        for (path, value) in lacking(draft, settings) {
+            place_in_flag(draft, &path, &value)?;
+        }
     }
     // Each round can move defaults, declared or not: a first --config moves several.
     for _ in 0..3 {
@@ -82,7 +88,7 @@ fn place_gates(draft: &mut Draft, settings: &[Setting]) -> Result<(), Refusal> {
     gates.retain(|(path, _)| path.first().is_some_and(|first| first == GATES));
     let effective = &draft.effective;
     let by_flag = |(path, _): &Leaf| effective.config.get(path).is_some_and(|gate| gate.source.flag.is_some());
-    let no_files = effective.main.is_none() && effective.config_dir.is_none();
+    let no_files = effective.main.is_none() && effective.config_dir.is_none() || prefers_flags(effective);
     match fields::by_flag(GATES_FLAG) {
         Some(field) if gates.iter().any(by_flag) || no_files && !gates.is_empty() => {
             draft.append_flag(GATES_FLAG, &flags::encode_map(field, gates.iter().map(|(path, on)| (path, on))))
@@ -103,6 +109,34 @@ fn place_past_flag(draft: &mut Draft, path: &Path, value: &Value) -> Result<(), 
         Kind::ListMap => Err(overridden_whole(draft, path, flag)),
         _ => draft.set_flag(flag, Some(&flags::encode_scalar(field, value))),
     }
+}
+
+/// Built-in flags would beat a file, and a kubelet that is embedded or contained may not see a new one.
+fn prefers_flags(Effective { launch, main, config_dir, .. }: &Effective) -> bool {
+    let is_enclosed = launch.embedding.is_some() || launch.container.is_some();
+    launch.built_in().is_some() || is_enclosed && main.is_none() && config_dir.is_none()
+}
+
+/// Does nothing for a value that this kubelet has no flag for.
+fn place_in_flag(draft: &mut Draft, path: &Path, value: &Value) -> Result<(), Refusal> {
+    let Some(field @ Field { flag: Some(flag), .. }) = fields::containing(path) else { return Ok(()) };
+    if draft.version.zip(FLAGS.row(flag)).is_some_and(|(version, row)| row.is_absent_in(version.minor)) {
+        return Ok(());
+    }
+    let text = match (field.kind, value) {
+        (Kind::List | Kind::ListMap, _) | (_, Value::Null) => return Ok(()),
+        // The flag takes the place of the whole map.
+        (Kind::TextMap | Kind::BoolMap, _) => {
+            let (map, is_first) = (field.path(), !draft.has_flag(flag));
+            let others = draft.effective.within(&map).filter(|(key, _)| is_first && *key != path);
+            flags::encode_map(field, others.map(|(key, leaf)| (key, &leaf.value)).chain([(path, value)]))
+        }
+        (_, Value::Array(items)) => {
+            items.iter().map(|item| flags::encode_scalar(field, item)).collect::<Vec<_>>().join(",")
+        }
+        _ => flags::encode_scalar(field, value),
+    };
+    draft.append_flag(flag, &text)
 }
 
 fn overridden_whole(draft: &Draft, path: &[String], flag: &str) -> Refusal {
@@ -151,7 +185,7 @@ fn edit_in_place(draft: &mut Draft, file: &str, path: &[String], value: Option<&
 /// Writes the leaves into a file of our own if the kubelet can be made to read one.
 fn write(draft: &mut Draft, leaves: &[Leaf], settings: &[Setting]) -> Result<(), Refusal> {
     let effective = draft.effective.clone();
-    let os = effective.launch.os;
+    let (launch, os) = (&effective.launch, effective.launch.os);
     let [own_directory, own_main] = [OWN_DIRECTORY, OWN_MAIN].map(|name| files::join(os.own_directory(), name));
     let is_declared = |flag: &str| settings.iter().flat_map(Setting::flags).any(|(name, _)| name == flag);
     match (&effective.main, &effective.config_dir) {
@@ -169,6 +203,8 @@ fn write(draft: &mut Draft, leaves: &[Leaf], settings: &[Setting]) -> Result<(),
         // On Windows a new flag means an edit to the service itself, which is the larger change.
         (Some(main), None)
             if os == Os::Linux
+                && launch.container.is_none()
+                && launch.embedding.is_none()
                 && draft.version.is_some_and(|version| version.minor >= CONFIG_DIR_SINCE)
                 && main.path != own_main
                 && !is_declared("config-dir")
@@ -184,10 +220,21 @@ fn write(draft: &mut Draft, leaves: &[Leaf], settings: &[Setting]) -> Result<(),
             }
         }
         (None, _) => {
+            let name = leaves.first().map(|(path, _)| config_name(path)).unwrap_or_default();
+            if launch.embedding.as_ref().is_some_and(|embedding| !embedding.takes_config) {
+                refuse!("{name}: has no flag, and this node's kubelet takes nothing but flags; leave it out");
+            }
+            if launch.container.is_some() && launch.locate(&own_main) != own_main {
+                refuse!(
+                    "{name}: needs a config file, and the kubelet's container has none; add a bind mount of {} with create",
+                    os.own_directory()
+                );
+            }
             // A config file that names no threshold brings in the default ones.
-            let no_thresholds = defaults::under(None, draft.version, os)
-                .iter()
-                .all(|(at, _)| at.first().is_none_or(|key| key != EVICTION_HARD));
+            let no_thresholds = launch.built_in().is_none()
+                && defaults::under(None, draft.version, os)
+                    .iter()
+                    .all(|(at, _)| at.first().is_none_or(|key| key != EVICTION_HARD));
             let none = no_thresholds.then(|| (values::path(&[EVICTION_HARD]), json!({})));
             write_own(draft, &own_main, &[none.as_slice(), leaves].concat())?;
             draft.set_flag("config", Some(&os.native(&own_main)))?;

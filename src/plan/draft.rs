@@ -3,9 +3,10 @@
 use crate::files::Overlay;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::flags::{self, CommandLine};
-use crate::kubelet::launch::{Launch, Launcher};
+use crate::kubelet::launch::{Launch, Launcher, Supervisor};
 use crate::kubelet::tables::FLAGS;
 use crate::kubelet::version::KubeletVersion;
+use crate::mounts::Layout;
 use crate::refusal::{Refusal, refusal};
 
 pub struct Draft<'a> {
@@ -45,12 +46,27 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
+    /// Returns the units of ours, each after the name of its setting.
+    pub fn lay_out(&mut self, layout: &Layout, supervisor: &dyn Supervisor) -> Result<Vec<(String, String)>, Refusal> {
+        let mut units = Vec::new();
+        for (name, step) in &layout.steps {
+            let unit = supervisor.prepare(&mut self.files, &self.effective.launch.service, step);
+            units.extend(unit.map_err(|fault| refusal!("{name}: {fault}"))?.map(|unit| (name.clone(), unit)));
+        }
+        for (name, mount) in &layout.inside {
+            self.launcher.mount(&mut self.files, mount).map_err(|fault| refusal!("{name}: {fault}"))?;
+            self.read_back()?;
+        }
+        Ok(units)
+    }
+
     pub fn has_flag(&self, name: &str) -> bool {
         self.effective.command_line.named(name).next().is_some()
     }
 
     /// Gives the flag this whole value, or with `None` removes it everywhere.
     pub fn set_flag(&mut self, name: &str, value: Option<&str>) -> Result<(), Refusal> {
+        let value = value.or(self.effective.launch.assumes(name).then_some(""));
         if self.effective.command_line.has(name, value) {
             return Ok(());
         }

@@ -8,7 +8,7 @@ mod config;
 mod draft;
 pub mod services;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod undo;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,9 +20,10 @@ use self::draft::Draft;
 use crate::files::Files;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::fields;
-use crate::kubelet::launch::{Launch, Launcher};
-use crate::kubelet::settings::Setting;
+use crate::kubelet::launch::{Launch, Launcher, Supervisor};
+use crate::kubelet::settings::{self, Setting};
 use crate::kubelet::version::KubeletVersion;
+use crate::mounts::{self, Layout};
 use crate::refusal::{Refusal, refuse};
 
 /// One file's content on either side of a change. `None` means no file.
@@ -38,6 +39,7 @@ pub type Edits = BTreeMap<String, Edit>;
 pub struct Input<'a> {
     pub files: &'a dyn Files,
     pub launcher: &'a dyn Launcher,
+    pub supervisor: &'a dyn Supervisor,
     pub version: Option<&'a KubeletVersion>,
     /// What the files give now. `None` if they are broken, which undoing our own changes may cure.
     pub current: Option<&'a Effective>,
@@ -58,6 +60,9 @@ pub struct Plan {
     /// Whether the kubelet would start differently after the writes.
     pub restarts: bool,
     pub warnings: Vec<String>,
+    pub layout: Layout,
+    /// The units that take the layout's steps, each after the name of its setting.
+    pub units: Vec<(String, String)>,
 }
 
 pub fn plan(input: &Input) -> Result<Plan, Refusal> {
@@ -68,17 +73,22 @@ pub fn plan(input: &Input) -> Result<Plan, Refusal> {
     if let Some(fault) = base.stray_word() {
         refuse!("{fault}");
     }
-    input.settings.iter().try_for_each(|setting| require_visible(&base.launch, setting))?;
-    for (name, value) in input.settings.iter().flat_map(Setting::flags) {
+    let paths = settings::paths(input.settings);
+    let layout = Layout::of(&paths, &base.launch, &original)?;
+    let units = draft.lay_out(&layout, input.supervisor)?;
+    let gate = mounts::gate(&paths, &base, input.version.map(|version| version.minor));
+    let settings = &[input.settings, gate.as_slice()].concat();
+    settings.iter().try_for_each(|setting| require_visible(&base.launch, setting))?;
+    for (name, value) in settings.iter().flat_map(Setting::flags) {
         draft.set_flag(name, value)?;
     }
-    config::place(&mut draft, &base, input.settings)?;
-    let mut warnings = changes::side_effects(&base, &draft.effective, input.settings);
+    config::place(&mut draft, &base, settings)?;
+    let mut warnings = changes::side_effects(&base, &draft.effective, settings);
     if let Some(current) = input.current {
         warnings.extend(draft.leave_out_dead_flags(current)?);
     }
     let Draft { files: wanted, effective: target, .. } = draft;
-    if let Some(setting) = input.settings.iter().find(|setting| !target.has(setting)) {
+    if let Some(setting) = settings.iter().find(|setting| !target.has(setting)) {
         refuse!(
             "{}: no edit that nodeconfig may make gives the kubelet this value; run `nodeconfig inspect` on the \
              node to see what overrides it",
@@ -87,20 +97,23 @@ pub fn plan(input: &Input) -> Result<Plan, Refusal> {
     }
 
     let changes = input.current.map(|current| changes::between(current, &target)).unwrap_or_default();
-    if let Some(current) = input.current.filter(|_| changes.is_empty() && !input.settings.is_empty()) {
-        let (writes, owned) = (Edits::new(), input.owned.clone());
-        return Ok(Plan { writes, owned, base, target: current.clone(), changes, restarts: false, warnings });
-    }
-    let paths: BTreeSet<&String> = wanted.edits().keys().collect();
+    // Files that give the kubelet what it should have are left as they are.
+    let kept = input.current.filter(|_| changes.is_empty() && !settings.is_empty());
+    let is_open = |path: &String| kept.is_none() || input.supervisor.step_of(path).is_some();
+    let paths: BTreeSet<&String> = wanted.edits().keys().filter(|path| is_open(path)).collect();
+    let mut owned = edits_between(&original, &wanted, &paths)?;
+    owned.extend(input.owned.clone().into_iter().filter(|(path, _)| !is_open(path)));
     let same_flags = |current: &Effective| current.command_line.values() == target.command_line.values();
     Ok(Plan {
         writes: edits_between(input.files, &wanted, &paths)?,
-        owned: edits_between(&original, &wanted, &paths)?,
-        restarts: !changes.is_empty() || !input.current.is_some_and(same_flags),
+        owned,
+        restarts: kept.is_none() && (!changes.is_empty() || !input.current.is_some_and(same_flags)),
         base,
-        target,
+        target: kept.cloned().unwrap_or(target),
         changes,
         warnings,
+        layout,
+        units,
     })
 }
 
@@ -108,6 +121,7 @@ pub fn plan(input: &Input) -> Result<Plan, Refusal> {
 fn require_visible(launch: &Launch, setting: &Setting) -> Result<(), Refusal> {
     let path = setting.config_path();
     let overriding = path.iter().flat_map(|path| fields::overlapping(path)).filter_map(|field| field.flag);
+    let overriding = overriding.chain(path.iter().flat_map(|_| ["config", "config-dir"]));
     let hidden = setting
         .flags()
         .into_iter()
@@ -116,7 +130,7 @@ fn require_visible(launch: &Launch, setting: &Setting) -> Result<(), Refusal> {
         .find(|flag| launch.hides(flag));
     match hidden.zip(launch.script.as_ref()) {
         Some((flag, script)) => refuse!(
-            "{}: {} works out --{flag} as it runs, and nodeconfig never edits a script; change it there",
+            "{}: {} works out --{flag} as it runs, so nodeconfig cannot set it; change it there",
             setting.name(),
             script.path
         ),

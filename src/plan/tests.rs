@@ -12,35 +12,36 @@ const DEFAULTS: &str = "/etc/default/kubelet";
 const FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 const CONFIG: &str = "/var/lib/kubelet/config.yaml";
 
-struct Tree {
-    disk: Memory,
+pub struct Tree {
+    pub disk: Memory,
     owned: Edits,
     version: KubeletVersion,
     launcher: &'static dyn Launcher,
 }
 
 impl Tree {
-    fn new(fixture: &str, version: &str) -> Self {
+    pub fn new(fixture: &str, version: &str) -> Self {
         let disk = Memory::fixture(fixture);
         Self { launcher: host::detect(&disk).unwrap().0, disk, owned: Edits::new(), version: version.parse().unwrap() }
     }
 
-    fn effective(&self) -> Result<Effective, Refusal> {
+    pub fn effective(&self) -> Result<Effective, Refusal> {
         Effective::read(&self.disk, host::detect(&self.disk)?.1, Some(&self.version))
     }
 
-    fn value(&self, steps: &[&str]) -> serde_json::Value {
+    pub fn value(&self, steps: &[&str]) -> serde_json::Value {
         self.effective().unwrap().get(steps).cloned().unwrap_or_default()
     }
 
-    fn flag(&self, name: &str) -> Option<String> {
+    pub fn flag(&self, name: &str) -> Option<String> {
         self.effective().unwrap().command_line.value(name)
     }
 
-    fn try_apply(&mut self, settings: &[Setting]) -> Result<Plan, Refusal> {
+    pub fn try_apply(&mut self, settings: &[Setting]) -> Result<Plan, Refusal> {
         let current = self.effective().ok();
         let (files, launcher, version) = (&self.disk, self.launcher, Some(&self.version));
-        let plan = plan(&Input { files, launcher, version, current: current.as_ref(), owned: &self.owned, settings })?;
+        let (supervisor, current) = (host::supervisor(self.disk.os()), current.as_ref());
+        let plan = plan(&Input { files, launcher, supervisor, version, current, owned: &self.owned, settings })?;
         for (path, edit) in &plan.writes {
             self.disk.put(path, edit.after.as_deref());
         }
@@ -48,7 +49,7 @@ impl Tree {
         Ok(plan)
     }
 
-    fn apply(&mut self, kubelet: &str) -> Plan {
+    pub fn apply(&mut self, kubelet: &str) -> Plan {
         self.try_apply(&settings(kubelet)).unwrap()
     }
 }
@@ -204,7 +205,7 @@ fn what_a_start_script_decides_is_refused_by_the_scripts_name() {
         ["removeArgs: [hostname-override]", "args: {cgroups-per-qos: 'true'}", "config: {cgroupsPerQOS: null}"]
     {
         let refusal = Tree::new("windows-script-kubeadm", "1.29").try_apply(&settings(kubelet)).unwrap_err();
-        assert!(refusal.0.contains("/c/k/start.ps1") && refusal.0.contains("never edits a script"), "{refusal}");
+        assert!(refusal.0.contains("/c/k/start.ps1") && refusal.0.contains("change it there"), "{refusal}");
     }
 }
 
@@ -248,8 +249,16 @@ fn some_settings() -> impl Strategy<Value = Vec<Setting>> {
     })
 }
 
+fn text_of(setting: &Setting) -> Option<&str> {
+    match setting {
+        Setting::Flag { value, .. } => value.as_deref(),
+        Setting::Config { value, .. } => value.as_str(),
+        _ => None,
+    }
+}
+
 proptest! {
-    #![proptest_config(seeded(200))]
+    #![proptest_config(seeded(400))]
 
     #[test]
     fn plans_take_effect_touch_nothing_else_repeat_as_nothing_and_undo_to_the_byte(
@@ -263,9 +272,10 @@ proptest! {
             // A start script could take such text for code, and then it is refused.
             let is_plain = |setting: &Setting| setting.flags().iter().all(|(_, value)| value.is_none_or(|value| Syntax::KubeadmFlags.spell(value).is_ok()));
             let is_safe = |setting: &Setting| match (&base.launch.script, base.launch.os) {
-                (Some(_), _) => is_plain(setting),
+                (_, Os::Linux) if fixture == "args-file" => text_of(setting).is_none_or(|text| !text.contains([' ', '"', '\'', '$'])),
+                (Some(_), Os::Windows) => is_plain(setting),
                 (None, Os::Windows) => setting.flags().iter().all(|(_, value)| value.is_none_or(|value| Syntax::CommandLine.spell(value).is_ok())),
-                (None, Os::Linux) => true,
+                (_, Os::Linux) => true,
             };
             if !settings.iter().all(is_safe) {
                 prop_assert!(node.try_apply(&settings).is_err());

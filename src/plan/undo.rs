@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use serde_json::Value;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
 use super::{Edit, Edits};
@@ -33,19 +34,48 @@ pub fn undo(path: &str, edit: &Edit, now: Option<Vec<u8>>) -> Result<Option<Vec<
     let [Some(before), Some(after), Some(current)] = texts else { return Ok(now) };
     let text = match config_file::parse(path, after) {
         _ if current == before => return Ok(now),
-        Ok(_) => undo_keys(path, before, after, current)?,
+        Ok(_) => undo_keys(path, before, after, current, false)?,
+        Err(_) if [".json", ".yaml", ".yml"].iter().any(|ending| path.ends_with(ending)) => {
+            undo_keys(path, before, after, current, true)?
+        }
         Err(_) => undo_words(before, after, current),
     };
     Ok(Some(text.into_bytes()))
 }
 
-fn undo_keys(name: &str, before: &str, after: &str, now: &str) -> Result<String, Refusal> {
+/// The list `now`, without the items that we added and with those that we removed.
+fn undo_items(before: &[Value], after: &[Value], now: &[Value]) -> Vec<Value> {
+    // What an item is about: a mount's destination, or a flag's name.
+    let subject = |item: &Value| match item.as_str() {
+        Some(text) => text.split('=').next().map(|name| name.trim_start_matches('-').to_owned()),
+        None => item.get("destination").map(ToString::to_string),
+    };
+    let mut items: Vec<Value> =
+        now.iter().filter(|item| before.contains(item) || !after.contains(item)).cloned().collect();
+    for (index, item) in before.iter().enumerate().filter(|(_, item)| !after.contains(item)) {
+        if now.iter().all(|theirs| after.contains(theirs) || subject(theirs) != subject(item)) {
+            let previous =
+                before.iter().take(index).rev().find_map(|earlier| items.iter().position(|it| it == earlier));
+            items.insert(previous.map_or(0, |at| at + 1), item.clone());
+        }
+    }
+    items
+}
+
+/// A list in the kubelet's own config is one value. Elsewhere it is undone `by_item`.
+fn undo_keys(name: &str, before: &str, after: &str, now: &str, by_item: bool) -> Result<String, Refusal> {
     let mut text = now.to_owned();
     let parse = |text| config_file::document(name, text);
     let (before, after, now) = (parse(before)?, parse(after)?, parse(now)?);
     let paths: BTreeSet<_> = [&before, &after].into_iter().flat_map(values::leaves).map(|(path, _)| path).collect();
     for path in paths {
         let [old, ours, current] = [&before, &after, &now].map(|document| values::get(document, &path));
+        if let [Some(Value::Array(old)), Some(Value::Array(ours)), Some(Value::Array(current))] = [old, ours, current]
+            && by_item
+        {
+            text = config_edit::edit(name, &text, &path, Some(&undo_items(old, ours, current).into()))?;
+            continue;
+        }
         if old == ours || ours != current {
             continue;
         }

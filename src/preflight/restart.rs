@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::view::View;
 use crate::cloud::Provider;
 use crate::files::{self, Files, Os};
+use crate::kubelet::launch::Launch;
 use crate::kubelet::settings::Setting;
 use crate::refusal::{Refusal, refuse};
 use crate::workloads::NodeRecord;
@@ -42,14 +43,11 @@ pub struct Situation<'a> {
     pub after: &'a View,
     pub asked: &'a [Setting],
     pub files: &'a dyn Files,
+    pub launch: &'a Launch,
     pub registration: Registration<'a>,
 }
 
 impl Situation<'_> {
-    fn locate(&self, path: &str) -> String {
-        self.files.os().locate("/", path)
-    }
-
     fn changes(&self, name: &str) -> bool {
         let spelled = |view: &View| {
             let text = view.text(name).filter(|text| !text.is_empty())?;
@@ -85,7 +83,8 @@ pub fn check(situation: &Situation) -> Result<Vec<String>, Refusal> {
     // The kubelet starts without this file, and then cannot start any new pod.
     if let Some(path) =
         situation.after.text("resolvConf").filter(|path| path.starts_with('/') && situation.changes("resolvConf"))
-        && situation.files.read(&situation.locate(&path))?.is_none()
+        && let Some(file) = situation.launch.on_the_host(&path)
+        && situation.files.read(&file)?.is_none()
     {
         refuse!("resolvConf: {path} does not exist, and no new pod could start; create it first");
     }
@@ -115,7 +114,7 @@ fn saved_policy(situation: &Situation, manager: &str, shaping: &[&str]) -> Resul
         return Ok(());
     }
     let path = files::join(
-        &situation.locate(&after.text("--root-dir").unwrap_or_default()),
+        &situation.launch.locate(&after.text("--root-dir").unwrap_or_default()),
         &format!("{manager}_manager_state"),
     );
     let Some(bytes) = situation.files.read(&path)? else { return Ok(()) };

@@ -149,6 +149,7 @@ fn a_node_in_use_refuses_what_a_restart_cannot_change() {
             after: &after,
             asked: &asked,
             files: &Memory::default(),
+            launch: &Default::default(),
             registration,
         })
     };

@@ -83,7 +83,8 @@ pub fn check(setting: &Setting, minor: Option<u32>) -> Result<(), Refusal> {
         Setting::Config { value: Value::Null, .. }
         | Setting::Flag { value: None, .. }
         | Setting::CloudProvider(_)
-        | Setting::Service(_) => Ok(()),
+        | Setting::Service(_)
+        | Setting::Path(_) => Ok(()),
         Setting::Config { path, value } => in_a_file(path, value).and_then(|()| leaf(path, value, minor)),
         Setting::Flag { name, value: Some(text) } => match fields::by_flag(name) {
             Some(field) => flags::decode(field, text)

@@ -8,7 +8,7 @@ use super::FINALIZER;
 use crate::api::node_config::{DrainPolicy, DriftPolicy, NodeConfig};
 use crate::api::state::{ConfigSource, NodeConfigStateSpec};
 use crate::api::validate;
-use crate::kubelet::settings::{Declared, Setting, assemble, flatten};
+use crate::kubelet::settings::{Setting, assemble, flatten};
 use crate::preflight::{self, Target};
 use crate::refusal::Refusal;
 
@@ -99,8 +99,7 @@ pub fn merge(configs: &[&Config]) -> Result<NodeConfigStateSpec, Conflict> {
         deletion_policy: config.object.spec.deletion_policy,
         leaving: false,
     };
-    let Declared { kubelet, services } = declared;
-    Ok(NodeConfigStateSpec { sources: ranked.iter().map(source).collect(), kubelet, services, ..terms(&ranked) })
+    Ok(NodeConfigStateSpec { sources: ranked.iter().map(source).collect(), ..terms(&ranked) }.declaring(declared))
 }
 
 /// A spec with nothing but how a change may be made, which is the most careful that any of them asks for.

@@ -103,16 +103,8 @@ impl<'a> NodeView<'a> {
                 terms(&selected.iter().copied().chain(gone).collect::<Vec<_>>())
             };
             let (release, updated_at, drained) = (spec.release, spec.updated_at.clone(), spec.drained);
-            let sources = [merged.sources, leaving].concat();
-            NodeConfigStateSpec {
-                kubelet: merged.kubelet,
-                services: merged.services,
-                sources,
-                release,
-                updated_at,
-                drained,
-                ..base
-            }
+            let (declared, sources) = (merged.declared(), [merged.sources, leaving].concat());
+            NodeConfigStateSpec { sources, release, updated_at, drained, ..base }.declaring(declared)
         });
         let drain = world.drains.get(name).filter(|(release, _)| *release == spec.release).map(|(_, drain)| drain);
         let is_external =

@@ -28,11 +28,7 @@ fn need(view: &NodeView, wanted: &NodeConfigStateSpec) -> Need {
     // Any edit to a NodeConfig that failed, such as a longer timeout, is a request to try again.
     let is_to_repair = view.reason() == Some(Reason::Drifted) && wanted.drift_policy == DriftPolicy::Repair;
     let starts_over = differs && (view.has_failed() || view.asks_for_drain() || is_to_repair);
-    if wanted.kubelet != view.spec.kubelet
-        || wanted.services != view.spec.services
-        || starts_over
-        || asks && !wanted.sources.is_empty()
-    {
+    if differs && wanted.declared() != view.spec.declared() || starts_over || asks && !wanted.sources.is_empty() {
         Need::Turn
     } else if view.asks_for_drain() {
         Need::Drain

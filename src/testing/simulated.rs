@@ -51,6 +51,8 @@ pub enum Fault {
     FillDisk(u64),
 }
 
+type NodeByFlags = fn(&CommandLine) -> Value;
+
 #[derive(Default)]
 pub struct Simulated {
     pub disk: Memory,
@@ -69,7 +71,7 @@ pub struct Simulated {
     /// The services that need the kubelet, as on Windows, in the order that they start.
     pub dependents: RefCell<Vec<String>>,
     /// The Node, as JSON, by the kubelet's command line.
-    pub node: Cell<Option<fn(&CommandLine) -> Value>>,
+    pub node: Cell<Option<NodeByFlags>>,
     without_guard: bool,
     without_journal_sync: bool,
     /// What each path held before a write that is not yet synced.

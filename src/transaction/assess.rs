@@ -14,6 +14,7 @@ use crate::kubelet::version::KubeletVersion;
 use crate::workloads::Workloads;
 
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "there is one at a time")]
 pub enum Verdict {
     Holds(Proof),
     /// Why. The kubelet still has what the files have lost.
@@ -36,7 +37,7 @@ pub struct Assessment {
     /// Why the node must be drained before a restart.
     pub drain: Option<String>,
     pub healthy: bool,
-    /// The companions to stop, and if they are still declared to start again.
+    /// The companions and the mounts to stop, and if they are still declared to start again.
     pub services: Vec<String>,
     /// Read only where they bear on the verdict.
     pub(super) workloads: Result<Option<Workloads>, String>,
@@ -58,7 +59,8 @@ impl<M: Machine, P: Probe> Node<M, P> {
         let (service, owned) = (survey.launch.service.clone(), survey.owned());
         let (version, state) =
             tokio::join!(self.kubelet_version(&survey.launch), self.machine.service_state(&survey.launch));
-        let state = state?;
+        // A service manager that does not answer, as while the node shuts down, says nothing against the settings.
+        let state = state.map_err(|fault| Failure::Unhealthy(fault.0))?;
         debug!("found the kubelet");
         let process = if let ServiceState::Running(process) = &state { Some(process.clone()) } else { None };
 
@@ -74,12 +76,25 @@ impl<M: Machine, P: Probe> Node<M, P> {
         let workloads = if has_provider { Some(self.probe.workloads().await) } else { None };
         let node = workloads.iter().flatten().flatten().next().map(|workloads| &workloads.node);
         let (node_name, hostname) = (self.name.as_deref(), self.machine.hostname());
-        let given =
-            Given { version: version.as_ref(), node_name, hostname: Some(&hostname), seen: seen.as_ref(), node };
+        let sights = match request.paths() {
+            paths if paths.is_empty() && !survey.has_paths() => None,
+            paths => Some(self.sights(&survey.launch, process.as_ref(), &paths, true).await),
+        };
+        if sights.is_some() && process.as_ref().is_some_and(|process| !self.machine.is_alive(process)) {
+            return Err(Failure::Busy("the kubelet exited while it was being looked at".to_owned()));
+        }
+        let sights = sights.transpose()?;
+        let (hostname, sights) = (Some(hostname.as_str()), sights.as_ref());
+        let given = Given { version: version.as_ref(), node_name, hostname, seen: seen.as_ref(), node, sights };
         let prepared = survey.prepare(request, given)?;
         debug!("planned");
         let verdict = judge(&prepared, process.as_ref().zip(seen.as_ref()), &health);
         let (verdict, services) = self.judge_services(&prepared, verdict).await?;
+        let (verdict, steps) = match sights {
+            Some(sights) => prepared.judge_paths(self.machine.disk(), sights, verdict)?,
+            None => (verdict, Vec::new()),
+        };
+        let services = [steps, services].concat();
         let mut assessment = Assessment {
             verdict,
             prepared,

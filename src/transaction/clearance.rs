@@ -54,8 +54,8 @@ impl<M: Machine, P: Probe> Node<M, P> {
             }
         };
         let disk = self.machine.disk();
-        let has_joined =
-            prepared.plan.base.path_flag("kubeconfig").is_some_and(|path| disk.changed_at(&path).is_some());
+        let has_joined = prepared.plan.base.launch.embedding.is_some()
+            || prepared.plan.base.path_flag("kubeconfig").is_some_and(|path| disk.changed_at(&path).is_some());
         let registration = match workloads {
             Some(workloads) => Registration::Known(&workloads.node),
             None if has_joined => Registration::Joined,

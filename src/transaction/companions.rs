@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::verify::Setback;
-use super::{Node, Prepared, Terms};
+use super::{Node, Prepared, Terms, is_step};
 use crate::api::state::SettingEvidence;
 use crate::files::Files;
 use crate::host::machine::{Machine, Process};
@@ -44,8 +44,8 @@ impl<M: Machine, P: Probe> Node<M, P> {
             return Ok(Err(format!("{name}: is not running")));
         };
         // A script shows its interpreter's command line, and some programs rewrite their own.
-        let shows_command =
-            it.is_run_by(&[&[process.program.clone()], it.command.get(1..).unwrap_or_default()].concat(), os);
+        let shows_command = it
+            .is_run_by(&[std::slice::from_ref(&process.program), it.command.get(1..).unwrap_or_default()].concat(), os);
         if shows_command && Some(&process.argv[..]) != it.command.get(1..) {
             return Ok(Err(format!("{name}: runs with other arguments")));
         }
@@ -85,6 +85,9 @@ impl<M: Machine, P: Probe> Node<M, P> {
         for service in services {
             let start = async {
                 self.machine.start_service(service).await?;
+                if is_step(service) {
+                    return Ok(());
+                }
                 let process = self.machine.process_of(service).await?;
                 process
                     .map(drop)

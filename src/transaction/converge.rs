@@ -12,8 +12,9 @@ use super::journal::{Open, Step};
 use super::rollback::report;
 use super::verify::Setback;
 use super::write::Transaction;
-use super::{Assessment, Failure, Node, Proof, Request, Terms, Verdict};
+use super::{Assessment, Failure, Node, Proof, Request, Terms, Verdict, is_step};
 use crate::cloud::Identity;
+use crate::files;
 use crate::host::machine::{Machine, Process};
 use crate::host::probe::Probe;
 use crate::host::root::Disk;
@@ -21,6 +22,9 @@ use crate::kubelet::last_words;
 use crate::kubelet::launch::Launch;
 use crate::text::one_line;
 use crate::workloads::health::Baseline;
+
+/// The journal dates a line when it reads it, which for last words may be after the exit.
+const LOG_LAG: Duration = Duration::from_secs(2);
 
 impl<M: Machine, P: Probe> Node<M, P> {
     /// Makes the `Verdict` hold. The assessment returned is that from before, with the proof.
@@ -58,7 +62,11 @@ impl<M: Machine, P: Probe> Node<M, P> {
         let (launch, restarts) = (&prepared.plan.target.launch, assessment.restarts());
         let mut running = if restarts { self.machine.dependents(launch)? } else { Vec::new() };
         for service in services {
-            running.extend(self.machine.process_of(service).await?.map(|_| service.clone()));
+            let runs = match is_step(service) {
+                true => prepared.journal.files.keys().any(|path| files::file_name(path) == service),
+                false => self.machine.process_of(service).await?.is_some(),
+            };
+            running.extend(runs.then(|| service.clone()));
         }
         let open = Open {
             step: Step::Applying,
@@ -116,7 +124,10 @@ impl<M: Machine, P: Probe> Node<M, P> {
             Baseline::of(all, Timestamp::now()).keeping(provider.map(|provider| Identity::of(&all.node, &provider)))
         });
         fetch_programs(self.machine.disk(), prepared, terms).await?;
-        info!("{}: {why}", if assessment.restarts() { "restarting the kubelet" } else { "changing services" });
+        info!(
+            "{}: {why}",
+            if assessment.restarts() { "restarting the kubelet" } else { "changing services or mounts" }
+        );
         let mut transaction = self.begin(assessment, terms).await?;
         let began = SystemTime::now();
         self.lost_the_api.set(false);
@@ -141,7 +152,8 @@ impl<M: Machine, P: Probe> Node<M, P> {
             )));
         }
         // Reading the log is slow, so it waits until the node is safe.
-        let words = last_words::find(&self.machine.log(&prepared.plan.target.launch, began, failed).await);
+        let until = if setback == Setback::Exited { failed + LOG_LAG } else { failed };
+        let words = last_words::find(&self.machine.log(&prepared.plan.target.launch, began, until).await);
         let cause = match words.map(|words| prepared.secrets.hide(&words)) {
             Some(words) if setback == Setback::Exited => format!("{cause}: {words}"),
             Some(words) if is_late => format!("{cause}; it logged: {words}"),
@@ -161,6 +173,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
         let (target, paths) = (&prepared.plan.target, transaction.paths());
         debug!("the guard is armed");
         self.stop_services(&open.services, deadline).await?;
+        self.carry_checkpoint(prepared, assessment.process.as_ref())?;
         transaction.write()?;
         debug!("written");
         let process = match assessment.process.clone().filter(|_| !assessment.restarts()) {
@@ -172,7 +185,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
             return Err(Setback::Failed("the kubelet started with other arguments than its files give".to_owned()));
         }
         let dependents = open.running.iter().filter(|service| !open.services.contains(service));
-        let companions = open.services.iter().filter(|service| prepared.services.declared.contains(*service));
+        let companions = open.services.iter().filter(|service| prepared.declares(service));
         if let Err(fault) =
             self.start_services(&dependents.chain(companions).cloned().collect::<Vec<_>>(), deadline).await
         {

@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::api::node_config::{CloudProvider, CloudProviderMode};
-use crate::kubelet::settings::{Declared, Setting, assemble, cloud_provider, flatten};
+use crate::kubelet::settings::{self, Declared, PathSetting, Setting, assemble, cloud_provider, flatten};
 
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "there is one at a time")]
 pub enum Request {
     /// Each NodeConfig's settings, by its uid. `restored` are those that leave and take theirs along.
     Cluster {
@@ -54,6 +55,13 @@ impl Request {
             Self::Local(spec) => flatten(spec),
             Self::Restore => Vec::new(),
         }
+    }
+
+    /// What it must be seen to have of the host's files.
+    pub fn paths(&self) -> Vec<PathSetting> {
+        let mut paths = settings::paths(&self.settings());
+        paths.retain(|path| *path != PathSetting::Socket { exposed: false });
+        paths
     }
 }
 

@@ -7,6 +7,7 @@ mod companions;
 mod converge;
 mod intent;
 mod journal;
+mod paths;
 mod prepare;
 mod rollback;
 mod terms;
@@ -18,6 +19,7 @@ mod write;
 pub use assess::{Assessment, Verdict};
 pub use intent::Request;
 pub use journal::Recovery;
+pub use paths::is_step;
 pub use prepare::{Given, Prepared, Survey};
 pub use terms::Terms;
 pub use verify::Proof;
@@ -28,6 +30,7 @@ use std::cell::{Cell, RefCell};
 use crate::api::conditions::Reason;
 use crate::host::machine::Machine;
 use crate::host::probe::Probe;
+use crate::kubelet::flags::CommandLine;
 use crate::kubelet::launch::Launch;
 use crate::kubelet::version::KubeletVersion;
 use crate::refusal::Refusal;
@@ -71,8 +74,10 @@ impl Failure {
 /// A live node.
 pub struct Node<M, P> {
     pub machine: M,
-    probe: P,
+    pub probe: P,
     pages: RefCell<verify::Pages>,
+    /// What the files gave one run of an embedded kubelet, by its instance.
+    started_with: RefCell<Option<(String, CommandLine)>>,
     assumed_version: Option<KubeletVersion>,
     name: Option<String>,
     /// Whether a request to the API server has failed during this change.
@@ -85,6 +90,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
             machine,
             probe,
             pages: RefCell::default(),
+            started_with: RefCell::default(),
             assumed_version: None,
             name: None,
             lost_the_api: Cell::default(),

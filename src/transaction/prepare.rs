@@ -7,6 +7,7 @@ use super::Terms;
 use super::intent::{Intent, Request};
 use super::journal::Journal;
 use crate::api::node_config::CloudProvider;
+use crate::api::paths::HostPathType::{DirectoryOrCreate, FileOrCreate};
 use crate::api::validate::is_object_name;
 use crate::cloud::{self, Provider};
 use crate::files::{Files, Reads, Snapshot};
@@ -16,8 +17,9 @@ use crate::kubelet::effective::Effective;
 use crate::kubelet::evidence::{self, Seen};
 use crate::kubelet::launch::{Launch, Launcher};
 use crate::kubelet::secrets::Secrets;
-use crate::kubelet::settings::{Setting, cloud_provider};
+use crate::kubelet::settings::{self, PathSetting, Setting, cloud_provider};
 use crate::kubelet::version::KubeletVersion;
+use crate::mounts::Sights;
 use crate::plan::services::{self, Companion, ServicePlan};
 use crate::plan::{self, Edits, Input, Plan};
 use crate::preflight::{self, Findings, Registration, Situation, View};
@@ -44,6 +46,7 @@ pub struct Given<'a> {
     /// What was seen of the running kubelet. Settings that it has by default are not worth a restart.
     pub seen: Option<&'a Seen>,
     pub node: Option<&'a NodeRecord>,
+    pub sights: Option<&'a Sights>,
 }
 
 pub struct Prepared {
@@ -61,6 +64,8 @@ pub struct Prepared {
     pub(super) intent: Intent,
     /// What the running kubelet must be seen to have.
     pub(super) asked: Vec<Setting>,
+    /// What it must be seen to have of the host's files.
+    pub paths: Vec<PathSetting>,
     /// The services that must be seen to run.
     pub(super) companions: Vec<Companion>,
     /// As in `Findings`.
@@ -95,6 +100,10 @@ impl<'a> Survey<'a> {
         self.journal.files.keys().cloned().collect()
     }
 
+    pub fn has_paths(&self) -> bool {
+        !settings::paths(&self.journal.intent.settings()).is_empty()
+    }
+
     pub fn is_mid_change(&self) -> bool {
         self.journal.transaction.is_some()
     }
@@ -102,9 +111,10 @@ impl<'a> Survey<'a> {
     pub fn prepare(self, request: &Request, given: Given) -> Result<Prepared, Refusal> {
         let Given { version, seen, .. } = given;
         host::require_changeable(&self.files)?;
-        let (asked_services, asked): (Vec<_>, Vec<_>) =
+        let (asked_services, mut asked): (Vec<_>, Vec<_>) =
             request.settings().into_iter().partition(|it| it.service().is_some());
         let Findings { mut warnings, doubt, unjudged } = preflight::on_their_own(&asked, version.into())?;
+        asked.retain(|setting| setting.path().is_none());
         if version.is_none() && !asked.is_empty() {
             warnings.push(
                 "the kubelet's version is unknown, so version checks were skipped; pass --kubelet-version".into(),
@@ -112,7 +122,7 @@ impl<'a> Survey<'a> {
         }
         let current = self.effective(version).ok();
         let running = seen.map(|seen| &seen.command_line).or(current.as_ref().map(|current| &current.command_line));
-        let provider = running.and_then(|line| line.value("cloud-provider")).unwrap_or_default();
+        let provider = running.map(|line| self.launch.provider(line)).unwrap_or_default();
         let pins = |to: &CloudProvider| match (Provider::named(&provider), &current, given.node) {
             (Some(from), Some(files), Some(node)) => {
                 cloud::pins(from, to.mode, files, node, given.hostname.unwrap_or_default())
@@ -141,7 +151,7 @@ impl<'a> Survey<'a> {
         let companions = settings.iter().filter_map(companion).collect::<Result<Vec<_>, _>>()?;
         let services = services::plan(&self.files, supervisor, &owned_services, &companions)?;
         let companions = asked_services.iter().filter_map(companion).collect::<Result<_, _>>()?;
-        settings.retain(|setting| setting.service().is_none());
+        settings.retain(|setting| setting.service().is_none() && !self.sees_without_a_mount(setting, given.sights));
         if let Some((seen, current)) = seen.zip(current.as_ref())
             && settings.iter().all(|setting| current.has(setting) || seen.has_by_default(setting, current))
         {
@@ -150,6 +160,7 @@ impl<'a> Survey<'a> {
         let mut plan = plan::plan(&Input {
             files: &self.files,
             launcher: self.launcher,
+            supervisor,
             version,
             current: current.as_ref(),
             owned: &owned,
@@ -157,6 +168,7 @@ impl<'a> Survey<'a> {
         })?;
         plan.warnings.splice(..0, warnings);
         plan.warnings.extend(cloud::losses(&plan.base, &plan.target, given.node));
+        plan.warnings.extend(host::owners::cautions(&self.files, &plan));
         plan.writes.extend(services.writes.clone());
         plan.owned.extend(services.owned.clone());
         let secrets = Secrets::of(&asked, current.iter().chain([&plan.target]));
@@ -171,9 +183,18 @@ impl<'a> Survey<'a> {
             journal: self.journal,
             intent,
             asked,
+            paths: request.paths(),
             doubt,
             unjudged,
         })
+    }
+
+    /// A runtime gives its containers a few devices, and links lead into mounts. That is not worth a restart.
+    fn sees_without_a_mount(&self, setting: &Setting, sights: Option<&Sights>) -> bool {
+        let Setting::Path(path @ PathSetting::Host(entry)) = setting else { return false };
+        !matches!(entry.r#type, DirectoryOrCreate | FileOrCreate)
+            && self.launch.on_the_host(&entry.path).as_ref() != Some(&entry.path)
+            && sights.is_some_and(|sights| sights.prove(path).is_ok())
     }
 
     /// As the kubelet chooses it, where nobody has said.
@@ -189,6 +210,7 @@ impl Prepared {
     pub fn for_tree(disk: &impl Disk, request: &Request, terms: &Terms, given: Given) -> Result<Self, Refusal> {
         let mut this = Survey::take(disk)?.prepare(request, given)?;
         host::owners::check(disk, &this.plan, None)?;
+        this.require_nothing_hidden(disk, None)?;
         this.doubt.clone().map_or(Ok(()), Err)?;
         this.preflight(disk, given.version, None, Registration::NotInUse, terms)?;
         Ok(this)
@@ -210,10 +232,16 @@ impl Prepared {
         let (minor, current) = (version.map(|version| version.minor), self.current.as_ref().unwrap_or(&self.plan.base));
         let unloaded = seen.map(|seen| evidence::differences(current, seen)).unwrap_or_default();
         let (before, after) = (View::of(current, minor).running(&unloaded), View::of(&self.plan.target, minor));
-        let situation = Situation { before: &before, after: &after, asked: &self.asked, files, registration };
+        let launch = &self.plan.target.launch;
+        let situation = Situation { before: &before, after: &after, asked: &self.asked, files, launch, registration };
         let warnings = preflight::merged(&self.plan.base, &situation, &terms.allow_unsafe)?;
         self.plan.warnings.extend(warnings);
         Ok((before, after))
+    }
+
+    /// Whether a companion or a unit of this name is to exist afterwards.
+    pub fn declares(&self, service: &str) -> bool {
+        self.services.declared.contains(service) || self.plan.units.iter().any(|(_, unit)| unit == service)
     }
 
     /// What may come of it that a rollback does not undo.

@@ -12,12 +12,12 @@ use super::companions::Running;
 use super::{Node, Prepared};
 use crate::api::state::SettingEvidence;
 use crate::cloud::Lack;
-use crate::files;
+use crate::files::{self, Files};
 use crate::host::machine::{Machine, Process};
 use crate::host::probe::{Answer, Probe};
 use crate::host::root::Disk;
 use crate::kubelet::effective::Effective;
-use crate::kubelet::evidence::{self, Seen};
+use crate::kubelet::evidence::{self, Known, Seen};
 use crate::kubelet::settings::Setting;
 use crate::preflight::View;
 use crate::refusal::Refusal;
@@ -133,7 +133,24 @@ impl<M: Machine, P: Probe> Node<M, P> {
         let paths = kubelet.config_files().map(|file| &file.path).chain(&kubelet.config_dir);
         let is_newer = |path: &&String| self.machine.disk().changed_at(path).is_none_or(|at| at > process.started);
         let newer_files = paths.filter(is_newer).cloned().collect();
-        Seen { command_line: kubelet.launch.visible(&process.argv), newer_files, ..Seen::default() }
+        let seen = Seen { command_line: kubelet.launch.visible(&process.argv), newer_files, ..Seen::default() };
+        if kubelet.launch.embedding.is_none() {
+            return seen;
+        }
+        let supervisor = crate::host::supervisor(self.machine.disk().os());
+        let paths =
+            kubelet.launch.files.iter().map(|file| &file.path).filter(|path| supervisor.step_of(path).is_none());
+        let newer: Vec<String> = paths.filter(is_newer).cloned().collect();
+        let remembered = self.started_with.take().filter(|(instance, _)| *instance == process.instance);
+        let (command_line, known) = match (remembered, newer.first()) {
+            (None, Some(file)) => (kubelet.command_line.clone(), Known::NoLonger(file.clone())),
+            (remembered, _) => {
+                let line = remembered.map_or(kubelet.command_line.clone(), |(_, line)| line);
+                self.started_with.replace(Some((process.instance.clone(), line.clone())));
+                (line, Known::FromTheFiles)
+            }
+        };
+        Seen { command_line, known, newer_files: [seen.newer_files, newer].concat(), ..Seen::default() }
     }
 
     /// The glance, with the pages that bear on `settings`.
@@ -171,7 +188,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
     /// The kubelet answers /healthz before it starts its container manager, and several bad settings
     /// end it only then. The device-plugin socket is the last thing that the manager opens.
     async fn container_manager(&self, kubelet: &Effective, process: &Process) -> Result<Option<&'static str>, String> {
-        if kubelet.feature_gates().get("DevicePlugins") == Some(&false) {
+        if !kubelet.has_device_plugins(None) {
             return Ok(None);
         }
         match self.machine.serves_device_plugins(process).await {
@@ -229,7 +246,8 @@ impl<M: Machine, P: Probe> Node<M, P> {
         let (kubelet, alive) = (&prepared.plan.target, || self.machine.is_alive(&process));
         let (mut health, seen) =
             self.await_health(kubelet, &process, &prepared.asked, Lease::Required, deadline).await?;
-        let settings = evidence::prove(&prepared.asked, kubelet, &seen).map_err(Setback::Failed)?;
+        let mut settings = evidence::prove(&prepared.asked, kubelet, &seen).map_err(Setback::Failed)?;
+        settings.extend(self.prove_paths(&kubelet.launch, &process, &prepared.paths).await.map_err(Setback::Failed)?);
         let before = View::of(prepared.current.as_ref().unwrap_or(kubelet), None);
         let after = View::of(kubelet, None);
         if before.differs(&after, "serverTLSBootstrap") && after.is_set("serverTLSBootstrap") == Some(true) {

@@ -7,6 +7,7 @@ mod node;
 mod pod;
 #[cfg(test)]
 mod tests;
+pub mod volumes;
 
 pub use node::{CORDON_MARK, NodeRecord, taint_text};
 pub use pod::{Pod, PodList};

@@ -5,6 +5,7 @@
 mod files;
 #[path = "../../src/kubelet"]
 mod kubelet {
+    pub mod container;
     pub mod fields;
     pub mod flags;
     pub mod launch;

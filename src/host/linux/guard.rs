@@ -101,7 +101,9 @@ impl LocalMachine {
 
     pub(super) async fn arm(&self, launch: &Launch, services: &[String]) -> Result<(), Refusal> {
         let Staged { place: binary, runs, .. } = self.copy_guard()?;
-        let units = services.iter().fold(launch.service.clone(), |units, service| format!("{units} {service}.service"));
+        let units = services
+            .iter()
+            .fold(launch.service.clone(), |units, service| format!("{units} {}", super::unit_name(service)));
         self.root.write(UNIT_FILE, unit_text(binary, &units).as_bytes(), 0o644)?;
         // Enabling it through systemd would cost a reload, and only the next boot needs to know.
         let wanted = self.root.locate(WANTED)?;

@@ -14,8 +14,7 @@ use crate::refusal::{Refusal, refusal};
 
 const SYSTEMD: &str = "org.freedesktop.systemd1";
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
-/// The second is systemd's own socket, for a node with no bus.
-const SOCKETS: [(&str, bool); 2] = [("/run/dbus/system_bus_socket", false), ("/run/systemd/private", true)];
+const BUS: &str = "/run/dbus/system_bus_socket";
 const PATIENCE: Duration = Duration::from_secs(90);
 
 pub struct Unit {
@@ -58,8 +57,7 @@ impl LocalMachine {
             Some(connection) => connection,
             None => connect(&self.root).await?,
         };
-        // systemd sends every signal to a direct connection, which is too much to keep one for.
-        self.bus.replace(Some(connection.clone()).filter(Connection::is_bus));
+        self.bus.replace(Some(connection.clone()));
         let escape =
             |byte: u8| if byte.is_ascii_alphanumeric() { char::from(byte).to_string() } else { format!("_{byte:02x}") };
         let path = format!("{MANAGER_PATH}/unit/{}", name.bytes().map(escape).collect::<String>());
@@ -68,21 +66,14 @@ impl LocalMachine {
 }
 
 async fn connect(root: &Root) -> Result<Connection, Refusal> {
-    let mut last_error = String::new();
-    for (socket, direct) in SOCKETS {
-        let socket = root.locate(socket)?;
-        let connect = async {
-            let builder = Builder::unix_stream(std::os::unix::net::UnixStream::connect(socket)?);
-            let builder = builder.method_timeout(PATIENCE);
-            if direct { builder.p2p() } else { builder }.build().await
-        };
-        match timeout(Duration::from_secs(20), connect).await {
-            Ok(Ok(connection)) => return Ok(connection),
-            Ok(Err(error)) => last_error = error.to_string(),
-            Err(error) => last_error = error.to_string(),
-        }
-    }
-    Err(failed("a connection", last_error))
+    let socket = root.locate(BUS)?;
+    let connect = async {
+        Builder::unix_stream(std::os::unix::net::UnixStream::connect(socket)?).method_timeout(PATIENCE).build().await
+    };
+    let answer = timeout(Duration::from_secs(20), connect).await.map_err(|error| error.to_string());
+    let connection = answer.and_then(|connection| connection.map_err(|error| error.to_string()));
+    connection
+        .map_err(|error| refusal!("cannot reach systemd on the system bus, {BUS}: {error}; check that D-Bus runs"))
 }
 
 impl Unit {
@@ -113,6 +104,11 @@ impl Unit {
 
     pub async fn is_inactive(&self) -> Result<bool, Refusal> {
         Ok(self.property::<String>("Unit", "ActiveState").await? == "inactive")
+    }
+
+    /// Whether it counts as active after its command has ended, as one does that starts a detached container.
+    pub async fn has_run_once(&self) -> Result<bool, Refusal> {
+        Ok(self.property::<String>("Unit", "SubState").await? == "exited")
     }
 
     pub async fn has_job(&self) -> Result<bool, Refusal> {

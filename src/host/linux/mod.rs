@@ -5,6 +5,7 @@ mod events;
 pub mod fs;
 mod guard;
 mod manager;
+mod namespace;
 mod process;
 
 use std::cell::{Cell, RefCell};
@@ -22,13 +23,14 @@ pub use self::agent_unit::NAME as AGENT_SERVICE;
 pub use self::events::Events;
 use super::machine::{Machine, Process, ServiceState};
 use super::root::{Disk, Root};
+use super::systemd::is_kubelet;
+use crate::files::Files;
 use crate::kubelet::launch::Launch;
 use crate::kubelet::version::KubeletVersion;
+use crate::mounts::Sight;
 use crate::refusal::{Refusal, refusal, refuse};
 
 const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// It ignores `--root-dir`.
-const DEVICE_PLUGIN_SOCKET: &str = "/var/lib/kubelet/device-plugins/kubelet.sock";
 const POLL: Duration = Duration::from_millis(100);
 
 /// A static glibc would load the host's name service modules, which are built for another glibc.
@@ -90,33 +92,56 @@ impl LocalMachine {
         })
     }
 
-    /// Runs one of the host's programs, as root or as nobody.
-    async fn run(&self, program: &str, arguments: &[impl AsRef<OsStr>], privileged: bool) -> Option<Output> {
-        const NOBODY: u32 = 65534;
-        let mut command = std::process::Command::new(program);
-        command.args(arguments).env_clear().env("PATH", SEARCH_PATH).stdin(Stdio::null());
-        let root = std::fs::File::open(self.root.directory()).ok()?;
-        let enter = move || {
-            rustix::process::fchdir(&root)?;
-            rustix::process::chroot(c".")?;
-            if !privileged {
-                rustix::thread::set_thread_groups(&[])?;
-                rustix::thread::set_thread_gid(Gid::from_raw(NOBODY))?;
-                rustix::thread::set_thread_uid(Uid::from_raw(NOBODY))?;
-            }
-            Ok(())
-        };
-        // SAFETY: between fork and exec this makes only system calls, and allocates nothing.
-        unsafe { command.pre_exec(enter) };
-        let output = tokio::process::Command::from(command).kill_on_drop(true).output();
-        timeout(Duration::from_secs(30), output).await.ok()?.ok()
+    /// The kubelet's binary, and the root that it runs in. A container's can be reached only while it runs.
+    fn program(&self, launch: &Launch) -> Option<(Root, String)> {
+        if launch.container.is_none() {
+            return Some((self.root.clone(), launch.binary.clone()));
+        }
+        let process = process::find_contained()?;
+        Some((namespace::root_of(process.pid).ok()?, process.program))
     }
+}
 
-    /// Its standard output, or nothing if it fails.
-    async fn output(&self, program: &str, arguments: &[&str]) -> Option<String> {
-        let output = self.run(program, arguments, true).await.filter(|output| output.status.success())?;
-        Some(String::from_utf8_lossy(&output.stdout).into_owned())
+/// Runs a program within `root`, as root or as nobody.
+async fn run(root: &Root, program: &str, arguments: &[impl AsRef<OsStr>], privileged: bool) -> Option<Output> {
+    const NOBODY: u32 = 65534;
+    let mut command = std::process::Command::new(program);
+    command.args(arguments).env_clear().env("PATH", SEARCH_PATH).stdin(Stdio::null());
+    let root = std::fs::File::open(root.directory()).ok()?;
+    let enter = move || {
+        rustix::process::fchdir(&root)?;
+        rustix::process::chroot(c".")?;
+        if !privileged {
+            rustix::thread::set_thread_groups(&[])?;
+            rustix::thread::set_thread_gid(Gid::from_raw(NOBODY))?;
+            rustix::thread::set_thread_uid(Uid::from_raw(NOBODY))?;
+        }
+        Ok(())
+    };
+    // SAFETY: between fork and exec this makes only system calls, and allocates nothing.
+    unsafe { command.pre_exec(enter) };
+    let output = tokio::process::Command::from(command).kill_on_drop(true).output();
+    timeout(Duration::from_secs(30), output).await.ok()?.ok()
+}
+
+/// Its standard output, or nothing if it fails.
+async fn output(root: &Root, program: &str, arguments: &[&str]) -> Option<String> {
+    let output = run(root, program, arguments, true).await.filter(|output| output.status.success())?;
+    Some(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// The kubelet of a unit whose main process is `main`, or the program that holds it.
+fn find_kubelet(launch: &Launch, main: u32) -> Option<Process> {
+    match launch {
+        Launch { container: Some(_), .. } => process::find_contained(),
+        Launch { embedding: Some(_), .. } => process::read(main),
+        _ => process::find(main, &launch.binary),
     }
+}
+
+/// A companion's name has no dot, and a mount's is whole.
+fn unit_name(service: &str) -> String {
+    if service.contains('.') { service.to_owned() } else { format!("{service}.service") }
 }
 
 impl Machine for LocalMachine {
@@ -134,17 +159,17 @@ impl Machine for LocalMachine {
     }
 
     async fn process_of(&self, service: &str) -> Result<Option<Process>, Refusal> {
-        Ok(process::read(self.unit(&format!("{service}.service")).await?.main_pid().await?))
+        Ok(process::read(self.unit(&unit_name(service)).await?.main_pid().await?))
     }
 
     async fn start_service(&self, service: &str) -> Result<(), Refusal> {
-        let unit = self.unit(&format!("{service}.service")).await?;
+        let unit = self.unit(&unit_name(service)).await?;
         unit.start().await?;
         unit.settle().await
     }
 
     async fn stop_service(&self, service: &str) -> Result<(), Refusal> {
-        let unit = self.unit(&format!("{service}.service")).await?;
+        let unit = self.unit(&unit_name(service)).await?;
         if !unit.is_inactive().await? {
             unit.stop().await?;
             unit.settle().await?;
@@ -158,20 +183,25 @@ impl Machine for LocalMachine {
     }
 
     async fn kubelet_version(&self, launch: &Launch) -> Option<KubeletVersion> {
-        let mut places = SEARCH_PATH.split(':').map(|directory| crate::files::join(directory, &launch.binary));
-        let stamp = places.find_map(|path| self.root.changed_at(&path))?;
-        let known = self.version.borrow().clone().filter(|(old, _)| *old == stamp);
-        if let Some((_, version)) = known {
+        if let Some(embedding) = launch.embedding.as_ref().filter(|embedding| !embedding.tells_version) {
+            return embedding.version.as_ref()?.parse().ok();
+        }
+        let known = self.version.borrow().clone();
+        let Some((root, program)) = self.program(launch) else { return known.map(|(_, version)| version) };
+        let mut places = SEARCH_PATH.split(':').map(|directory| crate::files::join(directory, &program));
+        let stamp = places.find_map(|path| root.changed_at(&path))?;
+        if let Some((_, version)) = known.filter(|(old, _)| *old == stamp) {
             return Some(version);
         }
-        let version: KubeletVersion = self.output(&launch.binary, &["--version"]).await?.parse().ok()?;
+        let printed = output(&root, &program, &["--version"]).await?;
+        let version: KubeletVersion = printed.split_whitespace().find_map(|word| word.parse().ok())?;
         self.version.replace(Some((stamp, version.clone())));
         Some(version)
     }
 
     async fn service_state(&self, launch: &Launch) -> Result<ServiceState, Refusal> {
         let unit = self.unit(&launch.service).await?;
-        Ok(match process::find(unit.main_pid().await?, &launch.binary) {
+        Ok(match find_kubelet(launch, unit.main_pid().await?) {
             Some(process) => ServiceState::Running(process),
             None if unit.is_inactive().await? && !unit.has_job().await? => ServiceState::Stopped,
             None => ServiceState::Down,
@@ -190,6 +220,7 @@ impl Machine for LocalMachine {
     async fn restart(&self, launch: &Launch) -> Result<Option<Process>, Refusal> {
         let unit = self.unit(&launch.service).await?;
         let previous = unit.last_start().await?;
+        let old = launch.container.as_ref().and_then(|_| process::find_contained()).map(|old| old.instance);
         unit.restart().await?;
         loop {
             sleep(2 * POLL).await;
@@ -204,11 +235,11 @@ impl Machine for LocalMachine {
         }
         // systemd's child needs a moment to become the kubelet, and a wrapper longer.
         let main = unit.main_pid().await?;
-        while process::exists(main) {
-            if let Some(process) = process::find(main, &launch.binary) {
+        while process::exists(main) || launch.container.is_some() && unit.has_run_once().await? {
+            if let Some(process) = find_kubelet(launch, main).filter(|new| Some(&new.instance) != old.as_ref()) {
                 return Ok(Some(process));
             }
-            sleep(POLL).await;
+            sleep(if launch.container.is_some() { 3 * POLL } else { POLL }).await;
         }
         Ok(None)
     }
@@ -218,13 +249,26 @@ impl Machine for LocalMachine {
     }
 
     async fn serves_device_plugins(&self, process: &Process) -> Option<bool> {
-        let Ok(socket) = self.root.locate(DEVICE_PLUGIN_SOCKET) else { return Some(false) };
-        let peer = tokio::net::UnixStream::connect(socket).await.and_then(|stream| stream.peer_cred());
-        Some(peer.is_ok_and(|peer| peer.pid() == i32::try_from(process.pid).ok()))
+        let Ok(root) = namespace::root_of(process.pid) else { return Some(false) };
+        Some(namespace::serves_device_plugins(&root, process).await)
+    }
+
+    async fn exposes_device_plugins(&self, process: &Process) -> bool {
+        namespace::serves_device_plugins(&self.root, process).await
+    }
+
+    async fn sight(&self, process: Option<&Process>, paths: Vec<String>, for_data: bool) -> Result<Sight, Refusal> {
+        namespace::sight(process.map_or(namespace::HOST, |process| process.pid), paths, for_data).await
+    }
+
+    fn read_as(&self, process: &Process, path: &str) -> Option<Vec<u8>> {
+        namespace::root_of(process.pid).ok()?.read(path).ok()?
     }
 
     async fn try_kubelet(&self, launch: &Launch, arguments: &[String]) -> String {
-        let output = self.run(&launch.binary, arguments, false).await;
+        let program = self.program(launch).filter(|(_, program)| launch.embedding.is_none() && is_kubelet(program));
+        let Some((root, program)) = program else { return String::new() };
+        let output = run(&root, &program, arguments, false).await;
         String::from_utf8_lossy(&output.map(|output| [output.stderr, output.stdout].concat()).unwrap_or_default())
             .into_owned()
     }
@@ -253,6 +297,6 @@ impl Machine for LocalMachine {
         };
         let (from, to) = (stamp(from), stamp(to));
         let arguments = ["--unit", &launch.service, "--since", &from, "--until", &to, "--output=cat", "--no-pager"];
-        self.output("journalctl", &arguments).await.unwrap_or_default()
+        output(&self.root, "journalctl", &arguments).await.unwrap_or_default()
     }
 }

@@ -8,6 +8,10 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::files::file_name;
 use crate::host::machine::Process;
+use crate::host::systemd::is_kubelet;
+
+/// The kernel's `PF_EXITING`.
+const EXITING: u64 = 4;
 
 /// Clock ticks from boot to the start of a process that has not exited.
 fn start_ticks(pid: u32) -> Option<u64> {
@@ -16,7 +20,9 @@ fn start_ticks(pid: u32) -> Option<u64> {
     // The second field is the program's name in brackets, and may hold anything.
     let mut fields = stat.rsplit_once(") ")?.1.split(' ');
     fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
-    fields.nth(18)?.parse().ok()
+    // On its way out it loses its mounts well before its state shows that.
+    fields.nth(5)?.parse().ok().filter(|flags: &u64| flags & EXITING == 0)?;
+    fields.nth(12)?.parse().ok()
 }
 
 pub fn exists(pid: u32) -> bool {
@@ -41,21 +47,48 @@ pub fn is_alive(process: &Process) -> bool {
 pub fn find(pid: u32, binary: &str) -> Option<Process> {
     // The program comes first. After it, an exec in between would pair the kubelet with its parent's arguments.
     let (name, executable) = (file_name(binary), fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default());
-    let is_it = |it: &Process| file_name(&it.program) == name || executable.ends_with(name);
+    let is_it = |it: &Process| file_name(&it.program) == name || executable.ends_with(name) || is_hyperkube(it);
     let binary_is_replaced = executable.to_string_lossy().ends_with(&format!("/{name} (deleted)"));
-    read(pid).filter(is_it).map(|it| Process { binary_is_replaced, ..it }).or_else(|| {
-        let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).ok()?;
+    let found = read(pid).filter(is_it).map(|mut it| {
+        it.argv.drain(..usize::from(is_hyperkube(&it)));
+        Process { binary_is_replaced, ..it }
+    });
+    found.or_else(|| {
+        let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
+        let children: String = threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok()).collect();
         children.split_whitespace().find_map(|child| find(child.parse().ok()?, binary))
     })
 }
 
-pub fn any_runs(program: &str) -> bool {
+fn is_hyperkube(process: &Process) -> bool {
+    file_name(&process.program) == "hyperkube" && process.argv.first().is_some_and(|word| word == "kubelet")
+}
+
+/// Every process with its name, of which the kernel keeps 15 bytes. Reading them never blocks.
+fn names() -> impl Iterator<Item = (u32, String)> {
     let pids =
         fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    // The kernel keeps 15 bytes of a name, and reading them never blocks.
-    let name = program.get(..15).unwrap_or(program);
-    pids.into_iter()
-        .any(|pid: u32| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|has| has.trim_end() == name))
+    pids.filter_map(|pid: u32| Some((pid, fs::read_to_string(format!("/proc/{pid}/comm")).ok()?.trim_end().to_owned())))
+}
+
+/// An engine's container is no descendant of its unit. A node's own kubelet is the oldest on the host's network, where
+/// those of a cluster within a pod have networks of their own.
+pub fn find_contained() -> Option<Process> {
+    let network = |pid: u32| fs::read_link(format!("/proc/{pid}/ns/net")).ok();
+    let kubelet = |(pid, name): (u32, String)| match name.as_str() {
+        "openshift" => read(pid).filter(|it| it.argv.starts_with(&["start".to_owned(), "node".to_owned()])),
+        "hyperkube" => find(pid, "kubelet"),
+        _ => Some(name).filter(|name| is_kubelet(name)).and_then(|name| find(pid, &name)),
+    };
+    names().filter_map(kubelet).filter(|it| network(it.pid) == network(1)).min_by_key(|it| start_ticks(it.pid))
+}
+
+pub fn is_no_older(pid: u32, than: &Process) -> bool {
+    start_ticks(than.pid).is_some_and(|ticks| start_ticks(pid) >= Some(ticks))
+}
+
+pub fn any_runs(program: &str) -> bool {
+    names().any(|(_, name)| name == program.get(..15).unwrap_or(program))
 }
 
 pub fn read(pid: u32) -> Option<Process> {

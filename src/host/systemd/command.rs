@@ -1,22 +1,34 @@
-//! Expands `ExecStart=` into the kubelet's arguments, and keeps where each one came from.
+//! Expands one of a unit's command lines into a program and its arguments, and keeps where each came from.
 
 use std::ops::Range;
 
-use super::UNIT;
 use super::env_file::is_variable_name;
 use super::service::{Placed, Service};
 use super::words::{self, Dialect, Word};
 use crate::files::{self, Files};
 use crate::kubelet::launch::{Arg, Launch, Source};
-use crate::refusal::{Refusal, refuse};
+use crate::refusal::{Refusal, refusal, refuse};
 
-/// Programs that give the kubelet other files or arguments than their own command line shows.
-const OPAQUE_WRAPPERS: [&str; 11] =
-    ["docker", "podman", "nerdctl", "ctr", "runc", "crun", "rkt", "chroot", "sh", "bash", "dash"];
+/// Which command line of which unit.
+#[derive(Clone, Debug)]
+pub struct Spot {
+    pub unit: String,
+    /// Its place among the `ExecStartPre=` lines. `None` for `ExecStart=`.
+    pub earlier: Option<usize>,
+}
 
-type Finder = fn(&str, bool, &[Word]) -> Option<(String, usize)>;
+impl Spot {
+    pub fn key(&self) -> &'static str {
+        if self.earlier.is_some() { "ExecStartPre" } else { "ExecStart" }
+    }
 
-/// One word of `ExecStart=` after the kubelet's binary.
+    pub fn read(&self, files: &dyn Files) -> Result<Command, Refusal> {
+        let service = Service::read(files, &self.unit)?;
+        Command::new(files, service.ok_or_else(|| refusal!("{} has gone; check the node", self.unit))?, self.clone())
+    }
+}
+
+/// One word of the line after the program.
 #[derive(Clone, Debug)]
 pub struct Part {
     /// Its bytes in the unit file.
@@ -37,27 +49,35 @@ impl Part {
 
 #[derive(Clone, Debug)]
 pub struct Command {
+    pub spot: Spot,
     pub service: Service,
     pub exec: Placed,
     /// False after a `:` prefix, which turns variables off.
     pub expands: bool,
+    pub program: String,
     pub parts: Vec<Part>,
-    binary: String,
-    working_directory: String,
+    pub working_directory: String,
 }
 
 impl Command {
-    pub fn read(files: &dyn Files) -> Result<Option<Self>, Refusal> {
-        Self::read_unit(files, UNIT, find_kubelet)
+    /// The `ExecStart=` of `unit`.
+    pub fn read(files: &dyn Files, unit: &str) -> Result<Option<Self>, Refusal> {
+        let spot = Spot { unit: unit.to_owned(), earlier: None };
+        Service::read(files, unit)?.map(|service| Self::new(files, service, spot)).transpose()
     }
 
-    pub fn read_companion(files: &dyn Files, unit: &str) -> Result<Option<Self>, Refusal> {
-        Self::read_unit(files, unit, |program, has_argv0, _| Some((program.to_owned(), 1 + usize::from(has_argv0))))
+    /// Those of the unit's `ExecStartPre=` lines that can be read.
+    pub fn earlier(&self, files: &dyn Files) -> Vec<Self> {
+        let spots =
+            (0..self.service.list("ExecStartPre").len()).map(|at| Spot { earlier: Some(at), ..self.spot.clone() });
+        spots.filter_map(|spot| Self::new(files, self.service.clone(), spot).ok()).collect()
     }
 
-    fn read_unit(files: &dyn Files, unit: &str, find_program: Finder) -> Result<Option<Self>, Refusal> {
-        let Some(service) = Service::read(files, unit)? else { return Ok(None) };
-        let exec = only_command(&service)?;
+    fn new(files: &dyn Files, service: Service, spot: Spot) -> Result<Self, Refusal> {
+        let exec = match spot.earlier.and_then(|index| service.list(spot.key()).into_iter().nth(index)) {
+            Some(exec) => exec,
+            None => only_command(&service)?,
+        };
         let source = exec.source();
         let (mut line, fault) = words::split(&exec.directive.value, Dialect::Command);
         if let Some(fault) = fault {
@@ -73,23 +93,19 @@ impl Command {
         let program = line.first().map(|word| word.text.as_str()).unwrap_or_default();
         let path = program.trim_start_matches(['-', '@', ':', '+', '!']);
         let prefixes = program.strip_suffix(path).unwrap_or_default();
-        let Some((binary, skip)) = find_program(path, prefixes.contains('@'), &line) else {
-            refuse!(
-                "{source}: ExecStart= runs {path}, and nodeconfig cannot see the kubelet's arguments \
-                 through it; it needs a unit that runs the kubelet directly or through a plain wrapper"
-            );
-        };
+        let skip = 1 + usize::from(prefixes.contains('@'));
         let working_directory = match service.list("WorkingDirectory").last() {
             Some(placed) => service.expand(files, placed, placed.directive.value.trim_start_matches('-'))?,
             None => "/".to_owned(),
         };
         let working_directory = if working_directory == "~" { "/root".to_owned() } else { working_directory };
         let expands = !prefixes.contains(':');
-        let mut command = Self { service, exec, expands, parts: Vec::new(), binary, working_directory };
+        let program = path.to_owned();
+        let mut command = Self { spot, service, exec, expands, program, parts: Vec::new(), working_directory };
         for word in line.iter().skip(skip) {
             command.push(word);
         }
-        Ok(Some(command))
+        Ok(command)
     }
 
     fn push(&mut self, word: &Word) {
@@ -141,7 +157,12 @@ impl Command {
         named.filter(|(_, name)| is_variable_name(name))
     }
 
-    pub fn into_launch(self) -> Launch {
+    /// The program's name without its directory.
+    pub fn name(&self) -> &str {
+        files::file_name(&self.program)
+    }
+
+    pub fn args(&self) -> Vec<Arg> {
         let mut argv = Vec::new();
         for part in &self.parts {
             let source = match part.variable.as_ref().and_then(|name| self.service.variables.get(name)) {
@@ -150,14 +171,19 @@ impl Command {
             };
             argv.extend(part.words.iter().map(|word| Arg { text: word.text.clone(), source: source.clone() }));
         }
+        argv
+    }
+
+    /// The launch of a kubelet that is this program, for a launcher to correct.
+    pub fn launch(&self, launcher: &'static str) -> Launch {
         Launch {
-            launcher: "systemd",
-            service: self.service.name,
-            binary: self.binary,
-            argv,
-            working_directory: self.working_directory,
-            files: self.service.files,
-            notes: self.service.notes,
+            launcher,
+            service: self.service.name.clone(),
+            binary: self.program.clone(),
+            argv: self.args(),
+            working_directory: self.working_directory.clone(),
+            files: self.service.files.clone(),
+            notes: self.service.notes.clone(),
             ..Launch::default()
         }
     }
@@ -175,23 +201,4 @@ fn only_command(service: &Service) -> Result<Placed, Refusal> {
             second.source()
         ),
     }
-}
-
-/// The kubelet's binary, and how many words of the line come before its arguments.
-fn find_kubelet(program: &str, has_argv0: bool, line: &[Word]) -> Option<(String, usize)> {
-    let is_kubelet = |path: &str| {
-        let version = files::file_name(path).strip_prefix("kubelet");
-        version.is_some_and(|rest| rest.chars().all(|c| c.is_ascii_digit() || "-_.v".contains(c)))
-    };
-    let skip = 1 + usize::from(has_argv0);
-    if is_kubelet(program) {
-        return Some((program.to_owned(), skip));
-    }
-    let (index, word) =
-        line.iter().enumerate().skip(skip).find(|(_, word)| word.text.starts_with('/') && is_kubelet(&word.text))?;
-    let mut wrappers = line.iter().take(index).map(|word| word.text.as_str()).chain([program]);
-    let opaque = wrappers.any(|path| OPAQUE_WRAPPERS.contains(&files::file_name(path)));
-    // In `start.sh --root-dir /var/lib/kubelet`, that path is no program.
-    let in_bin = word.text.contains("bin/");
-    (in_bin && !opaque).then(|| (word.text.clone(), index + 1))
 }

@@ -175,7 +175,7 @@ impl Service {
 }
 
 /// The unit's real name and file.
-fn find_unit(files: &dyn Files, name: &str) -> Result<Option<(String, String)>, Refusal> {
+pub(super) fn find_unit(files: &dyn Files, name: &str) -> Result<Option<(String, String)>, Refusal> {
     let first = |name: &str| -> Result<Option<String>, Refusal> {
         for directory in UNIT_DIRECTORIES {
             let path = files::join(directory, name);

@@ -1,27 +1,27 @@
 //! Companions as systemd units.
 
 use super::command::Command;
-use super::{Systemd, words};
+use super::{Systemd, host_steps, words};
 use crate::files::{self, Files, Overlay};
+use crate::kubelet::container::HostStep;
 use crate::kubelet::launch::{Definition, OWN_FILE_HEADER, Supervisor};
 use crate::refusal::Refusal;
 
-const UNITS: &str = "/etc/systemd/system";
+pub(super) const UNITS: &str = "/etc/systemd/system";
 /// A drop-in here does what `systemctl enable` does with a link, and is a file like any other to the journal.
 const AT_BOOT: &str = "/etc/systemd/system/multi-user.target.d";
 
 impl Supervisor for Systemd {
     fn read(&self, files: &dyn Files, name: &str) -> Result<Option<Definition>, Refusal> {
         let unit = format!("{name}.service");
-        let Some(command) = Command::read_companion(files, &unit)? else { return Ok(None) };
+        let Some(command) = Command::read(files, &unit)? else { return Ok(None) };
         let mut starts_at_boot = false;
         for directory in [UNITS, "/usr/lib/systemd/system"] {
             starts_at_boot |=
                 files.list_ending(&format!("{directory}/multi-user.target.wants"), &unit)?.contains(&unit);
         }
-        let source = command.exec.source();
-        let launch = command.into_launch();
-        Ok(Some(Definition { command: [vec![launch.binary.clone()], launch.words()].concat(), starts_at_boot, source }))
+        let words = [vec![command.program.clone()], command.argv()].concat();
+        Ok(Some(Definition { command: words, starts_at_boot, source: command.exec.source() }))
     }
 
     fn define(&self, files: &mut Overlay, _: &dyn Files, name: &str, command: &[String]) -> Result<(), Refusal> {
@@ -58,6 +58,14 @@ TimeoutStopSec=20
             Some(file) => file.strip_prefix("nodeconfig-")?.strip_suffix(".conf"),
             None => files::beneath(UNITS, path)?.strip_suffix(".service"),
         };
-        name.map(str::to_owned)
+        name.filter(|_| self.step_of(path).is_none()).map(str::to_owned)
+    }
+
+    fn prepare(&self, files: &mut Overlay, service: &str, step: &HostStep) -> Result<Option<String>, Refusal> {
+        host_steps::prepare(files, service, step)
+    }
+
+    fn step_of(&self, path: &str) -> Option<Option<String>> {
+        host_steps::step_of(path)
     }
 }

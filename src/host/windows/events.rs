@@ -78,7 +78,7 @@ impl Events {
         let directories = self.directories.borrow();
         let fired = directories.1.iter().filter(|directory| has_fired(directory.0));
         // SAFETY: the handle is open.
-        keys + fired.map(|directory| unsafe { FindNextChangeNotification(directory.0) }).count() > 0
+        keys + fired.inspect(|directory| _ = unsafe { FindNextChangeNotification(directory.0) }).count() > 0
     }
 
     pub async fn next(&self, processes: &[Process]) {
