@@ -62,6 +62,7 @@ YAML
   start_apiserver
   start_daemon controller-manager kube-controller-manager --kubeconfig="$KUBECONFIG" \
     --leader-elect=false --secure-port=0 --root-ca-file="$STATE/ca.crt" \
+    --cluster-signing-cert-file="$STATE/ca.crt" --cluster-signing-key-file="$STATE/ca.key" \
     --service-account-private-key-file="$STATE/tokens.key" --flex-volume-plugin-dir="$STATE/flex"
   start_daemon scheduler kube-scheduler --kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0
 }
@@ -72,7 +73,7 @@ start_apiserver() {
     --advertise-address="$NODE_NET.1" --secure-port=443 \
     --service-cluster-ip-range="$SERVICE_NET.0/24" --allow-privileged \
     --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
-    --client-ca-file="$STATE/ca.crt" \
+    --client-ca-file="$STATE/ca.crt" --enable-bootstrap-token-auth \
     --tls-cert-file="$STATE/apiserver.crt" --tls-private-key-file="$STATE/apiserver.key" \
     --kubelet-client-certificate="$STATE/admin.crt" --kubelet-client-key="$STATE/admin.key" \
     --kubelet-preferred-address-types=InternalIP --service-account-issuer="$API" \

@@ -4,16 +4,23 @@
 GUEST_PACKAGES=linux-image-cloud-amd64,systemd,systemd-sysv,udev,dbus,kmod,mount,procps,iproute2
 GUEST_PACKAGES+=,containerd,runc,containernetworking-plugins,iptables
 GUEST_PACKAGES+=,busybox-static,curl,python3,openssh-server
-BASE=$CACHE/debian-$(cksum <<<"$GUEST_PACKAGES" | cut -d' ' -f1)
+EQUIPMENT=podman,nfs-kernel-server,python3-grpcio
 
-build_base_system() {
-  [[ -d $BASE ]] && return
-  say "Building a Debian 12 system for the nodes in $BASE (once, a few minutes)"
-  rm -rf --one-file-system "$BASE.new"
-  mmdebstrap --quiet --variant=essential --include="$GUEST_PACKAGES" \
-    --keyring=/usr/share/keyrings/debian-archive-keyring.gpg bookworm "$BASE.new"
-  rm -f "$BASE.new"/etc/{hostname,hosts,resolv.conf}
-  mv "$BASE.new" "$BASE"
+system_with() { echo "$CACHE/debian-$(cksum <<<"$1" | cut -d' ' -f1)"; }
+BASE=$(system_with "$GUEST_PACKAGES")
+
+build_system() { # packages
+  local system
+  system=$(system_with "$1")
+  [[ -d $system ]] && return
+  say "Building a Debian 12 system for the nodes in $system (once, a few minutes)"
+  rm -rf --one-file-system "$system.new"
+  mmdebstrap --quiet --variant=essential --include="$1" \
+    --keyring=/usr/share/keyrings/debian-archive-keyring.gpg bookworm "$system.new"
+  rm -f "$system.new"/etc/{hostname,hosts,resolv.conf}
+  # A test starts those that it needs.
+  find "$system.new/etc/systemd/system" -type l \( -name 'podman*' -o -name 'nfs-server*' -o -name 'rpcbind*' \) -delete
+  mv "$system.new" "$system"
 }
 
 need_kubelet() { need_conda "kubelet-$1" "kubernetes-node=$1"; }
@@ -26,14 +33,14 @@ pack_busybox() { # node output
   "$PROJECT/scripts/pack-image" "$tree" lab.invalid/busybox:1 '["/bin/sleep", "1000000"]' "$2"
 }
 
-write_own_files() ( # node version directory provider
+write_own_files() ( # node version directory kind
   local node=$1 own=$3 unit
   umask 022
   cp -r "$HERE/node" "$own"
   chmod -R go=rX "$own"
   find "$own" -type f -exec sed -i "s|@NODE@|$node|; s|@ADDRESS@|$(address_of "$node")|
     s|@GATEWAY@|$NODE_NET.1|; s|@SERVICES@|$SERVICE_NET.0/24|; s|@PODS@|$(pods_of "$node")|" {} +
-  [[ -z $4 ]] || sed -i "s/--node-ip=[0-9.]*/--cloud-provider=$4/" "$own/var/lib/kubelet/kubeadm-flags.env"
+  [[ $4 != vsphere ]] || sed -i "s/--node-ip=[0-9.]*/--cloud-provider=$4/" "$own/var/lib/kubelet/kubeadm-flags.env"
   install -D "$CACHE/kubelet-$2/bin/kubelet" "$own/usr/bin/kubelet"
   install -D -m 644 "$STATE/ca.crt" "$own/etc/kubernetes/pki/ca.crt"
   install -D -m 600 "$STATE/ssh.pub" "$own/root/.ssh/authorized_keys"
@@ -49,12 +56,15 @@ write_own_files() ( # node version directory provider
     usr/lib/systemd/system/kubelet.service{,.d}
 )
 
-build_disk() { # node version provider
-  local own=$STATE/$1/own root=$STATE/$1/root
+build_disk() { # node version kind
+  local own=$STATE/$1/own root=$STATE/$1/root packages=$GUEST_PACKAGES
+  [[ $3 != equipped ]] || packages+=,$EQUIPMENT
+  build_system "$packages"
   need_kubelet "$2"
   mkdir "$STATE/$1"
+  ln -s "$(system_with "$packages")" "$STATE/$1/system"
   write_own_files "$1" "$2" "$own" "$3"
-  cp -al "$BASE" "$root"
+  cp -al "$STATE/$1/system/." "$root"
   cp -a --remove-destination "$own/." "$root"
   mke2fs -qF -t ext4 -d "$root" "$STATE/$1/disk" 4G >/dev/null
   rm -rf --one-file-system "$own" "$root"

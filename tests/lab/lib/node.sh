@@ -25,7 +25,7 @@ load_image() { on_node "$1" ctr -n k8s.io images import - <"$2" >/dev/null; }
 # A VMware serial number and MAC prefix are all that the in-tree vSphere provider of an old kubelet
 # needs on a worker, so the lab can run a real in-tree provider with no cloud behind it.
 power_on() {
-  local kernel=("$BASE"/boot/vmlinuz-*) initrd=("$BASE"/boot/initrd.img-*) id=0${1#n}
+  local kernel=("$STATE/$1"/system/boot/vmlinuz-*) initrd=("$STATE/$1"/system/boot/initrd.img-*) id=0${1#n}
   is_stopped "$1" || return 0
   start_daemon "$1" qemu-system-x86_64 -accel tcg -m 2048 -nodefaults -display none -serial stdio \
     -kernel "${kernel[0]}" -initrd "${initrd[0]}" \
@@ -46,9 +46,9 @@ await_node() {
   await inside kubectl wait "node/$1" --for=condition=Ready --timeout=30s
 }
 
-create_node() { # node version [provider]
+create_node() { # node version [kind]
   # The other in-tree providers would call an instance metadata address.
-  [[ ${3:-} =~ ^(vsphere)?$ ]] || usage
+  [[ ${3:-} =~ ^(vsphere|equipped)?$ ]] || usage
   [[ ! -e $STATE/$1 ]] || die "node $1 exists already"
   build_disk "$1" "$2" "${3:-}"
   inside ip -batch - <<BATCH

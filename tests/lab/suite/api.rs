@@ -17,6 +17,7 @@ fn the_api_server_and_validate_accept_and_reject_the_same() {
         "kubelet: {args: {lock-file: ''}, removeArgs: [node-ip], config: {maxPods: null}}",
         "rollout: {maxUnavailable: 100%, timeoutSeconds: 10}, priority: -5, deletionPolicy: Keep",
         "kubelet: {cloudProvider: {mode: External, controller: {leaseName: a.b, wait: false}}}",
+        "devicePlugins: {}, bindMounts: [{hostPath: /, kubeletPath: '/mnt/a b'}], hostPaths: [{path: '/a:b', type: Socket}]",
         "services: [{name: a, command: ['c:\\a.exe', '']}, {name: b, command: [/b]}]",
     ];
     let bad = [
@@ -43,6 +44,13 @@ fn the_api_server_and_validate_accept_and_reject_the_same() {
         "services: [{name: a, command: [/a, \"b\\nExecStartPre=/c\"]}]",
         "services: [{name: a, command: [/a]}, {name: a, command: [/b]}]",
         "services: [{name: a, command: [/a], download: {url: 'https://example.com/a', sha256: abc}}]",
+        "bindMounts: [{hostPath: a}]",
+        "bindMounts: [{hostPath: /a, kubeletPath: \"/b\\nWhat=/c\"}]",
+        "bindMounts: [{hostPath: '/a\\'}]",
+        "bindMounts: [{hostPath: '/a '}]",
+        "bindMounts: [{hostPath: /a, propagation: rshared}]",
+        "hostPaths: [{path: /a}]",
+        "hostPaths: [{path: /a, type: File}, {path: /a, type: File}]",
         "rollout: {maxUnavailable: 0}",
         "rollout: {maxUnavailable: 101%}",
         "rollout: {maxUnavailable: '1'}",

@@ -19,7 +19,7 @@ fn identity() -> Value {
 }
 
 #[test]
-fn slow_an_in_tree_node_moves_to_external_and_back_as_the_same_node_with_its_pods() {
+fn an_in_tree_node_moves_to_external_and_back_as_the_same_node_with_its_pods() {
     let _lab = fresh();
     lab("ccm start");
     add_node("n3", " 1.24.3 vsphere");

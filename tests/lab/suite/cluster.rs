@@ -140,11 +140,72 @@ pub fn start_pods(nodes: &[&str]) {
 /// A node with its agent running. `version` is empty, or begins with a space.
 pub fn add_node(node: &str, version: &str) {
     lab(&format!("add {node}{version}"));
+    start_agent(node);
+}
+
+/// One of the files in `on-node`, into `/usr/local/bin`.
+pub fn copy_helper(node: &str, name: &str) {
+    lab(&format!("copy {node} {}/tests/lab/suite/on-node/{name} /usr/local/bin/{name}", env!("CARGO_MANIFEST_DIR")));
+}
+
+/// A node for one test, with no agent yet. It goes when the test ends, well or badly, unless the lab is kept.
+pub struct Guest(pub &'static str);
+
+impl Guest {
+    pub fn add(node: &'static str, kind: &str) -> Self {
+        let version = get("node/n1")["status"]["nodeInfo"]["kubeletVersion"].as_str().unwrap().replace('v', "");
+        attempt(&["remove", node], "");
+        feed(&["add", node, &version, kind], "");
+        Self(node)
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        if !std::thread::panicking() || std::env::var_os("KEEP_LAB").is_none() {
+            attempt(&["remove", self.0], "");
+        }
+    }
+}
+
+pub fn on(node: &str) -> String {
+    format!("nodeSelector: {{matchLabels: {{kubernetes.io/hostname: {node}}}}}")
+}
+
+/// A pod with the host's `path` at `/v`. `more` goes into its container.
+pub fn pod_with(node: &str, name: &str, path: &str, kind: &str, more: &str) {
+    create(&format!(
+        "{{apiVersion: v1, kind: Pod, metadata: {{name: {name}}}, spec: {{nodeName: {node}, terminationGracePeriodSeconds: 0,
+          volumes: [{{name: v, hostPath: {{path: '{path}', type: {kind}}}}}],
+          containers: [{{name: c, image: 'lab.invalid/busybox:1', volumeMounts: [{{name: v, mountPath: /v}}], {more}}}]}}}}"
+    ));
+}
+
+/// What the script prints in the pod, once that runs.
+pub fn in_pod(name: &str, script: &str) -> String {
+    eventually(&format!("pod {name}"), || {
+        let output = attempt(&["kubectl", "exec", name, "--", "sh", "-c", script], "");
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    })
+}
+
+fn is_about_this_kubelet(state: &Value, node: &str) -> bool {
+    sh(node, "pidof kubelet || true").parse::<i64>().is_ok_and(|pid| state["status"]["kubelet"]["pid"] == pid)
+}
+
+/// Waits until the agent has verified the kubelet that runs now.
+pub fn verified_anew(node: &str) -> Value {
+    eventually("the new kubelet to be verified", || {
+        let state = reaches(&format!("ncs/{node}"), "Verified");
+        is_about_this_kubelet(&state, node).then_some(state)
+    })
+}
+
+pub fn start_agent(node: &str) {
     lab(&format!("load {node} {}", std::env::var("NODECONFIG_ARCHIVE").unwrap()));
     lab(&format!("kubectl -n nodeconfig-system delete pods --field-selector spec.nodeName={node}"));
     eventually("the agent", || {
-        (reaches(&format!("ncs/{node}"), "Unmanaged")["status"]["kubelet"]["pid"].to_string() == pid(node))
-            .then_some(())
+        is_about_this_kubelet(&reaches(&format!("ncs/{node}"), "Unmanaged"), node).then_some(())
     });
 }
 
@@ -195,7 +256,7 @@ pub fn fresh() -> MutexGuard<'static, ()> {
                 lab(&format!("reset {node}"));
                 eventually("the node to be let go", || {
                     let state = reaches(&format!("ncs/{node}"), "Unmanaged");
-                    let current = state["status"]["kubelet"]["pid"].to_string() == pid(node);
+                    let current = is_about_this_kubelet(&state, node);
                     (current && state["spec"]["sources"].is_null() && is_idle(node)).then_some(())
                 });
             });

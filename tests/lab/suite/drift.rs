@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::cluster::*;
 
 #[test]
-fn slow_drift_is_reported_or_repaired_an_upgrades_values_stay_and_a_fight_is_given_up() {
+fn drift_is_reported_or_repaired_an_upgrades_values_stay_and_a_fight_is_given_up() {
     let _lab = fresh();
     let spec = |policy: &str| format!("{N1}, kubelet: {{config: {{podPidsLimit: 4000}}}}, driftPolicy: {policy}");
     apply("steady", &spec("Report"));

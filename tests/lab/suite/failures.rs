@@ -88,7 +88,7 @@ fn realistic_mistakes_are_refused_and_leave_the_same_kubelet_running() {
 }
 
 #[test]
-fn slow_a_serving_certificate_that_nobody_approves_is_rolled_back_and_deletion_leaves_a_cordon_that_was_there() {
+fn a_serving_certificate_that_nobody_approves_is_rolled_back_and_deletion_leaves_a_cordon_that_was_there() {
     let _lab = fresh();
     lab("kubectl cordon n1");
     let rest = "allowUnsafe: [serverTLSBootstrap], rollout: {timeoutSeconds: 40, drain: Always}";

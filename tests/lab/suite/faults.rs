@@ -1,7 +1,7 @@
 //! The fault campaign on real nodes. A run's number fixes its change, its step and its fault.
 
 use std::io::{BufRead, BufReader};
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 use std::sync::Barrier;
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ const STEPS: [(&str, bool); 12] = [
 ];
 const FAULTS: [&str; 6] = ["kill", "power", "network", "api", "disk", "hang"];
 /// An agent that hangs is waited for until its deadline, so only these runs of that fault are made.
-const HANGS: std::ops::Range<usize> = 66..69;
+const HANGS: std::ops::Range<usize> = 66..68;
 const TIMEOUT_SECONDS: u64 = 40;
 /// It passes preflight and `/healthz`, and ends the kubelet when the container manager starts.
 const POISON: &str =
@@ -40,14 +40,14 @@ fn ready_for_faults(node: &str) {
          printf '[Unit]\\nStartLimitIntervalSec=1h\\nStartLimitBurst=1\\n' >/etc/systemd/system/kubelet.service.d/limit.conf
          systemctl daemon-reload; systemctl reset-failed kubelet",
     );
-    lab(&format!("copy {node} {}/tests/lab/suite/trap.bash /root/trap.bash", env!("CARGO_MANIFEST_DIR")));
+    copy_helper(node, "trap.bash");
     sh(node, "sync");
 }
 
 fn strike(node: &str, agent: &str, run: usize, together: &Barrier) {
     let go_on = format!("kill -CONT {agent}");
     // Some outages end in time for the change, and some do not.
-    let outage = Duration::from_secs(if (run / 3).is_multiple_of(2) { TIMEOUT_SECONDS + 10 } else { 8 });
+    let outage = Duration::from_secs(if (run / 2).is_multiple_of(2) { TIMEOUT_SECONDS + 10 } else { 8 });
     match FAULTS[run / STEPS.len()] {
         "kill" => _ = sh(node, &format!("kill -KILL {agent}")),
         "hang" => {}
@@ -88,7 +88,7 @@ fn standing(node: &str) -> (serde_json::Value, Vec<String>, String) {
 fn run_one(node: &str, run: usize, together: &Barrier) -> String {
     let (step, is_bad) = STEPS[run % STEPS.len()];
     let (old, limit) = (standing(node), 5000 + run);
-    let mut trap = command(&["exec", node, "timeout", "300", "chrt", "1", "bash", "/root/trap.bash", step])
+    let mut trap = command(&["exec", node, "timeout", "300", "chrt", "1", "bash", "/usr/local/bin/trap.bash", step])
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
@@ -145,25 +145,46 @@ fn the_guard_and_the_journal_see_a_node_through_a_kill_and_a_power_cut() {
     assert!(history.contains("interrupted"), "{history}");
 }
 
+/// The controller, run beside the control plane in place of its pod.
+struct Outside(Child);
+
+impl Outside {
+    fn start() -> Self {
+        lab("kubectl -n nodeconfig-system scale deployment/nodeconfig-controller --replicas=0");
+        lab(
+            "kubectl -n nodeconfig-system wait pods -l app.kubernetes.io/name=nodeconfig-controller --for=delete --timeout=120s",
+        );
+        let binary = std::env::var("NODECONFIG_BINARY").unwrap();
+        // It ends when its input closes, since it may run as root.
+        let script = ["run", "sh", "-c", "\"$0\" controller 2>/dev/null & read -r _; kill $!", &binary];
+        Self(command(&script).stdin(Stdio::piped()).spawn().unwrap())
+    }
+}
+
+impl Drop for Outside {
+    fn drop(&mut self) {
+        self.0.wait().unwrap();
+        attempt(
+            &["kubectl", "-n", "nodeconfig-system", "scale", "deployment/nodeconfig-controller", "--replicas=1"],
+            "",
+        );
+    }
+}
+
 #[test]
 fn at_length_every_fault_at_every_step() {
     let _lab = fresh();
     let all = (0..STEPS.len() * (FAULTS.len() - 1)).chain(HANGS);
     let runs: Vec<usize> =
         std::env::var("RUN").map_or(all.collect(), |runs| runs.split(',').map(|run| run.parse().unwrap()).collect());
-    let nodes = &["n1", "n3", "n4"][..runs.len().min(3)];
+    // Every node is struck, and a third guest would starve the others on two cores.
+    let _controller = Outside::start();
+    let nodes = NODES;
     std::thread::scope(|scope| {
-        for node in nodes {
-            scope.spawn(|| {
-                if !attempt(&["kubectl", "get", "node", node], "").status.success() {
-                    add_node(node, "");
-                }
-                ready_for_faults(node);
-            });
-        }
+        nodes.map(|node| scope.spawn(move || ready_for_faults(node))).map(|it| it.join().unwrap())
     });
     let mut endings = std::collections::BTreeMap::new();
-    for round in runs.chunk_by(|a, b| a / 3 == b / 3) {
+    for round in runs.chunk_by(|a, b| a / 2 == b / 2) {
         let together = &Barrier::new(round.len());
         std::thread::scope(|scope| {
             let threads: Vec<_> =
@@ -172,5 +193,4 @@ fn at_length_every_fault_at_every_step() {
         });
     }
     println!("{} runs, no node lost, no untrue Ready: {endings:?}", runs.len());
-    nodes.iter().skip(1).for_each(|node| _ = lab(&format!("remove {node}")));
 }

@@ -1,6 +1,6 @@
 //! Tests on the lab: a real control plane, and real kubelets under systemd and containerd. They share
 //! one cluster, so they run one at a time, and each begins by putting it back as it was. Those named `at_length`
-//! are for `make faults` and `make names`, and CI leaves out those named `slow_`.
+//! are for `make faults` and `make names`.
 
 mod api;
 mod cloud;
@@ -9,6 +9,8 @@ mod drift;
 mod failures;
 mod faults;
 mod hosts;
+mod launchers;
+mod mounts;
 mod names;
 mod rollouts;
 mod services;

@@ -17,7 +17,7 @@ fn running() -> (String, Vec<String>) {
 }
 
 #[test]
-fn slow_a_service_is_downloaded_rolled_back_repaired_started_at_boot_and_removed() {
+fn a_service_is_downloaded_rolled_back_repaired_started_at_boot_and_removed() {
     let _lab = fresh();
     sh("n1", "systemd-run --collect busybox httpd -f -p 127.0.0.1:8000 -h /bin");
     let (kubelet, checksum) = (pid("n1"), sh("n1", "sha256sum /bin/busybox | cut -c-64"));

@@ -34,7 +34,7 @@ fn a_node_whose_pods_would_not_fit_is_drained_within_their_budget() {
 }
 
 #[test]
-fn slow_a_change_that_leaves_a_pod_unready_is_rolled_back_but_one_that_was_failing_is_no_cause() {
+fn a_change_that_leaves_a_pod_unready_is_rolled_back_but_one_that_was_failing_is_no_cause() {
     let _lab = fresh();
     // The first depends on the kubelet's health port staying where it is. The second is never Ready.
     for (name, port) in [("fussy", 10248), ("failing", 9)] {
