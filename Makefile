@@ -24,7 +24,7 @@ down: ## Remove that cluster
 	$(LAB) down
 
 test: programs ## Run the unit, Windows and lab tests
-	@scripts/beside '$(MAKE) unit windows-test $(ALSO)' $(MAKE) lab-test
+	@scripts/beside '$(MAKE) unit windows-test' $(MAKE) lab-test
 
 programs: image windows-programs
 	cargo test --locked --no-run
