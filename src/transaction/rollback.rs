@@ -90,6 +90,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
             outcome => outcome,
         };
         let started = self.start_services(&transaction.open.running, Instant::now() + GRACE).await;
+        let started = transaction.unfinished.clone().map_or(started, Err);
         let outcome = outcome.and_then(|state| stopped.and(started).map(|()| state).map_err(|fault| fault.0));
         self.close(transaction, kubelet.as_ref().ok(), note(&outcome)).await;
         outcome

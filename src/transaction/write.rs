@@ -4,6 +4,8 @@
 use super::companions::fetch_programs;
 use super::journal::{self, Journal, Lock, Open, Recovery, Step};
 use super::{Failure, Given, Prepared, Request, Survey, Terms};
+use crate::files::BY_CHECKSUM;
+use crate::host;
 use crate::host::root::Disk;
 use crate::kubelet::effective::Effective;
 use crate::plan::{self, Edit, Edits};
@@ -15,6 +17,8 @@ pub struct Transaction<'a, D: Disk> {
     lock: Lock<'a, D>,
     journal: Journal,
     pub open: Open,
+    /// Why a service's file could not be put back. The transaction stays open until it is.
+    pub unfinished: Option<Refusal>,
 }
 
 fn lock<D: Disk>(disk: &D) -> Result<Lock<'_, D>, Failure> {
@@ -74,7 +78,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
         journal.directories.sort();
         journal.directories.dedup();
         journal.note = None;
-        let this = Self { disk, lock, journal, open };
+        let this = Self { disk, lock, journal, open, unfinished: None };
         this.save()?;
         Ok(this)
     }
@@ -86,7 +90,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
         }
         let lock = lock(disk)?;
         let mut journal = Journal::read(disk)?;
-        Ok(journal.transaction.take().map(|open| Self { disk, lock, journal, open }))
+        Ok(journal.transaction.take().map(|open| Self { disk, lock, journal, open, unfinished: None }))
     }
 
     fn save(&self) -> Result<(), Refusal> {
@@ -101,7 +105,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
         in_order(&self.open.writes).try_for_each(|(path, content)| put(self.disk, path, content))
     }
 
-    /// Undoes the writes that were made, and keeps what others have edited meanwhile. False if there were none.
+    /// Undoes the writes that were made, and keeps what others have edited meanwhile. False if the kubelet had none.
     pub fn put_back(&mut self, cause: &str) -> Result<bool, Refusal> {
         self.open.step = Step::RollingBack { cause: cause.to_owned() };
         // The journal already holds all that a rollback needs, so a full disk must not stop one.
@@ -118,11 +122,27 @@ impl<'a, D: Disk> Transaction<'a, D> {
                 self.disk.sync(path);
             }
         }
-        in_order(&edits).try_for_each(|(path, content)| {
-            put(self.disk, path, content)
-                .or_else(|fault| content.and_then(|bytes| self.disk.overwrite(path, bytes).ok()).ok_or(fault))
-        })?;
-        Ok(!edits.is_empty())
+        let supervisor = host::supervisor(self.disk.os());
+        let is_a_services =
+            |path: &str| path.starts_with(BY_CHECKSUM) || supervisor.service_of(path).is_some() && self.is_ours(path);
+        let mut unfinished = None;
+        for (path, content) in in_order(&edits) {
+            let outcome = put(self.disk, path, content)
+                .or_else(|fault| content.and_then(|bytes| self.disk.overwrite(path, bytes).ok()).ok_or(fault));
+            match outcome {
+                // The kubelet must not wait for room on the disk that only a service needs.
+                Err(fault) if is_a_services(path) => unfinished = Some(fault),
+                outcome => outcome?,
+            }
+        }
+        let rewritten = edits.keys().any(|path| !is_a_services(path));
+        self.unfinished = unfinished;
+        Ok(rewritten)
+    }
+
+    /// Whether nodeconfig created the file, in this change or before.
+    fn is_ours(&self, path: &str) -> bool {
+        self.journal.files.get(path).or(self.open.writes.get(path)).is_some_and(|edit| edit.before.is_none())
     }
 
     pub fn commit(&mut self, prepared: &Prepared) -> Result<(), Refusal> {
@@ -132,6 +152,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
 
     /// Ends a transaction whose files were put back. `kubelet` is what they give now.
     pub fn close(&mut self, kubelet: Option<&Effective>, note: Option<Recovery>) -> Result<(), Refusal> {
+        self.unfinished.clone().map_or(Ok(()), Err)?;
         self.finish(Journal { note, ..self.journal.clone() }, kubelet)
     }
 
