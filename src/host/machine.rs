@@ -90,6 +90,9 @@ pub trait Machine {
     /// Has the host run the guard soon, and at its next boot: if it can, before the kubelet and these services.
     async fn arm_guard(&self, launch: &Launch, services: &[String]) -> Result<(), Refusal>;
 
+    /// Has the guard keep trying after a boot, where it does not by itself. It writes nothing.
+    async fn resume_guard(&self) {}
+
     async fn disarm_guard(&self);
 
     /// Names this process, in the manner of `Process::instance`.

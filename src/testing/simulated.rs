@@ -366,6 +366,10 @@ impl Machine for &Simulated {
         Ok(())
     }
 
+    async fn resume_guard(&self) {
+        self.guard_runs.set(true);
+    }
+
     async fn disarm_guard(&self) {
         let _ = self.remove(BOOT_UNIT);
     }

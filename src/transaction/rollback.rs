@@ -189,7 +189,11 @@ impl<M: Machine, P: Probe> Node<M, P> {
         };
         let cause = cause_of(&transaction.open);
         info!("putting the files back: {cause}");
-        transaction.put_back(&cause)?;
+        if let Err(fault) = transaction.put_back(&cause) {
+            // The kubelet may not start on these files, and then no agent will either.
+            self.machine.resume_guard().await;
+            return Err(fault.into());
+        }
         let kubelet = Survey::take(self.machine.disk())?.effective(None)?;
         self.machine.reload(&kubelet.launch, &transaction.paths()).await?;
         self.close(

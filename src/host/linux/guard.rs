@@ -147,6 +147,16 @@ impl LocalMachine {
         }
     }
 
+    pub(super) async fn resume(&self) -> Option<()> {
+        let binary = PLACES.into_iter().find(|place| self.root.changed_at(place).is_some())?;
+        let guard = Transient {
+            description: "Finish undoing a change to the kubelet",
+            command: &[binary, "guard"],
+            once: false,
+        };
+        self.unit("nodeconfig-guard-resumed.service").await.ok()?.start_transient(&guard).await.ok()
+    }
+
     /// The running guard sees that the journal is closed, and ends by itself.
     pub(super) async fn disarm(&self) {
         if let Some(timer) = self.guard_timer.take() {

@@ -278,6 +278,10 @@ impl Machine for LocalMachine {
         armed.map_err(|_| refusal!("systemd does not start the guard; check `systemctl list-jobs` on the node"))?
     }
 
+    async fn resume_guard(&self) {
+        self.resume().await;
+    }
+
     async fn disarm_guard(&self) {
         self.disarm().await;
     }
