@@ -4,6 +4,7 @@
 pub mod control;
 pub mod disk;
 mod launcher;
+pub mod log;
 pub mod manager;
 mod supervisor;
 #[cfg(test)]

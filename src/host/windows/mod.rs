@@ -3,7 +3,6 @@
 mod events;
 pub mod fs;
 mod install;
-mod log;
 mod manager;
 mod process;
 mod service;
@@ -38,7 +37,7 @@ pub struct LocalMachine {
     disk: ServiceDisk<Root, Manager>,
     /// Asking the kubelet takes longer than planning does, so the answer lasts as long as its binary.
     version: RefCell<Option<(SystemTime, KubeletVersion)>>,
-    log: RefCell<log::Tail>,
+    log: RefCell<super::scm::log::Tail>,
     /// The service that guards the open change.
     guard: RefCell<Option<String>>,
 }
@@ -146,7 +145,8 @@ impl Machine for LocalMachine {
             }
             sleep(POLL).await;
         }
-        self.log.borrow_mut().mark(launch);
+        let log_file = launch.log_file.as_deref().map(|path| launch.os.native(path));
+        self.log.borrow_mut().mark(log_file.unwrap_or_default(), SystemTime::now());
         let Some(pid) = control::start(self.manager(), &launch.service).await? else { return Ok(None) };
         while control::state(self.manager(), &launch.service)? == Some(State::Running(pid)) {
             if let Some(process) = self.kubelet_under(pid, launch) {
@@ -193,7 +193,7 @@ impl Machine for LocalMachine {
         process::kill(instance);
     }
 
-    async fn log(&self, _: &Launch, _: SystemTime, to: SystemTime) -> String {
-        self.log.borrow().until(to)
+    async fn log(&self, _: &Launch, from: SystemTime, to: SystemTime) -> String {
+        self.log.borrow().between(from, to)
     }
 }

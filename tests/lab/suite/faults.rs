@@ -24,7 +24,7 @@ const STEPS: [(&str, bool); 12] = [
 ];
 const FAULTS: [&str; 6] = ["kill", "power", "network", "api", "disk", "hang"];
 /// An agent that hangs is waited for until its deadline, so only these runs of that fault are made.
-const HANGS: std::ops::Range<usize> = 66..68;
+const HANGS: std::ops::Range<usize> = 66..69;
 const TIMEOUT_SECONDS: u64 = 40;
 /// It passes preflight and `/healthz`, and ends the kubelet when the container manager starts.
 const POISON: &str =
