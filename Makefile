@@ -4,6 +4,7 @@ BUILD := $(or $(CARGO_TARGET_DIR),target)
 BINARY := $(BUILD)/$(TARGET)/release/nodeconfig
 IMAGE ?= localhost/nodeconfig:$(VERSION)
 ARCHIVE := $(BUILD)/nodeconfig-image.tar
+STATIC := CARGO_TARGET_$(shell echo $(TARGET) | tr a-z- A-Z_)_RUSTFLAGS='-C target-feature=+crt-static'
 LAB := tests/lab/lab
 
 export NODECONFIG_BINARY := $(abspath $(BINARY))
@@ -11,7 +12,7 @@ export NODECONFIG_ARCHIVE := $(abspath $(ARCHIVE))
 export NODECONFIG_WINDOWS := $(abspath $(BUILD)/x86_64-pc-windows-gnu/debug)
 export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER := $(abspath tests/windows/wine)
 
-.PHONY: help demo down test programs unit lab-test windows-test windows-programs faults names fuzz bench lint binary exe image crds compiler
+.PHONY: help demo down test programs unit lab-test windows-test windows-programs faults histories names fuzz bench bench-fleet lint binary exe image crds compiler
 .NOTPARALLEL:
 
 help: ## List the tasks
@@ -32,7 +33,7 @@ programs: image windows-programs
 
 windows-programs: compiler
 	scripts/windows-cargo test --no-run --test windows
-	scripts/windows-cargo build --bins --examples
+	scripts/windows-cargo build --bins --example standin
 
 windows-test: windows-programs ## Run nodeconfig.exe against Wine's service manager
 	scripts/windows-cargo test --test windows
@@ -48,6 +49,9 @@ faults: image ## Strike changes with faults, simulated and on lab nodes; RUN=n r
 	cargo test --locked --lib campaign -- --nocapture
 	@tests/lab/with-lab cargo test --locked --test lab -- --nocapture faults::at_length
 
+histories: compiler ## Put the rollout logic through 10,000 seeded histories; SEED=n replays one
+	HISTORIES=10000 cargo test --locked --lib simulation -- --nocapture
+
 names: image ## Hold validate to real kubelets on every gate and flag name
 	@tests/lab/with-lab cargo test --locked --test lab -- --nocapture names::at_length
 
@@ -57,12 +61,15 @@ fuzz: compiler ## Fuzz the parsers for ten minutes each; FUZZ_SECONDS=n for long
 bench: image ## Time a change beside a bare restart and Ansible, in a fresh lab
 	@tests/lab/with-lab tests/bench/run
 
-lint: compiler ## Check formatting, clippy, every platform and the shell scripts
+bench-fleet: binary ## Measure the controller with 500 and 5,000 nodes; SIZES='a b' for others
+	$(STATIC) cargo build --locked --release --target $(TARGET) --example fleet
+	@tests/bench/fleet/run $(abspath $(BUILD)/$(TARGET)/release/examples/fleet) $(or $(SIZES),500 5000)
+
+lint: compiler ## Check formatting, clippy, every platform, the shell scripts and the alerts
 	@scripts/lint
 
 binary: compiler ## Build the static Linux binary
-	CARGO_TARGET_$(shell echo $(TARGET) | tr a-z- A-Z_)_RUSTFLAGS='-C target-feature=+crt-static' \
-	  cargo build --locked --release --target $(TARGET)
+	$(STATIC) cargo build --locked --release --target $(TARGET)
 
 exe: compiler ## Build nodeconfig.exe for Windows
 	scripts/windows-cargo build --release

@@ -304,11 +304,22 @@ spec:
               rollout:
                 default:
                   maxUnavailable: 1
+                  canary: 1
+                  maxFailures: 0
                   timeoutSeconds: 120
                   minReadySeconds: 0
                   drain: IfNeeded
                 description: How fast a change spreads, and how long a node gets to prove it.
                 properties:
+                  canary:
+                    default: 1
+                    description: "How many nodes must prove new settings before any other gets them: a count, or a percentage, which rounds up. One that fails halts the rollout, whatever `maxFailures` says."
+                    maxLength: 4
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a count of at least 0, or a percentage from 0% to 100%
+                      rule: "type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^([1-9]?[0-9]|100)%$')"
                   drain:
                     default: IfNeeded
                     description: Whether a node is cordoned and its pods evicted before its kubelet restarts.
@@ -317,9 +328,18 @@ spec:
                     - IfNeeded
                     - Always
                     type: string
+                  maxFailures:
+                    default: 0
+                    description: "More failed nodes than this halt the rollout: a count, or a percentage, which rounds down."
+                    maxLength: 4
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a count of at least 0, or a percentage from 0% to 100%
+                      rule: "type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^([1-9]?[0-9]|100)%$')"
                   maxUnavailable:
                     default: 1
-                    description: "How many of the selected nodes may be changing at once: a count, or a percentage such as `10%`, which rounds down but never below one node."
+                    description: "How many of the selected nodes may be changing or not Ready at once: a count, or a percentage such as `10%`, which rounds down but never below one node."
                     maxLength: 4
                     nullable: true
                     x-kubernetes-int-or-string: true
@@ -340,6 +360,37 @@ spec:
                     maximum: 3600.0
                     minimum: 10.0
                     type: integer
+                  topologyKey:
+                    description: A node label, such as `topology.kubernetes.io/zone`. Only nodes with one value of it change at a time.
+                    nullable: true
+                    pattern: ^([a-z0-9.-]{1,253}/)?[A-Za-z0-9._-]{1,63}$
+                    type: string
+                  windows:
+                    description: When a node may begin a change. With none, it may at any time.
+                    items:
+                      description: A recurring span of time.
+                      properties:
+                        duration:
+                          description: How long it stays open, in hours and minutes, such as `4h` or `1h30m`.
+                          pattern: ^([1-9][0-9]{0,3}h([0-9]{1,4}m)?|[1-9][0-9]{0,3}m)$
+                          type: string
+                        schedule:
+                          description: When it opens, as the five fields of cron, such as `0 2 * * SAT`.
+                          maxLength: 256
+                          pattern: ^ *[0-9A-Za-z*?,/#-]+( +[0-9A-Za-z*?,/#-]+){4} *$
+                          type: string
+                        timeZone:
+                          description: The IANA time zone of the schedule, such as `Europe/Berlin`. Unset, it is UTC.
+                          maxLength: 64
+                          nullable: true
+                          pattern: ^[A-Za-z][A-Za-z0-9/_+-]*$
+                          type: string
+                      required:
+                      - duration
+                      - schedule
+                      type: object
+                    maxItems: 16
+                    type: array
                 type: object
               services:
                 description: Services to keep running beside the kubelet, such as Azure's cloud-node-manager.
@@ -398,6 +449,10 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              suspend:
+                default: false
+                description: While true, no node begins to change for this NodeConfig. Nodes that join still get its last good settings.
+                type: boolean
             required:
             - nodeSelector
             type: object
@@ -451,6 +506,37 @@ spec:
                 description: Nodes that refused the change or rolled it back.
                 format: int32
                 type: integer
+              halt:
+                description: The failure that halts the rollout. It stands if its node is deleted, until the spec is edited.
+                nullable: true
+                properties:
+                  generation:
+                    description: The NodeConfig's generation when it failed.
+                    format: int64
+                    type: integer
+                  message:
+                    description: The node's own message.
+                    type: string
+                  node:
+                    description: The node that it failed on.
+                    type: string
+                  reason:
+                    description: The kind of failure, as a condition's reason.
+                    type: string
+                  revision:
+                    description: The revision of its settings that failed.
+                    type: string
+                  stateUid:
+                    description: The uid of that node's NodeConfigState, which a new node of the same name does not have.
+                    type: string
+                required:
+                - generation
+                - message
+                - node
+                - reason
+                - revision
+                - stateUid
+                type: object
               matched:
                 default: 0
                 description: Nodes that the selector matches.
@@ -825,7 +911,7 @@ spec:
                       - Keep
                       type: string
                     generation:
-                      description: The generation that was merged.
+                      description: The generation that was merged. A later one that changes nothing for this node is not written here.
                       format: int64
                       type: integer
                     leaving:
@@ -834,6 +920,10 @@ spec:
                       type: boolean
                     name:
                       description: The NodeConfig's name.
+                      type: string
+                    revision:
+                      default: ""
+                      description: A digest of the NodeConfig's settings and priority.
                       type: string
                     settings:
                       description: The settings that it won, such as `config.maxPods`.
@@ -856,6 +946,26 @@ spec:
                 minimum: 10.0
                 nullable: true
                 type: integer
+              turn:
+                default:
+                  joining: false
+                description: What that release was for.
+                properties:
+                  joining:
+                    default: false
+                    description: Whether the node was new to the cluster, and got the last good settings.
+                    type: boolean
+                  retries:
+                    description: Those that had failed on it before. They count as failed until it is verified.
+                    items:
+                      type: string
+                    type: array
+                  revisions:
+                    description: The revisions that the node was released with, and so can be a canary for.
+                    items:
+                      type: string
+                    type: array
+                type: object
               updatedAt:
                 description: When the controller last wrote this spec. An agent that does not answer is reported missing.
                 format: date-time

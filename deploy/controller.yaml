@@ -8,8 +8,8 @@ metadata: {name: nodeconfig-controller}
 rules:
   - {apiGroups: [nodeconfig.dev], resources: [nodeconfigs], verbs: [get, list, watch, patch]}
   - {apiGroups: [nodeconfig.dev], resources: [nodeconfigs/status], verbs: [update]}
-  - {apiGroups: [nodeconfig.dev], resources: [nodeconfigstates], verbs: [get, list, watch, create, update, delete]}
-  - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
+  - {apiGroups: [nodeconfig.dev], resources: [nodeconfigstates], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
@@ -22,13 +22,33 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeconf
 subjects:
   - {kind: ServiceAccount, name: nodeconfig-controller, namespace: nodeconfig-system}
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: nodeconfig-controller, namespace: nodeconfig-system}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodeconfig-controller], verbs: [update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: nodeconfig-controller, namespace: nodeconfig-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeconfig-controller}
+subjects:
+  - {kind: ServiceAccount, name: nodeconfig-controller, namespace: nodeconfig-system}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: nodeconfig-controller, namespace: nodeconfig-system}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: nodeconfig-controller}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: nodeconfig-controller, namespace: nodeconfig-system}
 spec:
-  # Two controllers could each spend the same maxUnavailable.
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: 2
   selector:
     matchLabels: {app.kubernetes.io/name: nodeconfig-controller}
   template:
@@ -41,12 +61,34 @@ spec:
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+        - {key: nodeconfig.dev/unverified, operator: Exists}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {app.kubernetes.io/name: nodeconfig-controller}
       containers:
         - name: controller
           image: nodeconfig
-          args: [controller]
+          args: [controller, --port=8080, --lease-namespace=$(NAMESPACE)]
+          env:
+            - name: NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+          ports:
+            - {name: http, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 10
           resources:
-            requests: {cpu: 10m, memory: 32Mi}
+            requests: {cpu: 10m, memory: 64Mi}
           securityContext:
             runAsNonRoot: true
             runAsUser: 65532

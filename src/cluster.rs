@@ -35,7 +35,7 @@ pub async fn promptly<T>(request: impl Future<Output = kube::Result<T>>) -> kube
     answer.map_err(|elapsed| kube::Error::Service(elapsed.into()))?
 }
 
-async fn get<T: DeserializeOwned>(client: &Client, path: String) -> kube::Result<T> {
+pub async fn get<T: DeserializeOwned>(client: &Client, path: String) -> kube::Result<T> {
     promptly(client.request(http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?)).await
 }
 

@@ -28,16 +28,18 @@ mod workloads;
 mod yaml;
 
 pub use api::node_config::{
-    CloudController, CloudProvider, CloudProviderMode, DeletionPolicy, DrainPolicy, DriftPolicy, KubeletSpec,
-    NodeConfig, NodeConfigSpec, NodeConfigStatus, NodeProblem, Rollout,
+    CloudController, CloudProvider, CloudProviderMode, DeletionPolicy, DriftPolicy, Halt, KubeletSpec, NodeConfig,
+    NodeConfigSpec, NodeConfigStatus, NodeProblem,
 };
 pub use api::paths::{BindMount, DevicePlugins, HostPath, HostPathType, MountPropagation};
+pub use api::rollout::{DrainPolicy, Rollout};
 pub use api::selector::{NodeSelector, SelectorOperator, SelectorRequirement};
 pub use api::service::{Download, Service};
 pub use api::state::{
     AgentInfo, ConfigSource, HistoryEntry, KubeletInfo, NodeConfigState, NodeConfigStateSpec, NodeConfigStateStatus,
-    SettingEvidence, VolumeFailure,
+    SettingEvidence, Turn, VolumeFailure,
 };
+pub use api::window::MaintenanceWindow;
 
 /// The binary's entry point. It is not part of the library's interface.
 #[doc(hidden)]

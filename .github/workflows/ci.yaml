@@ -21,5 +21,5 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95.0 --profile minimal && rustup default 1.95.0
-      - run: cargo build --locked --bins --examples
+      - run: cargo build --locked --bins --example standin
       - run: cargo test --locked --test windows -- --include-ignored

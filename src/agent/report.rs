@@ -47,7 +47,7 @@ pub fn status(old: &NodeConfigStateStatus, finding: &Finding, occasion: &Occasio
         _ => (Vec::new(), Vec::new()),
     };
     new.conditions = summary.conditions(&old.conditions, generation, now);
-    let is_new_trouble = summary.reason < Reason::Pending && old.reason() != Some(summary.reason);
+    let is_new_trouble = summary.reason.is_trouble() && old.reason() != Some(summary.reason);
     if finishes || is_new_trouble {
         remember(&mut new, spec.release, summary.reason, &summary.message, now);
     }

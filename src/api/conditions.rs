@@ -26,7 +26,8 @@ macro_rules! reasons {
 
 reasons! {
     RollbackFailed, RolledBack, Refused, Conflict, AgentMissing, KubeletUnhealthy, DrainBlocked, Blocked,
-    NotInitialized, WaitingForCloudController, Drifted, Pending, Draining, Restoring, RollingOut, NoMatchingNodes, Unmanaged, Verified,
+    NotInitialized, WaitingForCloudController, Drifted, Suspended, WaitingForWindow, WaitingForNode, Pending,
+    Draining, Restoring, RollingOut, NoMatchingNodes, Unmanaged, Verified,
 }
 
 impl Reason {
@@ -41,6 +42,11 @@ impl Reason {
 
     pub fn is_about_the_cloud(self) -> bool {
         matches!(self, Self::NotInitialized | Self::WaitingForCloudController)
+    }
+
+    /// Whether somebody should look at it.
+    pub fn is_trouble(self) -> bool {
+        self <= Self::Drifted
     }
 
     /// Whether a node with this reason halts the rollouts that it is part of.

@@ -6,13 +6,13 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::paths::{BindMount, DevicePlugins, HostPath};
+use super::rollout::Rollout;
 use super::selector::NodeSelector;
 use super::service::Service;
 
@@ -70,6 +70,9 @@ pub struct NodeConfigSpec {
     /// How fast a change spreads, and how long a node gets to prove it.
     #[serde(default)]
     pub rollout: Rollout,
+    /// While true, no node begins to change for this NodeConfig. Nodes that join still get its last good settings.
+    #[serde(default)]
+    pub suspend: bool,
     /// What happens to a node's settings when this NodeConfig is deleted or stops selecting it.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
@@ -213,49 +216,6 @@ pub enum CloudProviderMode {
     None,
 }
 
-/// The pace of a rollout.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-#[non_exhaustive]
-pub struct Rollout {
-    /// How many of the selected nodes may be changing at once: a count, or a percentage such as
-    /// `10%`, which rounds down but never below one node.
-    #[schemars(extend("maxLength" = 4, "x-kubernetes-validations" = [{
-        "rule": "type(self) == int ? self >= 1 && self <= 2147483647 : self.matches('^([1-9][0-9]?|100)%$')",
-        "message": "must be a count of at least 1, or a percentage from 1% to 100%",
-    }]))]
-    pub max_unavailable: IntOrString,
-    /// How long a restarted kubelet gets to be verified before the node is rolled back.
-    #[schemars(range(min = 10, max = 3600))]
-    pub timeout_seconds: i32,
-    /// How long a verified kubelet must stay up before the change is committed and the next node goes.
-    #[schemars(range(min = 0, max = 3600))]
-    pub min_ready_seconds: i32,
-    /// Whether a node is cordoned and its pods evicted before its kubelet restarts.
-    pub drain: DrainPolicy,
-}
-
-impl Default for Rollout {
-    fn default() -> Self {
-        Self {
-            max_unavailable: IntOrString::Int(1),
-            timeout_seconds: 120,
-            min_ready_seconds: 0,
-            drain: DrainPolicy::IfNeeded,
-        }
-    }
-}
-
-/// `IfNeeded` drains where a restart would end pods. `Never` refuses the change there.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub enum DrainPolicy {
-    Never,
-    #[default]
-    IfNeeded,
-    Always,
-}
-
 /// `Repair` puts the settings back within the rollout's budget. `Report` only sets `Drifted`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -297,6 +257,9 @@ pub struct NodeConfigStatus {
     /// Up to ten things to know that stop nothing, each with the first node that it concerns.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// The failure that halts the rollout. It stands if its node is deleted, until the spec is edited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub halt: Option<Halt>,
     /// `Ready`, `Reconciling` and `Stalled`, as kstatus defines them, and `Drifted`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
@@ -314,6 +277,7 @@ impl Default for NodeConfigStatus {
             drifted: 0,
             problems: Vec::new(),
             warnings: Vec::new(),
+            halt: None,
             conditions: Vec::new(),
         }
     }
@@ -328,5 +292,24 @@ pub struct NodeProblem {
     /// The kind of problem, as a condition's reason.
     pub reason: String,
     /// The cause and the next step.
+    pub message: String,
+}
+
+/// A failure that halts a rollout.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Halt {
+    /// The NodeConfig's generation when it failed.
+    pub generation: i64,
+    /// The revision of its settings that failed.
+    pub revision: String,
+    /// The node that it failed on.
+    pub node: String,
+    /// The uid of that node's NodeConfigState, which a new node of the same name does not have.
+    pub state_uid: String,
+    /// The kind of failure, as a condition's reason.
+    pub reason: String,
+    /// The node's own message.
     pub message: String,
 }

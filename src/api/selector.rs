@@ -55,11 +55,11 @@ pub enum SelectorOperator {
 }
 
 impl NodeSelector {
-    pub(crate) fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+    pub(crate) fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+        self.match_labels.iter().all(|(key, value)| label(key) == Some(value))
             && self.match_expressions.iter().all(|term| {
-                let value = labels.get(&term.key);
-                let listed = value.is_some_and(|value| term.values.contains(value));
+                let value = label(&term.key);
+                let listed = value.is_some_and(|value| term.values.iter().any(|it| it == value));
                 match term.operator {
                     SelectorOperator::In => listed,
                     SelectorOperator::NotIn => !listed,
@@ -77,7 +77,7 @@ mod tests {
 
     #[test]
     fn operators_follow_kubernetes() {
-        let labels = from_yaml("{pool: gpu}");
+        let label = |key: &str| (key == "pool").then_some("gpu");
         for (selector, expected) in [
             ("{}", true),
             ("matchLabels: {pool: gpu}", true),
@@ -89,7 +89,7 @@ mod tests {
             ("matchExpressions: [{key: pool, operator: Exists}]", true),
             ("matchExpressions: [{key: pool, operator: DoesNotExist}]", false),
         ] {
-            assert_eq!(from_yaml::<NodeSelector>(selector).matches(&labels), expected, "{selector}");
+            assert_eq!(from_yaml::<NodeSelector>(selector).matches(label), expected, "{selector}");
         }
     }
 }

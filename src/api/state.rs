@@ -9,8 +9,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::conditions::{self, Reason};
-use super::node_config::{DeletionPolicy, DrainPolicy, DriftPolicy, KubeletSpec};
+use super::node_config::{DeletionPolicy, DriftPolicy, KubeletSpec};
 use super::paths::{BindMount, DevicePlugins, HostPath};
+use super::rollout::DrainPolicy;
 use super::service::Service;
 
 /// What this node may apply now. Only the controller writes it.
@@ -47,6 +48,9 @@ pub struct NodeConfigStateSpec {
     #[serde(default)]
     #[schemars(range(min = 0))]
     pub release: i64,
+    /// What that release was for.
+    #[serde(default)]
+    pub turn: Turn,
     /// When the controller last wrote this spec. An agent that does not answer is reported missing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub updated_at: Option<Time>,
@@ -91,6 +95,21 @@ pub struct NodeConfigStateSpec {
     pub sources: Vec<ConfigSource>,
 }
 
+/// The controller's record of a node's last release. The agent does not read it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct Turn {
+    /// The revisions that the node was released with, and so can be a canary for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub revisions: Vec<String>,
+    /// Those that had failed on it before. They count as failed until it is verified.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub retries: Vec<String>,
+    /// Whether the node was new to the cluster, and got the last good settings.
+    pub joining: bool,
+}
+
 /// One NodeConfig's part in a node's settings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -100,8 +119,11 @@ pub struct ConfigSource {
     pub name: String,
     /// The NodeConfig's uid.
     pub uid: String,
-    /// The generation that was merged.
+    /// The generation that was merged. A later one that changes nothing for this node is not written here.
     pub generation: i64,
+    /// A digest of the NodeConfig's settings and priority.
+    #[serde(default)]
+    pub revision: String,
     /// The settings that it won, such as `config.maxPods`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub settings: Vec<String>,
@@ -111,6 +133,13 @@ pub struct ConfigSource {
     /// True once the NodeConfig is deleted or no longer selects the node.
     #[serde(default)]
     pub leaving: bool,
+}
+
+impl ConfigSource {
+    /// It goes, and its settings stay as they are.
+    pub(crate) fn is_let_be(&self) -> bool {
+        self.leaving && self.deletion_policy == DeletionPolicy::Keep
+    }
 }
 
 /// What the node's agent found and did. Only that agent writes it.

@@ -1,11 +1,11 @@
 //! The CRD's own rules, for use with no API server. The lab checks that the two agree.
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-
-use super::node_config::{CloudProvider, CloudProviderMode, KubeletSpec, NodeConfig, NodeConfigSpec, Rollout};
+use super::node_config::{CloudProvider, CloudProviderMode, KubeletSpec, NodeConfig, NodeConfigSpec};
+use super::rollout::{FROM_ZERO, Rollout, hundredths};
 use super::selector::{NodeSelector, SelectorOperator};
 use super::service::Service;
-use crate::refusal::{Refusal, refuse};
+use super::window::Window;
+use crate::refusal::{Refusal, refusal, refuse};
 
 fn require(holds: bool, field: &str, rule: &str) -> Result<(), Refusal> {
     if !holds {
@@ -46,18 +46,6 @@ fn is_plain_text(text: &str) -> bool {
 
 pub fn is_gate_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic()) && spelled(name, 1..=128, |c| c.is_ascii_alphanumeric())
-}
-
-/// `maxUnavailable` as a number of nodes out of `total`, or `None` if it is malformed.
-pub fn budget(max_unavailable: &IntOrString, total: usize) -> Option<usize> {
-    match max_unavailable {
-        IntOrString::Int(count) => usize::try_from(*count).ok().filter(|count| *count >= 1),
-        IntOrString::String(text) => {
-            let digits = text.strip_suffix('%').filter(|digits| !digits.starts_with(['0', '+']))?;
-            let percent = digits.parse().ok().filter(|percent: &usize| *percent <= 100)?;
-            Some((total * percent / 100).max(1))
-        }
-    }
 }
 
 pub fn check(config: &NodeConfig) -> Result<(), Refusal> {
@@ -209,9 +197,17 @@ fn paths(spec: &NodeConfigSpec) -> Result<(), Refusal> {
 fn rollout(rollout: &Rollout) -> Result<(), Refusal> {
     require((0..=3600).contains(&rollout.min_ready_seconds), "spec.rollout.minReadySeconds", "must be from 0 to 3600")?;
     require(
-        budget(&rollout.max_unavailable, 1).is_some(),
+        hundredths(&rollout.max_unavailable, 1).is_some_and(|amount| amount > 0),
         "spec.rollout.maxUnavailable",
         "must be a count of at least 1, or a percentage from 1% to 100%",
     )?;
+    require(hundredths(&rollout.canary, 1).is_some(), "spec.rollout.canary", FROM_ZERO)?;
+    require(hundredths(&rollout.max_failures, 1).is_some(), "spec.rollout.maxFailures", FROM_ZERO)?;
+    let rule = "must be a label's name, such as topology.kubernetes.io/zone";
+    require(rollout.topology_key.as_deref().is_none_or(is_label_key), "spec.rollout.topologyKey", rule)?;
+    require(rollout.windows.len() <= 16, "spec.rollout.windows", "may have at most 16")?;
+    for (index, window) in rollout.windows.iter().enumerate() {
+        Window::parse(window).map_err(|fault| refusal!("spec.rollout.windows[{index}].{fault}"))?;
+    }
     require((10..=3600).contains(&rollout.timeout_seconds), "spec.rollout.timeoutSeconds", "must be from 10 to 3600")
 }

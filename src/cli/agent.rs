@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use kube::Api;
 
-use super::arguments::{Agent, AgentAction};
+use super::arguments::{Agent, AgentAction, Format};
 use super::output;
 use crate::api::state::NodeConfigState;
 use crate::api::validate::is_object_name;
@@ -27,7 +27,7 @@ pub async fn run(arguments: Agent) -> Result<()> {
     };
     match arguments.action {
         None => {
-            output::start_log();
+            output::start_log(arguments.log.log_format);
             let name = node_name()?;
             agent::run(machine, &name, arguments.kubeconfig.as_deref()).await
         }
@@ -41,7 +41,7 @@ pub async fn run(arguments: Agent) -> Result<()> {
                 .clone()
                 .or_else(|| kubelet.value("kubeconfig").map(|path| launch.os.native(&launch.locate(&path)).into()));
             let kubeconfig = kubeconfig.context("the kubelet has no --kubeconfig to borrow; pass --kubeconfig")?;
-            install(&machine, &node_name()?, &std::path::absolute(kubeconfig)?).await
+            install(&machine, &node_name()?, &std::path::absolute(kubeconfig)?, arguments.log.log_format).await
         }
         Some(AgentAction::Uninstall) => {
             machine.uninstall_agent().await?;
@@ -52,10 +52,12 @@ pub async fn run(arguments: Agent) -> Result<()> {
     }
 }
 
-async fn install(machine: &LocalMachine, node: &str, kubeconfig: &Path) -> Result<()> {
+async fn install(machine: &LocalMachine, node: &str, kubeconfig: &Path, log: Format) -> Result<()> {
     let (_, client) = cluster::connect(Some(kubeconfig)).await?;
     let path = kubeconfig.to_str().context("the kubeconfig's path is not UTF-8; move the file")?;
-    machine.install_agent(&["agent".to_owned(), format!("--node-name={node}"), format!("--kubeconfig={path}")]).await?;
+    let mut words = vec!["agent".to_owned(), format!("--node-name={node}"), format!("--kubeconfig={path}")];
+    words.extend((log == Format::Json).then(|| "--log-format=json".to_owned()));
+    machine.install_agent(&words).await?;
     // The cluster may not be there yet, as when an image is built, so this only warns.
     if let Err(error) = cluster::promptly(Api::<NodeConfigState>::all(client).get(node)).await {
         let next = "check the node's name, and apply deploy/ and deploy/host-service/ to the cluster";

@@ -80,6 +80,14 @@ pub enum Command {
         /// The cluster's credentials [default: KUBECONFIG, ~/.kube/config or the pod's service account]
         #[arg(long, value_name = "FILE")]
         kubeconfig: Option<PathBuf>,
+        /// The namespace of the Lease that decides which controller leads. Give them all the same
+        #[arg(long, value_name = "NAME", default_value = "nodeconfig-system")]
+        lease_namespace: String,
+        /// Serve /healthz, /readyz and /metrics on this port, on every address
+        #[arg(long)]
+        port: Option<u16>,
+        #[command(flatten)]
+        log: Log,
     },
     /// Run the node-side reconciler, or install it as a service
     Agent(Agent),
@@ -118,6 +126,15 @@ pub struct Agent {
     /// Where a pod has the node's root file system mounted
     #[arg(long, global = true, value_name = "DIR", default_value = "/")]
     pub host_root: PathBuf,
+    #[command(flatten)]
+    pub log: Log,
+}
+
+#[derive(Args)]
+pub struct Log {
+    /// The form of the log. NODECONFIG_LOG sets its level
+    #[arg(long, global = true, env = "NODECONFIG_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: Format,
 }
 
 #[derive(Subcommand)]

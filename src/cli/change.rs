@@ -120,7 +120,7 @@ async fn carry_out(
 }
 
 pub async fn guard(boot: bool) -> Result<()> {
-    output::start_log();
+    output::start_log(Format::Text);
     let node = this_node(None)?;
     Ok(if boot { node.guard_boot().await } else { node.guard().await }?)
 }

@@ -43,9 +43,10 @@ fn carry_out(command: Command) -> ExitCode {
 
 async fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Controller { kubeconfig } => {
-            output::start_log();
-            controller::run(kubeconfig.as_deref()).await?;
+        Command::Controller { kubeconfig, lease_namespace, port, log } => {
+            output::start_log(log.log_format);
+            let (kubeconfig, lease_namespace) = (kubeconfig.as_deref(), lease_namespace.as_str());
+            controller::run(controller::Options { kubeconfig, lease_namespace, port }).await?;
         }
         Command::Agent(arguments) => agent::run(arguments).await?,
         Command::Guard { boot } => change::guard(boot).await?,

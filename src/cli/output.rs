@@ -11,17 +11,13 @@ use super::arguments::Format;
 use crate::text::{causes, printable};
 use crate::transaction::Failure;
 
-pub fn start_log() {
+pub fn start_log(format: Format) {
     let level = std::env::var("NODECONFIG_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::INFO);
     // The libraries' debug lines hold whole objects, credentials and all.
     let filter = Targets::new().with_default(level.min(LevelFilter::INFO)).with_target("nodeconfig", level);
-    let _ = tracing_subscriber::fmt()
-        .with_max_level(level)
-        .with_writer(io::stderr)
-        .with_target(false)
-        .finish()
-        .with(filter)
-        .try_init();
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+    let lines = if format == Format::Json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
+    let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.

@@ -9,45 +9,81 @@ use kube::runtime::watcher::Event;
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
-use super::slim_node::SlimNode;
+use super::slim::{OwnedState, SlimNode, SlimState};
 use crate::api::node_config::NodeConfig;
-use crate::api::state::NodeConfigState;
-use crate::rollout::{Drain, World};
+use crate::rollout::facts::{NodeFacts, StateFacts};
+use crate::rollout::{Drain, Member, World};
 
-pub trait Object: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {}
-impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Object for K {}
+pub trait Object: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {
+    /// What is kept of it.
+    type Facts: PartialEq;
 
-pub enum Update {
-    Config(Event<NodeConfig>),
-    Node(Event<SlimNode>),
-    State(Event<NodeConfigState>),
+    fn into_facts(self) -> Self::Facts;
 }
 
-pub struct Cache<K> {
-    pub objects: BTreeMap<String, K>,
+impl Object for NodeConfig {
+    type Facts = Self;
+
+    fn into_facts(mut self) -> Self {
+        self.metadata.managed_fields = None;
+        self
+    }
+}
+
+impl Object for SlimNode {
+    type Facts = NodeFacts;
+
+    fn into_facts(self) -> NodeFacts {
+        self.facts
+    }
+}
+
+impl Object for SlimState {
+    type Facts = OwnedState;
+
+    fn into_facts(self) -> OwnedState {
+        self.facts
+    }
+}
+
+pub enum Update {
+    Config(Box<Event<NodeConfig>>),
+    Node(Box<Event<SlimNode>>),
+    State(Box<Event<SlimState>>),
+}
+
+pub struct Known<F> {
+    pub uid: String,
+    pub version: String,
+    pub facts: F,
+}
+
+pub struct Cache<K: Object> {
+    /// Boxed, since a map's nodes are half empty.
+    pub objects: BTreeMap<String, Box<Known<K::Facts>>>,
     /// The names that a list under way has given so far.
     listing: Option<BTreeSet<String>>,
 }
 
-impl<K> Default for Cache<K> {
+impl<K: Object> Default for Cache<K> {
     fn default() -> Self {
         Self { objects: BTreeMap::new(), listing: Some(BTreeSet::new()) }
     }
 }
 
-fn version(object: &impl Object) -> Option<u128> {
-    object.meta().resource_version.as_ref()?.parse().ok()
-}
-
 impl<K: Object> Cache<K> {
-    /// Keeps `object` unless a newer version is known.
-    pub fn put(&mut self, mut object: K) -> bool {
-        object.meta_mut().managed_fields = None;
-        let known = self.objects.get(&object.name_any()).and_then(version);
-        let is_news = known.zip(version(&object)).is_none_or(|(known, offered)| offered > known);
-        if is_news {
-            self.objects.insert(object.name_any(), object);
+    /// Keeps `object` unless a newer version is known. Returns whether a decision could now differ.
+    pub fn put(&mut self, object: K) -> bool {
+        let (name, uid, version) =
+            (object.name_any(), object.uid().unwrap_or_default(), object.resource_version().unwrap_or_default());
+        let (known, number) = (self.objects.get(&name), |version: &str| version.parse::<u128>().ok());
+        if known.and_then(|known| number(&known.version)).zip(number(&version)).is_some_and(|(known, new)| new <= known)
+        {
+            return false;
         }
+        let facts = object.into_facts();
+        let is_news = known.is_none_or(|known| known.uid != uid || known.facts != facts);
+        self.objects.insert(name, Box::new(Known { uid, version, facts }));
         is_news
     }
 
@@ -56,7 +92,7 @@ impl<K: Object> Cache<K> {
             Event::Apply(object) => return self.put(object),
             Event::Delete(object) => {
                 let name = object.name_any();
-                if self.objects.get(&name).is_some_and(|known| known.uid() == object.uid()) {
+                if self.objects.get(&name).is_some_and(|known| Some(&known.uid) == object.meta().uid.as_ref()) {
                     self.objects.remove(&name);
                 }
             }
@@ -81,7 +117,7 @@ impl<K: Object> Cache<K> {
 pub struct Cluster {
     pub configs: Cache<NodeConfig>,
     pub nodes: Cache<SlimNode>,
-    pub states: Cache<NodeConfigState>,
+    pub states: Cache<SlimState>,
     pub drains: BTreeMap<String, (i64, Drain)>,
     /// The cloud controllers' Leases that were held when they were last read.
     pub leases: BTreeSet<String>,
@@ -91,36 +127,58 @@ impl Cluster {
     /// Whether a decision could now differ.
     pub fn take(&mut self, update: Update) -> bool {
         match update {
-            Update::Config(event) => self.configs.take(event),
-            Update::State(event) => self.states.take(event),
-            Update::Node(Event::Apply(node)) => {
-                let known = self.nodes.objects.get(&node.name_any());
-                let same = known.is_some_and(|known| known.record == node.record && known.uid() == node.uid());
-                self.nodes.put(node) && !same
-            }
-            Update::Node(event) => self.nodes.take(event),
+            Update::Config(event) => self.configs.take(*event),
+            Update::Node(event) => self.nodes.take(*event),
+            Update::State(event) => self.states.take(*event),
         }
     }
 
-    /// `None` while any of it is still being listed.
-    pub fn world(&self, now: Timestamp) -> Option<World<'_>> {
-        if self.configs.listing.is_some() || self.nodes.listing.is_some() || self.states.listing.is_some() {
-            return None;
-        }
-        let states = self.states.objects.iter().filter(|(name, state)| !self.is_stale(name, state));
-        Some(World {
-            configs: self.configs.objects.values().collect(),
-            nodes: self.nodes.objects.iter().map(|(name, node)| (name.as_str(), &node.record)).collect(),
-            states: states.map(|(name, state)| (name.as_str(), state)).collect(),
+    pub fn is_listed(&self) -> bool {
+        self.configs.listing.is_none() && self.nodes.listing.is_none() && self.states.listing.is_none()
+    }
+
+    pub fn config(&self, name: &str) -> Option<&NodeConfig> {
+        self.configs.objects.get(name).map(|known| &known.facts)
+    }
+
+    pub fn world(&self, now: Timestamp) -> World<'_> {
+        let nodes = self.nodes.objects.iter();
+        World {
+            configs: self.configs.objects.values().map(|known| &known.facts).collect(),
+            nodes: nodes.map(|(name, it)| Member { name, node: &it.facts, state: self.state(name, &it.uid) }).collect(),
             drains: &self.drains,
             leases: &self.leases,
             now,
-        })
+        }
     }
 
-    /// Whether the state is that of an earlier Node of the same name, and says nothing about this one.
-    pub fn is_stale(&self, name: &str, state: &NodeConfigState) -> bool {
-        let uid = self.nodes.objects.get(name).and_then(ResourceExt::uid);
-        state.owner_references().iter().all(|owner| Some(&owner.uid) != uid.as_ref())
+    /// The state of an earlier Node of the same name says nothing about this one.
+    fn state(&self, name: &str, node_uid: &str) -> Option<&StateFacts> {
+        self.states.objects.get(name).filter(|known| known.facts.owner == node_uid).map(|known| &known.facts.state)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::from_yaml;
+
+    #[test]
+    fn a_slow_watch_takes_nothing_back_and_a_new_list_replaces_everything() {
+        let state = |name: &str, version: u8, release: u8| -> SlimState {
+            from_yaml(&format!(
+                "{{metadata: {{name: {name}, resourceVersion: '{version}'}}, spec: {{release: {release}}}}}"
+            ))
+        };
+        let releases =
+            |cache: &Cache<SlimState>| cache.objects.values().map(|it| it.facts.state.spec.release).collect::<Vec<_>>();
+        let mut cache = Cache::default();
+        assert!(cache.put(state("a", 10, 2)) && cache.put(state("b", 11, 5)));
+        assert!(!cache.take(Event::Apply(state("a", 9, 1))) && !cache.take(Event::Apply(state("a", 12, 2))));
+        assert_eq!(releases(&cache), [2, 5]);
+        for event in [Event::Init, Event::InitApply(state("a", 3, 0)), Event::InitDone] {
+            cache.take(event);
+        }
+        assert_eq!(releases(&cache), [0]);
     }
 }

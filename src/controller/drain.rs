@@ -1,25 +1,32 @@
-//! Cordons nodes and evicts their pods. Evictions go through the API that honours PodDisruptionBudgets.
+//! Cordons nodes, evicts their pods and lifts their startup taints. Evictions honour PodDisruptionBudgets.
 
-use k8s_openapi::api::core::v1::Node;
-use kube::Client;
 use kube::api::{Patch, PatchParams};
+use kube::{Api, Client};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::cluster::{pods_on, promptly};
+use super::slim::SlimNode;
+use crate::cluster::{self, pods_on, promptly};
 use crate::rollout::Drain;
-use crate::workloads::{CORDON_MARK, NodeRecord, Pod};
+use crate::rollout::facts::STARTUP_TAINT;
+use crate::workloads::{CORDON_MARK, Pod};
+
+async fn patch_node(client: &Client, name: &str, patch: Value) -> kube::Result<SlimNode> {
+    promptly(Api::all(client.clone()).patch(name, &PatchParams::default(), &Patch::Merge(patch))).await
+}
 
 /// The version makes this fail if somebody else has cordoned the node meanwhile.
-pub async fn set_cordon(client: &Client, node: &NodeRecord, on: bool) -> kube::Result<NodeRecord> {
-    let patch = json!({
-        "metadata": {"resourceVersion": node.resource_version, "annotations": {CORDON_MARK: on.then_some("true")}},
-        "spec": {"unschedulable": on.then_some(true)},
-    });
-    let nodes = kube::core::Request::new(<Node as kube::Resource>::url_path(&(), None));
-    let request =
-        nodes.patch(&node.name, &PatchParams::default(), &Patch::Merge(patch)).map_err(kube::Error::BuildRequest)?;
-    promptly(client.request(request)).await
+pub async fn set_cordon(client: &Client, name: &str, version: &str, on: bool) -> kube::Result<SlimNode> {
+    let metadata = json!({"resourceVersion": version, "annotations": {CORDON_MARK: on.then_some("true")}});
+    patch_node(client, name, json!({"metadata": metadata, "spec": {"unschedulable": on.then_some(true)}})).await
+}
+
+/// Taints are written as one list, so the version keeps this from undoing somebody else's.
+pub async fn lift_startup_taint(client: &Client, name: &str, version: &str) -> kube::Result<SlimNode> {
+    let node: Value = cluster::get(client, format!("/api/v1/nodes/{name}")).await?;
+    let taints = node["spec"]["taints"].as_array().into_iter().flatten();
+    let others: Vec<&Value> = taints.filter(|taint| taint["key"] != STARTUP_TAINT).collect();
+    patch_node(client, name, json!({"metadata": {"resourceVersion": version}, "spec": {"taints": others}})).await
 }
 
 /// One round: asks for every pod that is still there to go, and waits for none.

@@ -1,236 +1,152 @@
-//! Carries out a decision. Every write names the version that it was decided on, so a stale
-//! decision fails instead of acting.
+//! One round of the leader: makes a decision and carries it out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result, ensure};
 use jiff::Timestamp;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
-use kube::runtime::events::{Event, EventType, Recorder};
-use kube::{Api, Client, Resource, ResourceExt};
-use serde_json::json;
-use tracing::{info, warn};
+use kube::Client;
+use tracing::info;
 
 use super::cache::Cluster;
-use super::{drain, leases};
-use crate::api::conditions::{self, Reason};
-use crate::api::node_config::{NodeConfig, NodeConfigStatus};
-use crate::api::state::{NodeConfigState, NodeConfigStateSpec};
-use crate::cluster::promptly;
-use crate::rollout::{self, FINALIZER};
-use crate::text::one_line;
-use crate::workloads::NodeRecord;
+use super::configs::{BETWEEN_COUNTS, Configs};
+use super::leadership::Leadership;
+use super::metrics::Metrics;
+use super::pace::TICK;
+use super::states::{MAX_BATCH, States};
+use super::{drain, leases, unless_stale};
+use crate::rollout::{self, Decision};
 
 const BETWEEN_EVICTIONS: Duration = Duration::from_secs(2);
 const BETWEEN_LEASE_READS: Duration = Duration::from_secs(4);
+/// How soon a write that met a newer version is tried again, should the watch bring no news of that.
+const AFTER_A_CONFLICT: Duration = Duration::from_millis(200);
 
-pub struct Writer {
-    client: Client,
-    configs: Api<NodeConfig>,
-    states: Api<NodeConfigState>,
-    events: Recorder,
-    /// The node whose spec may or may not have been written.
-    unsure: Option<String>,
+pub struct Writer<'a> {
+    client: &'a Client,
+    leadership: &'a Leadership,
+    metrics: &'a Metrics,
+    configs: Configs,
+    states: States,
     /// When each node's pods were last asked to go.
     evicted: BTreeMap<String, Instant>,
     /// Which Leases were last read, and when.
     leases_read: Option<(BTreeSet<String>, Instant)>,
 }
 
-/// `None` where the object has moved on, which the watch will tell of.
-fn unless_stale<T>(answer: kube::Result<T>) -> kube::Result<Option<T>> {
-    match answer {
-        Err(kube::Error::Api(status)) if status.code == 409 || status.code == 404 => Ok(None),
-        answer => answer.map(Some),
+pub struct Round {
+    pub decided_in: Duration,
+    /// When to decide again, even if nothing happens.
+    pub again_in: Duration,
+    /// The first of them. One object that cannot be written holds up no other.
+    pub error: Option<Error>,
+}
+
+impl Round {
+    fn note<T>(&mut self, outcome: Result<T>) -> Option<T> {
+        outcome.map_err(|error| _ = self.error.get_or_insert(error)).ok()
+    }
+
+    fn again_within(&mut self, is_needed: bool, pause: Duration) {
+        self.again_in = if is_needed { self.again_in.min(pause) } else { self.again_in };
     }
 }
 
-impl Writer {
-    pub fn new(client: Client) -> Self {
-        let events = Recorder::new(client.clone(), "nodeconfig.dev/controller".into());
-        Self {
-            configs: Api::all(client.clone()),
-            states: Api::all(client.clone()),
-            client,
-            events,
-            unsure: None,
-            evicted: BTreeMap::new(),
-            leases_read: None,
-        }
+impl<'a> Writer<'a> {
+    pub async fn new(client: &'a Client, leadership: &'a Leadership, metrics: &'a Metrics) -> Self {
+        let (configs, states) = (Configs::new(client), States::new(client, leadership.releasing().await));
+        Self { client, leadership, metrics, configs, states, evicted: BTreeMap::new(), leases_read: None }
     }
 
-    /// Whether to decide again at once.
-    pub async fn reconcile(&mut self, cluster: &mut Cluster) -> Result<bool> {
-        if let Some(node) = &self.unsure {
-            let state = promptly(self.states.get_opt(node))
-                .await
-                .with_context(|| format!("cannot read the state of {node}"))?;
-            state.into_iter().for_each(|state| _ = cluster.states.put(state));
-            self.unsure = None;
+    pub async fn reconcile(&mut self, cluster: &mut Cluster) -> Round {
+        let mut round = Round { decided_in: Duration::ZERO, again_in: TICK, error: None };
+        if round.note(self.states.fence(cluster).await).is_none() {
+            return round;
         }
         self.read_leases(cluster).await;
-        let Some(decision) = cluster.world(Timestamp::now()).as_ref().map(rollout::decide) else { return Ok(false) };
-        let mut again = false;
+        let (began, decision) = (Instant::now(), rollout::decide(&cluster.world(Timestamp::now())));
+        round.decided_in = began.elapsed();
+        self.metrics.decisions.observe(round.decided_in.as_secs_f64());
+        self.metrics.show(&decision.statuses);
         for (name, wanted) in &decision.finalizers {
-            again |= self
-                .set_finalizer(cluster, name, *wanted)
-                .await
-                .with_context(|| format!("cannot update NodeConfig {name}"))?;
+            let outcome = self.configs.set_finalizer(cluster, name, *wanted, decision.unfinished.get(name)).await;
+            let is_written = round.note(outcome.with_context(|| format!("cannot update NodeConfig {name}")));
+            round.again_within(is_written == Some(true), Duration::ZERO);
         }
-        if again {
-            return Ok(true);
+        if !round.again_in.is_zero() {
+            self.carry_out(cluster, decision, &mut round).await;
         }
-        let mut outcome = Ok(false);
-        for (node, spec) in decision.specs {
-            if let Err(error) = self.write_spec(cluster, &node, spec).await {
-                outcome = Err(error).with_context(|| format!("cannot write the state of {node}"));
-                self.unsure = Some(node);
-                break;
-            }
+        round
+    }
+
+    async fn carry_out(&mut self, cluster: &mut Cluster, decision: Decision, round: &mut Round) {
+        let batch = decision.specs.chunks(MAX_BATCH).next().unwrap_or_default();
+        let released = round.note(self.states.write(cluster, self.leadership, batch).await);
+        self.metrics.releases.inc_by(released.unwrap_or_default());
+        round.again_within(!batch.is_empty(), AFTER_A_CONFLICT);
+        round.again_within(decision.specs.len() > MAX_BATCH, Duration::ZERO);
+        if !self.leadership.is_fresh() {
+            return;
         }
         for (name, status) in decision.statuses {
-            self.write_status(cluster, &name, status)
-                .await
-                .with_context(|| format!("cannot write the status of {name}"))?;
+            let outcome = self.configs.set_status(cluster, &name, status).await;
+            let is_put_off = round.note(outcome.with_context(|| format!("cannot write the status of {name}")));
+            round.again_within(is_put_off == Some(true), BETWEEN_COUNTS / 2);
         }
-        for (node, on) in decision.cordons {
-            self.set_cordon(cluster, &node, on).await.with_context(|| format!("cannot cordon or uncordon {node}"))?;
+        for (name, text) in &decision.last_good {
+            let outcome = self.configs.set_last_good(cluster, name, text).await;
+            round.note(outcome.with_context(|| format!("cannot update NodeConfig {name}")));
         }
-        let progressed = self.drain(cluster, &decision.drains).await?;
-        outcome.map(|again| again || progressed)
+        let cordons = decision.cordons.iter().map(|(name, on)| (name, Some(*on)));
+        for (name, cordon) in cordons.chain(decision.untaint.iter().map(|name| (name, None))).take(MAX_BATCH) {
+            round.note(
+                self.edit_node(cluster, name, cordon).await.with_context(|| format!("cannot update Node {name}")),
+            );
+            round.again_within(true, AFTER_A_CONFLICT);
+        }
+        cluster.drains.retain(|node, _| decision.drains.contains_key(node));
+        self.evicted.retain(|_, at| at.elapsed() < BETWEEN_EVICTIONS);
+        for (node, release) in &decision.drains {
+            let outcome = self.drain(cluster, node, *release).await.with_context(|| format!("cannot drain {node}"));
+            let has_progressed = round.note(outcome) == Some(true);
+            round.again_within(true, if has_progressed { Duration::ZERO } else { BETWEEN_EVICTIONS });
+        }
     }
 
     async fn read_leases(&mut self, cluster: &mut Cluster) {
-        let providers =
-            cluster.configs.objects.values().filter_map(|config| config.spec.kubelet.cloud_provider.as_ref());
+        let providers = cluster.configs.objects.values().filter_map(|it| it.facts.spec.kubelet.cloud_provider.as_ref());
         let named: BTreeSet<String> = providers.filter_map(|provider| provider.awaited_lease()).collect();
         if self.leases_read.as_ref().is_none_or(|(read, at)| *read != named || at.elapsed() > BETWEEN_LEASE_READS) {
-            cluster.leases = leases::held(&self.client, &named).await;
+            cluster.leases = leases::held(self.client, &named).await;
             self.leases_read = Some((named, Instant::now()));
         }
     }
 
-    async fn set_cordon(&self, cluster: &mut Cluster, name: &str, on: bool) -> kube::Result<()> {
-        let resource_version =
-            cluster.nodes.objects.get(name).and_then(ResourceExt::resource_version).unwrap_or_default();
-        let node = NodeRecord { name: name.to_owned(), resource_version, ..NodeRecord::default() };
-        if let Some(written) = unless_stale(drain::set_cordon(&self.client, &node, on).await)? {
-            info!("node {name}: {}", if on { "cordoned" } else { "uncordoned" });
-            cluster.nodes.put(written.into());
+    /// Sets the cordon, or with `None` lifts the startup taint.
+    async fn edit_node(&self, cluster: &mut Cluster, node: &str, cordon: Option<bool>) -> kube::Result<()> {
+        let Some(version) = cluster.nodes.objects.get(node).map(|known| &known.version) else { return Ok(()) };
+        let (answer, deed) = match cordon {
+            Some(on) => {
+                (drain::set_cordon(self.client, node, version, on).await, if on { "cordoned" } else { "uncordoned" })
+            }
+            None => (drain::lift_startup_taint(self.client, node, version).await, "lifted the startup taint"),
+        };
+        if let Some(written) = unless_stale(answer)? {
+            info!(node, "{deed}");
+            cluster.nodes.put(written);
         }
         Ok(())
     }
 
-    /// Whether any drain has come further.
-    async fn drain(&mut self, cluster: &mut Cluster, nodes: &BTreeMap<String, i64>) -> Result<bool> {
-        cluster.drains.retain(|node, _| nodes.contains_key(node));
-        self.evicted.retain(|_, at| at.elapsed() < BETWEEN_EVICTIONS);
-        let mut progressed = false;
-        for (node, release) in nodes {
-            let is_cordoned = cluster.nodes.objects.get(node).is_some_and(|node| node.record.unschedulable);
-            if is_cordoned && !self.evicted.contains_key(node) {
-                self.evicted.insert(node.clone(), Instant::now());
-                let progress =
-                    drain::evict_pods(&self.client, node).await.with_context(|| format!("cannot drain {node}"))?;
-                progressed |=
-                    cluster.drains.insert(node.clone(), (*release, progress.clone())) != Some((*release, progress));
-            }
+    /// Whether the drain has come further.
+    async fn drain(&mut self, cluster: &mut Cluster, node: &str, release: i64) -> Result<bool> {
+        let is_cordoned = cluster.nodes.objects.get(node).is_some_and(|known| known.facts.unschedulable);
+        if !is_cordoned || self.evicted.contains_key(node) {
+            return Ok(false);
         }
-        Ok(progressed)
+        ensure!(self.leadership.is_fresh(), "another controller may have taken over");
+        self.evicted.insert(node.to_owned(), Instant::now());
+        let progress = (release, drain::evict_pods(self.client, node).await?);
+        Ok(cluster.drains.insert(node.to_owned(), progress.clone()) != Some(progress))
     }
-
-    async fn set_finalizer(&self, cluster: &mut Cluster, name: &str, wanted: bool) -> kube::Result<bool> {
-        let Some(config) = cluster.configs.objects.get(name) else { return Ok(false) };
-        let others = config.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
-        let finalizers: Vec<&str> = others.chain(wanted.then_some(FINALIZER)).collect();
-        let patch = json!({"metadata": {"resourceVersion": config.resource_version(), "finalizers": finalizers}});
-        let answer = promptly(self.configs.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await;
-        Ok(unless_stale(answer)?.is_some_and(|config| cluster.configs.put(config)))
-    }
-
-    async fn write_spec(&self, cluster: &mut Cluster, node: &str, spec: NodeConfigStateSpec) -> kube::Result<()> {
-        let written = match cluster.states.objects.get(node) {
-            Some(old) if cluster.is_stale(node, old) => {
-                let preconditions = Some(Preconditions { uid: old.uid(), resource_version: None });
-                let params = DeleteParams { preconditions, ..DeleteParams::default() };
-                return unless_stale(promptly(self.states.delete(node, &params)).await).map(drop);
-            }
-            Some(old) => {
-                if spec.release > old.spec.release {
-                    info!("node {node}: release {}", spec.release);
-                }
-                let state = NodeConfigState { metadata: old.metadata.clone(), spec, status: None };
-                promptly(self.states.replace(node, &PostParams::default(), &state)).await
-            }
-            None => {
-                let mut state = NodeConfigState::new(node, spec);
-                state
-                    .owner_references_mut()
-                    .extend(cluster.nodes.objects.get(node).and_then(|node| node.owner_ref(&())));
-                promptly(self.states.create(&PostParams::default(), &state)).await
-            }
-        };
-        // After a conflict the state is read anew: it may be busy with a release that we have not seen.
-        let current = match unless_stale(written)? {
-            Some(state) => Some(state),
-            None => promptly(self.states.get_opt(node)).await?,
-        };
-        current.into_iter().for_each(|state| _ = cluster.states.put(state));
-        Ok(())
-    }
-
-    async fn write_status(&self, cluster: &mut Cluster, name: &str, status: NodeConfigStatus) -> kube::Result<()> {
-        let Some(old) = cluster.configs.objects.get(name).filter(|old| old.status.as_ref() != Some(&status)) else {
-            return Ok(());
-        };
-        let news: Vec<Event> =
-            event(old.status.as_ref(), &status).into_iter().chain(caution(old.status.as_ref(), &status)).collect();
-        let config = NodeConfig { status: Some(status), ..old.clone() };
-        let answer = promptly(self.configs.replace_status(name, &PostParams::default(), &config)).await;
-        let Some(written) = unless_stale(answer)? else { return Ok(()) };
-        cluster.configs.put(written);
-        for event in news {
-            info!("NodeConfig {name}: {}: {}", event.reason, event.note.as_deref().unwrap_or_default());
-            let (events, reference) = (self.events.clone(), config.object_ref(&()));
-            tokio::spawn(async move {
-                if let Err(error) = promptly(events.publish(&event, &reference)).await {
-                    warn!("cannot record an Event: {error}");
-                }
-            });
-        }
-        Ok(())
-    }
-}
-
-/// One for each new reason, and for each new cause of a stall.
-fn event(old: Option<&NodeConfigStatus>, new: &NodeConfigStatus) -> Option<Event> {
-    let is_stalled = |status: &NodeConfigStatus| conditions::holds(&status.conditions, "Stalled");
-    let gist = |status: &NodeConfigStatus| {
-        let ready = conditions::ready(&status.conditions)?;
-        Some((ready.reason.clone(), is_stalled(status).then(|| ready.message.clone())))
-    };
-    let ready = conditions::ready(&new.conditions).filter(|_| old.and_then(gist) != gist(new))?;
-    let is_trouble = Reason::parse(&ready.reason).is_some_and(|reason| reason < Reason::Pending);
-    Some(Event {
-        type_: if is_trouble { EventType::Warning } else { EventType::Normal },
-        reason: ready.reason.clone(),
-        note: Some(ready.message.clone()),
-        // The recorder folds Events with one action into a series that keeps the first note.
-        action: format!("Generation{}{}", new.observed_generation, if is_stalled(new) { "Stalled" } else { "" }),
-        secondary: None,
-    })
-}
-
-/// One for the warnings that are new.
-fn caution(old: Option<&NodeConfigStatus>, new: &NodeConfigStatus) -> Option<Event> {
-    let fresh = new.warnings.iter().filter(|warning| old.is_none_or(|old| !old.warnings.contains(warning)));
-    let fresh: Vec<&str> = fresh.map(String::as_str).collect();
-    (!fresh.is_empty()).then(|| Event {
-        type_: EventType::Warning,
-        reason: "Caution".to_owned(),
-        note: Some(one_line(&fresh.join(". "), conditions::MAX_MESSAGE)),
-        action: format!("Generation{}Warning{}", new.observed_generation, new.warnings.len()),
-        secondary: None,
-    })
 }

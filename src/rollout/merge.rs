@@ -2,51 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use kube::ResourceExt;
-
-use super::FINALIZER;
-use crate::api::node_config::{DrainPolicy, DriftPolicy, NodeConfig};
+use super::config::Config;
+use crate::api::node_config::DriftPolicy;
+use crate::api::rollout::DrainPolicy;
 use crate::api::state::{ConfigSource, NodeConfigStateSpec};
-use crate::api::validate;
 use crate::kubelet::settings::{Setting, assemble, flatten};
-use crate::preflight::{self, Target};
-use crate::refusal::Refusal;
-
-/// A NodeConfig, with what every node would otherwise work out for itself.
-pub struct Config<'a> {
-    pub object: &'a NodeConfig,
-    pub name: &'a str,
-    pub uid: &'a str,
-    pub generation: i64,
-    pub settings: Vec<Setting>,
-    /// Why no node can have it.
-    pub fault: Option<Refusal>,
-}
-
-impl<'a> Config<'a> {
-    pub fn new(object: &'a NodeConfig) -> Self {
-        let settings = flatten(&object.spec.declared());
-        let metadata = &object.metadata;
-        Self {
-            object,
-            name: metadata.name.as_deref().unwrap_or_default(),
-            uid: metadata.uid.as_deref().unwrap_or_default(),
-            generation: metadata.generation.unwrap_or_default(),
-            fault: validate::check(object)
-                .and_then(|()| preflight::declared(&settings, &object.spec.allow_unsafe, Target::AnyNode))
-                .err(),
-            settings,
-        }
-    }
-
-    pub fn is_deleted(&self) -> bool {
-        self.object.metadata.deletion_timestamp.is_some()
-    }
-
-    pub fn has_finalizer(&self) -> bool {
-        self.object.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
@@ -90,6 +50,7 @@ pub fn merge(configs: &[&Config]) -> Result<NodeConfigStateSpec, Conflict> {
         name: config.name.to_owned(),
         uid: config.uid.to_owned(),
         generation: config.generation,
+        revision: config.revision.clone(),
         settings: won
             .iter()
             .filter(|(owner, _)| owner.name == config.name)

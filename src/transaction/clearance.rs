@@ -2,7 +2,7 @@
 //! that a rollback could not make good.
 
 use super::{Assessment, Node, Prepared, Terms, Verdict};
-use crate::api::node_config::DrainPolicy;
+use crate::api::rollout::DrainPolicy;
 use crate::cloud::{self, Lack};
 use crate::files;
 use crate::host::machine::{Machine, ServiceState};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::api::node_config::{DrainPolicy, Rollout};
+use crate::api::rollout::{DrainPolicy, Rollout};
 use crate::api::state::NodeConfigStateSpec;
 
 #[derive(Clone, Debug)]

@@ -18,6 +18,7 @@ pub struct NodeRecord {
     pub name: String,
     pub uid: String,
     pub resource_version: String,
+    pub created: Option<Timestamp>,
     pub labels: BTreeMap<String, String>,
     /// As `kubectl taint` writes them.
     pub taints: Vec<String>,
@@ -55,6 +56,7 @@ struct Metadata {
     name: String,
     uid: String,
     resource_version: String,
+    creation_timestamp: Option<Timestamp>,
     labels: BTreeMap<String, String>,
     annotations: Annotations,
 }
@@ -112,6 +114,7 @@ impl From<Wire> for NodeRecord {
             name: metadata.name,
             uid: metadata.uid,
             resource_version: metadata.resource_version,
+            created: metadata.creation_timestamp,
             labels: metadata.labels,
             taints: spec.taints.iter().map(taint_text).collect(),
             provider_id: spec.provider_id,

@@ -43,7 +43,7 @@ link set lan up
 BATCH
 }
 
-start_control_plane() {
+start_api() {
   create_network
   ssh-keygen -q -t ed25519 -N '' -f "$STATE/ssh"
   new_certificate ca /CN=nodeconfig-lab
@@ -60,6 +60,9 @@ YAML
   start_daemon etcd etcd --data-dir "$STATE/etcd" --listen-client-urls http://127.0.0.1:2379 \
     --advertise-client-urls http://127.0.0.1:2379
   start_apiserver
+}
+
+start_controllers() {
   start_daemon controller-manager kube-controller-manager --kubeconfig="$KUBECONFIG" \
     --leader-elect=false --secure-port=0 --root-ca-file="$STATE/ca.crt" \
     --cluster-signing-cert-file="$STATE/ca.crt" --cluster-signing-key-file="$STATE/ca.key" \
@@ -79,7 +82,7 @@ start_apiserver() {
     --kubelet-preferred-address-types=InternalIP --service-account-issuer="$API" \
     --service-account-key-file="$STATE/tokens.key" \
     --service-account-signing-key-file="$STATE/tokens.key" \
-    --audit-policy-file="$STATE/audit.yaml" --audit-log-path="$STATE/audit.log"
+    --audit-policy-file="$STATE/audit.yaml" --audit-log-path="$STATE/audit.log" --audit-log-maxsize=4096
   await inside kubectl get --raw /readyz
 }
 

@@ -19,6 +19,8 @@ fn the_api_server_and_validate_accept_and_reject_the_same() {
         "kubelet: {cloudProvider: {mode: External, controller: {leaseName: a.b, wait: false}}}",
         "devicePlugins: {}, bindMounts: [{hostPath: /, kubeletPath: '/mnt/a b'}], hostPaths: [{path: '/a:b', type: Socket}]",
         "services: [{name: a, command: ['c:\\a.exe', '']}, {name: b, command: [/b]}]",
+        "suspend: true, rollout: {canary: 0%, maxFailures: 100%, topologyKey: topology.kubernetes.io/zone}",
+        "rollout: {windows: [{schedule: '0 2 * * SAT', duration: 1h30m, timeZone: Europe/Berlin}]}",
     ];
     let bad = [
         "kubelet: {cloudProvider: {mode: InTree}}",
@@ -57,6 +59,12 @@ fn the_api_server_and_validate_accept_and_reject_the_same() {
         "rollout: {timeoutSeconds: 9}",
         "rollout: {minReadySeconds: -1}",
         "rollout: {drain: Sometimes}",
+        "rollout: {canary: -1}",
+        "rollout: {maxFailures: 101%}",
+        "rollout: {topologyKey: 'a b'}",
+        "rollout: {windows: [{schedule: '0 2 * *', duration: 1h}]}",
+        "rollout: {windows: [{schedule: '0 2 * * *', duration: 1d}]}",
+        "rollout: {windows: [{schedule: '0 2 * * *'}]}",
         "priority: 2147483648",
         "deletionPolicy: Delete",
     ];
@@ -97,5 +105,36 @@ fn the_agent_may_not_exec_on_nodes_or_change_what_it_is_told() {
         "get secrets",
     ] {
         assert_eq!(may(what), "no\n", "{what}");
+    }
+}
+
+#[test]
+fn a_node_may_write_its_own_status_and_no_other() {
+    lab(concat!("kubectl apply -k ", env!("CARGO_MANIFEST_DIR"), "/deploy/host-service"));
+    let pods =
+        get("-n nodeconfig-system pods -l app.kubernetes.io/name=nodeconfig-agent --field-selector spec.nodeName=n2");
+    let token = |binding: &str| {
+        let token = lab(&format!("kubectl -n nodeconfig-system create token nodeconfig-agent{binding}"));
+        format!("--kubeconfig /dev/null -s https://192.0.2.1 --certificate-authority ca.crt --token {token}")
+    };
+    let pod = pods["items"][0]["metadata"]["name"].as_str().unwrap();
+    for (credentials, allowed) in [
+        (token(&format!(" --bound-object-kind Pod --bound-object-name {pod}")), [false, true]),
+        (token(""), [false, false]),
+        ("--as system:node:n2 --as-group system:nodes".to_owned(), [false, true]),
+        ("--as somebody --as-group system:nodes".to_owned(), [false, false]),
+        (String::new(), [true, true]),
+    ] {
+        let answers = NODES.map(|node| {
+            let script = format!(
+                r#"cd "$(dirname "$KUBECONFIG")" && kubectl {credentials} patch ncs {node} --subresource status \
+                   --dry-run=server --type merge -p '{{"status": {{"release": 99}}}}'"#
+            );
+            let output = attempt(&["run", "sh", "-c", &script], "");
+            let error = String::from_utf8_lossy(&output.stderr);
+            assert!(output.status.success() || error.contains(&format!("only the agent on node {node}")), "{error}");
+            output.status.success()
+        });
+        assert_eq!(answers, allowed, "{:.40}", credentials);
     }
 }

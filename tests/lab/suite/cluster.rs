@@ -201,9 +201,13 @@ pub fn verified_anew(node: &str) -> Value {
     })
 }
 
-pub fn start_agent(node: &str) {
+pub fn load_agent(node: &str) {
     lab(&format!("load {node} {}", std::env::var("NODECONFIG_ARCHIVE").unwrap()));
     lab(&format!("kubectl -n nodeconfig-system delete pods --field-selector spec.nodeName={node}"));
+}
+
+pub fn start_agent(node: &str) {
+    load_agent(node);
     eventually("the agent", || {
         is_about_this_kubelet(&reaches(&format!("ncs/{node}"), "Unmanaged"), node).then_some(())
     });

@@ -98,11 +98,7 @@ fn run_one(node: &str, run: usize, together: &Barrier) -> String {
         "{{args: {{max-open-files: '{limit}000'}}, config: {{podPidsLimit: {limit}, {}}}}}",
         if is_bad { POISON } else { "" }
     );
-    let selector = format!("{{matchLabels: {{kubernetes.io/hostname: {node}}}}}");
-    apply(
-        node,
-        &format!("nodeSelector: {selector}, kubelet: {kubelet}, rollout: {{timeoutSeconds: {TIMEOUT_SECONDS}}}"),
-    );
+    apply(node, &format!("{}, kubelet: {kubelet}, rollout: {{timeoutSeconds: {TIMEOUT_SECONDS}}}", on(node)));
     let agent = lines.next().unwrap_or_else(|| panic!("run {run} never came to {step}"));
     trap.wait().unwrap();
     strike(node, &agent, run, together);
@@ -165,7 +161,7 @@ impl Drop for Outside {
     fn drop(&mut self) {
         self.0.wait().unwrap();
         attempt(
-            &["kubectl", "-n", "nodeconfig-system", "scale", "deployment/nodeconfig-controller", "--replicas=1"],
+            &["kubectl", "-n", "nodeconfig-system", "scale", "deployment/nodeconfig-controller", "--replicas=2"],
             "",
         );
     }

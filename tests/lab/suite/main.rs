@@ -3,6 +3,7 @@
 //! are for `make faults` and `make names`.
 
 mod api;
+mod argocd;
 mod cloud;
 mod cluster;
 mod drift;
@@ -10,8 +11,10 @@ mod failures;
 mod faults;
 mod hosts;
 mod launchers;
+mod leaders;
 mod mounts;
 mod names;
+mod pace;
 mod rollouts;
 mod services;
 mod windows;

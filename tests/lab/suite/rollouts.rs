@@ -123,8 +123,7 @@ fn a_new_node_with_an_older_kubelet_converges_once_it_has_an_agent() {
     assert_eq!(condition(&waiting, "Ready")["status"], "False");
     let mut expected = configz("n3");
 
-    lab(&format!("load n3 {}", std::env::var("NODECONFIG_ARCHIVE").unwrap()));
-    lab("kubectl -n nodeconfig-system delete pods --field-selector spec.nodeName=n3");
+    load_agent("n3");
     reaches("nc/new", "Verified");
     expected["evictionHard"]["memory.available"] = "123Mi".into();
     assert_eq!(configz("n3"), expected, "only the declared value may move");

@@ -1,0 +1,40 @@
+groups:
+  - name: nodeconfig
+    rules:
+      - alert: NodeConfigRollbackFailed
+        expr: max by (name) (nodeconfig_condition{type=~"Stalled|Reconciling", reason="RollbackFailed"}) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "A kubelet is unhealthy even after NodeConfig {{ $labels.name }} was rolled back. Go to the node."
+      - alert: NodeConfigStalled
+        expr: max by (name, reason) (nodeconfig_condition{type="Stalled", reason!~"Suspended|RollbackFailed"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "NodeConfig {{ $labels.name }} needs a person: {{ $labels.reason }}."
+      - alert: NodeConfigNotProgressing
+        expr: >-
+          max by (name) (nodeconfig_condition{type="Reconciling", reason!="WaitingForWindow"}) == 1
+          and max by (name) (changes(nodeconfig_nodes{state="ready"}[30m])) == 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "NodeConfig {{ $labels.name }} has verified no further node for an hour."
+      - alert: NodeConfigDrifted
+        expr: max by (name) (nodeconfig_nodes{state="drifted"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Something else has changed {{ $value }} node(s) of NodeConfig {{ $labels.name }}."
+      - alert: NodeConfigNoLeader
+        expr: absent(nodeconfig_leader == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "No nodeconfig controller leads, so rollouts and conditions stand still."
+      - alert: NodeConfigApiErrors
+        expr: sum(rate(nodeconfig_api_errors_total[5m])) > 0.02
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The nodeconfig controller's requests keep failing. Its log says why."

@@ -1,0 +1,117 @@
+//! A NodeConfig's `rollout`: how fast, in what order and when a change spreads.
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::window::MaintenanceWindow;
+
+/// The pace of a rollout.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct Rollout {
+    /// How many of the selected nodes may be changing or not Ready at once: a count, or a percentage such as
+    /// `10%`, which rounds down but never below one node.
+    #[schemars(extend("maxLength" = 4, "x-kubernetes-validations" = [{
+        "rule": "type(self) == int ? self >= 1 && self <= 2147483647 : self.matches('^([1-9][0-9]?|100)%$')",
+        "message": "must be a count of at least 1, or a percentage from 1% to 100%",
+    }]))]
+    pub max_unavailable: IntOrString,
+    /// How many nodes must prove new settings before any other gets them: a count, or a percentage, which
+    /// rounds up. One that fails halts the rollout, whatever `maxFailures` says.
+    #[schemars(extend("maxLength" = 4, "x-kubernetes-validations" = [from_zero()]))]
+    pub canary: IntOrString,
+    /// More failed nodes than this halt the rollout: a count, or a percentage, which rounds down.
+    #[schemars(extend("maxLength" = 4, "x-kubernetes-validations" = [from_zero()]))]
+    pub max_failures: IntOrString,
+    /// How long a restarted kubelet gets to be verified before the node is rolled back.
+    #[schemars(range(min = 10, max = 3600))]
+    pub timeout_seconds: i32,
+    /// How long a verified kubelet must stay up before the change is committed and the next node goes.
+    #[schemars(range(min = 0, max = 3600))]
+    pub min_ready_seconds: i32,
+    /// Whether a node is cordoned and its pods evicted before its kubelet restarts.
+    pub drain: DrainPolicy,
+    /// A node label, such as `topology.kubernetes.io/zone`. Only nodes with one value of it change at a time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern("^([a-z0-9.-]{1,253}/)?[A-Za-z0-9._-]{1,63}$"))]
+    pub topology_key: Option<String>,
+    /// When a node may begin a change. With none, it may at any time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub windows: Vec<MaintenanceWindow>,
+}
+
+pub(super) const FROM_ZERO: &str = "must be a count of at least 0, or a percentage from 0% to 100%";
+
+fn from_zero() -> serde_json::Value {
+    serde_json::json!({
+        "rule": "type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^([1-9]?[0-9]|100)%$')",
+        "message": FROM_ZERO,
+    })
+}
+
+impl Default for Rollout {
+    fn default() -> Self {
+        Self {
+            max_unavailable: IntOrString::Int(1),
+            canary: IntOrString::Int(1),
+            max_failures: IntOrString::Int(0),
+            timeout_seconds: 120,
+            min_ready_seconds: 0,
+            drain: DrainPolicy::IfNeeded,
+            topology_key: None,
+            windows: Vec::new(),
+        }
+    }
+}
+
+/// So many hundredths of a node, out of `total` nodes. `None` if it is malformed.
+pub(super) fn hundredths(amount: &IntOrString, total: usize) -> Option<usize> {
+    match amount {
+        IntOrString::Int(count) => usize::try_from(*count).ok().map(|count| count.saturating_mul(100)),
+        IntOrString::String(text) => {
+            let percent: usize = text.strip_suffix('%')?.parse().ok()?;
+            (percent <= 100 && *text == format!("{percent}%")).then(|| total.saturating_mul(percent))
+        }
+    }
+}
+
+/// Each is a number of nodes out of `total`.
+impl Rollout {
+    pub(crate) fn budget(&self, total: usize) -> usize {
+        (hundredths(&self.max_unavailable, total).unwrap_or_default() / 100).max(1)
+    }
+
+    pub(crate) fn canaries(&self, total: usize) -> usize {
+        hundredths(&self.canary, total).map_or(1, |amount| amount.div_ceil(100))
+    }
+
+    pub(crate) fn tolerance(&self, total: usize) -> usize {
+        hundredths(&self.max_failures, total).unwrap_or_default() / 100
+    }
+}
+
+/// `IfNeeded` drains where a restart would end pods. `Never` refuses the change there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum DrainPolicy {
+    Never,
+    #[default]
+    IfNeeded,
+    Always,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::from_yaml;
+
+    #[test]
+    fn percentages_round_to_the_careful_side() {
+        let rollout: Rollout = from_yaml("{maxUnavailable: 10%, canary: 10%, maxFailures: 10%}");
+        let amounts = |total| [rollout.budget(total), rollout.canaries(total), rollout.tolerance(total)];
+        assert_eq!([amounts(5), amounts(25), amounts(5000)], [[1, 1, 0], [2, 3, 2], [500; 3]]);
+    }
+}

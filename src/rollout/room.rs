@@ -1,0 +1,211 @@
+//! How many more nodes may go: under each NodeConfig's budget and topology, among a revision's canaries, and
+//! in the control plane.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::config::Config;
+use super::node::NodeView;
+use super::revisions::Revisions;
+use super::step::{Need, Rule, Step, Wait};
+use crate::api::state::ConfigSource;
+
+/// How long a deletion waits for nodes that are lost.
+pub const PATIENCE: SignedDuration = SignedDuration::from_mins(10);
+
+/// Nodes that others may have to wait for.
+#[derive(Default)]
+struct Queue<'a> {
+    /// In the order of their names, but for those that this decision has added.
+    nodes: Vec<&'a str>,
+    is_moving: bool,
+}
+
+impl<'a> Queue<'a> {
+    fn add(&mut self, node: &'a str, is_moving: bool) {
+        self.nodes.push(node);
+        self.is_moving |= is_moving;
+    }
+
+    /// The wait, if `limit` nodes are in it. `own` says that `node` is one, and it never waits for itself.
+    fn admit(&self, node: &str, own: bool, limit: usize, rule: Rule, config: &'a str) -> Result<(), Wait<'a>> {
+        if self.nodes.len().saturating_sub(own.into()) < limit {
+            return Ok(());
+        }
+        let other = self.nodes.iter().find(|other| **other != node).filter(|_| !self.is_moving);
+        Err(other.map_or(Wait::InLine, |node| Wait::Behind { node, rule, config }))
+    }
+}
+
+#[derive(Default)]
+struct Pool<'a> {
+    changing: Queue<'a>,
+    /// Those that are changing or down.
+    unavailable: Queue<'a>,
+    /// Those that are changing, by their value of the topology key.
+    domains: BTreeMap<&'a str, Queue<'a>>,
+    /// The workers that the control plane comes after.
+    workers: Queue<'a>,
+}
+
+pub struct Room<'a> {
+    configs: &'a [Config<'a>],
+    revisions: &'a Revisions<'a>,
+    /// By NodeConfig's uid.
+    pools: BTreeMap<String, Pool<'a>>,
+    /// By revision: the nodes that have taken a turn for it, with the outcome still open.
+    trials: BTreeMap<String, Queue<'a>>,
+    /// It is one pool for the whole cluster, since its members share a quorum whoever selects them.
+    control_plane: Pool<'a>,
+}
+
+pub fn domain<'a>(view: &NodeView<'a>, config: Option<&Config>) -> Option<&'a str> {
+    Some(view.node.labels.get(config?.object.spec.rollout.topology_key.as_ref()?).unwrap_or_default())
+}
+
+fn entry<'m, T: Default>(map: &'m mut BTreeMap<String, T>, key: &str) -> Option<&'m mut T> {
+    if !map.contains_key(key) {
+        map.insert(key.to_owned(), T::default());
+    }
+    map.get_mut(key)
+}
+
+/// A drain is only for the NodeConfigs that the node has been given, but a restart takes it from all.
+fn is_changing_for(step: &Step, uid: &str) -> bool {
+    step.view.busy || step.has_turn() && step.view.source(uid).is_some()
+}
+
+/// A node that has taken a turn and is down since, or unheard of, may be so because of it.
+fn is_on_trial(step: &Step) -> bool {
+    step.has_turn() || !step.view.has_proven() && !step.view.has_failed() && !step.view.can_act() || step.view.is_down()
+}
+
+impl<'a> Pool<'a> {
+    fn count(&mut self, step: &Step<'a>, is_changing: bool, domain: Option<&'a str>) {
+        let (name, is_moving) = (step.view.name, is_changing && step.is_moving());
+        if is_changing {
+            self.changing.add(name, is_moving);
+            domain.into_iter().for_each(|domain| self.domains.entry(domain).or_default().add(name, is_moving));
+        }
+        if is_changing || step.view.is_down() {
+            self.unavailable.add(name, is_moving);
+        }
+    }
+
+    /// A node that is down already makes the pool no smaller, but still only so many change at once.
+    fn admit(&self, view: &NodeView, limit: usize, rule: Rule, config: &'a str) -> Result<(), Wait<'a>> {
+        self.changing.admit(view.name, false, limit, rule, config)?;
+        if view.is_down() { Ok(()) } else { self.unavailable.admit(view.name, false, limit, rule, config) }
+    }
+
+    fn take(&mut self, view: &NodeView<'a>, domain: Option<&'a str>) {
+        self.changing.add(view.name, true);
+        self.unavailable.is_moving = true;
+        if !view.is_down() {
+            self.unavailable.add(view.name, true);
+        }
+        domain.into_iter().for_each(|domain| self.domains.entry(domain).or_default().add(view.name, true));
+    }
+}
+
+impl<'a> Room<'a> {
+    pub fn new(steps: &[Step<'a>], configs: &'a [Config<'a>], revisions: &'a Revisions<'a>, now: Timestamp) -> Self {
+        let mut room = Self {
+            configs,
+            revisions,
+            pools: BTreeMap::new(),
+            trials: BTreeMap::new(),
+            control_plane: Pool::default(),
+        };
+        for step in steps {
+            let view = step.view;
+            if view.node.is_control_plane {
+                room.control_plane.count(step, step.has_turn(), None);
+            }
+            for revision in view.spec.turn.revisions.iter().filter(|_| is_on_trial(step) && !view.has_proven()) {
+                entry(&mut room.trials, revision).into_iter().for_each(|it| it.add(view.name, step.is_moving()));
+            }
+            for uid in view.uids().filter(|_| !view.is_starting()) {
+                let config = room.config(uid);
+                // A deletion does without a lost node, unless restoring it may be what lost it.
+                let is_overdue =
+                    config.is_none_or(|it| it.deleted_at().is_some_and(|at| now.duration_since(at) > PATIENCE));
+                if is_overdue && view.is_lost() && view.source(uid).is_none_or(|source| !source.leaving) {
+                    continue;
+                }
+                let Some(pool) = entry(&mut room.pools, uid) else { continue };
+                pool.count(step, is_changing_for(step, uid), domain(view, config).filter(|_| !step.wish.joining));
+                let is_due = step.need == Need::Turn && !view.is_lost() && is_news(step, uid);
+                if !view.node.is_control_plane && (is_changing_for(step, uid) || is_due) {
+                    pool.workers.add(view.name, is_due || step.is_moving());
+                }
+            }
+        }
+        room
+    }
+
+    pub fn config(&self, uid: &str) -> Option<&'a Config<'a>> {
+        self.configs.iter().find(|config| config.uid == uid)
+    }
+
+    /// Counts the node in, if there is room for it under every one of its `sources`.
+    pub fn take(&mut self, step: &Step<'a>, sources: &[ConfigSource]) -> Result<(), Wait<'a>> {
+        let view = step.view;
+        sources.iter().try_for_each(|source| self.admit(step, source))?;
+        if view.node.is_control_plane {
+            self.control_plane.admit(view, 1, Rule::ControlPlane, "")?;
+            self.control_plane.take(view, None);
+        }
+        for source in sources {
+            let domain = domain(view, self.config(&source.uid)).filter(|_| !step.wish.joining);
+            entry(&mut self.pools, &source.uid)
+                .filter(|_| !view.is_starting())
+                .into_iter()
+                .for_each(|it| it.take(view, domain));
+            if let Some(trial) = entry(&mut self.trials, &source.revision) {
+                trial.is_moving = true;
+                trial.nodes.extend((!is_among_trials(step, source)).then_some(view.name));
+            }
+        }
+        Ok(())
+    }
+
+    fn admit(&self, step: &Step<'a>, source: &ConfigSource) -> Result<(), Wait<'a>> {
+        let (view, config) = (step.view, self.config(&source.uid));
+        let name = config.map_or("", |config| config.name);
+        let lacking = self.revisions.canaries_lacking(config, &source.revision);
+        let has_seen = view.has(&source.revision) && view.has_proven();
+        if let Some(trial) =
+            self.trials.get(&source.revision).filter(|_| lacking > 0 && !has_seen && !source.is_let_be())
+        {
+            trial.admit(view.name, is_among_trials(step, source), lacking, Rule::Canary, name)?;
+        }
+        let Some(pool) = self.pools.get(&source.uid).filter(|_| !view.is_starting()) else { return Ok(()) };
+        // One that was removed by force allows one.
+        let budget = config.map_or(1, |config| config.object.spec.rollout.budget(self.revisions.size(config.uid)));
+        pool.admit(view, budget, Rule::Budget, name)?;
+        if step.wish.joining {
+            return Ok(());
+        }
+        if let Some(own) = domain(view, config) {
+            let mut others = pool.domains.iter().filter(|(domain, _)| **domain != own);
+            others.try_for_each(|(_, queue)| queue.admit(view.name, false, 1, Rule::Domain, name))?;
+        }
+        // One that is in trouble gets its correction at once.
+        if view.node.is_control_plane && view.has_proven() && !has_seen {
+            pool.workers.admit(view.name, false, 1, Rule::ControlPlane, name)?;
+        }
+        Ok(())
+    }
+}
+
+fn is_among_trials(step: &Step, source: &ConfigSource) -> bool {
+    is_on_trial(step) && !step.view.has_proven() && step.view.spec.turn.revisions.contains(&source.revision)
+}
+
+/// Whether the node wants a revision of this NodeConfig that it does not have.
+fn is_news(step: &Step, uid: &str) -> bool {
+    let mut sources = step.wish.wanted.iter().flat_map(|wanted| &wanted.sources);
+    sources.any(|source| source.uid == uid && !step.view.has(&source.revision))
+}

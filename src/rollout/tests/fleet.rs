@@ -1,0 +1,268 @@
+//! A fake fleet: an API server that is a few maps, a controller with a cache, and agents that answer on command.
+
+use jiff::SignedDuration;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+
+use crate::api::conditions::{self, Reason};
+use crate::api::node_config::{KubeletSpec, NodeConfigSpec};
+use crate::api::rollout::DrainPolicy;
+use crate::rollout::facts::{Answer, Readiness};
+use crate::rollout::*;
+use crate::testing::from_yaml;
+
+/// A node rolls back any spec with this value.
+pub const POISON: &str = "666";
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Api {
+    pub configs: BTreeMap<String, NodeConfig>,
+    pub nodes: BTreeMap<String, NodeFacts>,
+    pub states: BTreeMap<String, StateFacts>,
+}
+
+#[derive(Default)]
+pub struct Fleet {
+    pub api: Api,
+    /// The controller's copy.
+    pub cache: Api,
+    pub running: BTreeMap<String, KubeletSpec>,
+    pub drains: BTreeMap<String, (i64, Drain)>,
+    /// The nodes with a pod that may not be evicted.
+    pub guarded: Vec<&'static str>,
+    /// The nodes that roll every change back.
+    pub brittle: BTreeSet<String>,
+    pub leases: BTreeSet<String>,
+    pub now: Timestamp,
+    pub created: u32,
+}
+
+impl Fleet {
+    /// They joined an hour ago. It is a Thursday, at one in the morning.
+    pub fn of(count: usize) -> Self {
+        let mut fleet = Self::default();
+        (1..=count).for_each(|number| _ = fleet.join(&format!("n{number}")));
+        fleet.settle();
+        fleet.wait(60);
+        fleet
+    }
+
+    pub fn wait(&mut self, minutes: i64) {
+        self.now += SignedDuration::from_mins(minutes);
+    }
+
+    pub fn join(&mut self, name: &str) -> &mut NodeFacts {
+        self.remove(name);
+        self.running.insert(name.to_owned(), KubeletSpec::default());
+        self.api.nodes.entry(name.to_owned()).or_insert(NodeFacts { created: self.now, ..NodeFacts::default() })
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.api.nodes.remove(name);
+        self.api.states.remove(name);
+        self.running.remove(name);
+    }
+
+    pub fn node(&mut self, name: &str) -> &mut NodeFacts {
+        self.api.nodes.get_mut(name).unwrap()
+    }
+
+    pub fn label(&mut self, name: &str, labels: &str) {
+        self.node(name).labels = (&from_yaml::<BTreeMap<String, String>>(labels)).into();
+    }
+
+    pub fn apply(&mut self, name: &str, spec: &str) {
+        self.put(name, from_yaml(spec));
+    }
+
+    pub fn put(&mut self, name: &str, spec: NodeConfigSpec) {
+        self.created += 1;
+        let config = self.api.configs.entry(name.to_owned()).or_insert_with(|| NodeConfig::new(name, spec.clone()));
+        config.metadata.uid.get_or_insert(format!("{name}-{}", self.created));
+        *config.metadata.generation.get_or_insert(0) += 1;
+        config.spec = spec;
+    }
+
+    pub fn delete(&mut self, name: &str) {
+        if let Some(config) = self.api.configs.get_mut(name) {
+            config.metadata.deletion_timestamp.get_or_insert(Time(self.now));
+            *config.metadata.generation.get_or_insert(0) += 1;
+        }
+        self.api.configs.retain(|_, it| it.metadata.deletion_timestamp.is_none() || it.metadata.finalizers.is_some());
+    }
+
+    pub fn decide_on(&self, cache: &Api) -> Decision {
+        let nodes = cache.nodes.iter().map(|(name, node)| Member { name, node, state: cache.states.get(name) });
+        let (drains, leases) = (&self.drains, &self.leases);
+        decide(&World {
+            configs: cache.configs.values().collect(),
+            nodes: nodes.collect(),
+            drains,
+            leases,
+            now: self.now,
+        })
+    }
+
+    /// As with a resource version, a write fails unless the cache has the object as it is.
+    fn edit<T: Clone + PartialEq>(
+        &mut self,
+        map: fn(&mut Api) -> &mut BTreeMap<String, T>,
+        name: &str,
+        edit: impl FnOnce(&mut T),
+    ) -> bool {
+        let Some(object) = map(&mut self.api).get_mut(name).filter(|it| map(&mut self.cache).get(name) == Some(it))
+        else {
+            return false;
+        };
+        edit(object);
+        map(&mut self.cache).insert(name.to_owned(), object.clone());
+        true
+    }
+
+    /// Whether it was written.
+    pub fn write(&mut self, node: &str, write: &Write) -> bool {
+        let now = self.now;
+        if !self.api.states.contains_key(node)
+            && !self.cache.states.contains_key(node)
+            && self.api.nodes.contains_key(node)
+        {
+            self.created += 1;
+            let state = StateFacts { uid: self.created.to_string(), created: now, ..StateFacts::default() };
+            self.api.states.insert(node.to_owned(), state.clone());
+            self.cache.states.insert(node.to_owned(), state);
+        }
+        self.edit(
+            |it| &mut it.states,
+            node,
+            |it| (it.generation, it.spec) = (it.generation + 1, write.spec(&it.spec, now)),
+        )
+    }
+
+    /// All but the specs.
+    pub fn write_the_rest(&mut self, decision: Decision) {
+        for (node, on) in decision.cordons {
+            self.edit(|it| &mut it.nodes, &node, |node| (node.unschedulable, node.has_cordon_mark) = (on, on));
+        }
+        for node in decision.untaint {
+            self.edit(|it| &mut it.nodes, &node, |node| node.has_startup_taint = false);
+        }
+        let progress = |node: &str| match self.guarded.contains(&node) {
+            true => Drain::Blocked { message: "pod web may not go".to_owned(), stalled: false },
+            false => Drain::Done,
+        };
+        self.drains =
+            decision.drains.iter().map(|(node, release)| (node.clone(), (*release, progress(node)))).collect();
+        for (name, status) in decision.statuses {
+            self.edit(|it| &mut it.configs, &name, |config| config.status = Some(status));
+        }
+        for (name, text) in decision.last_good {
+            self.edit(|it| &mut it.configs, &name, |it| _ = it.annotations_mut().insert(LAST_GOOD.to_owned(), text));
+        }
+        for (name, wanted) in decision.finalizers {
+            let finalizers = wanted.then(|| vec![FINALIZER.to_owned()]);
+            if self.edit(|it| &mut it.configs, &name, |config| config.metadata.finalizers = finalizers) && !wanted {
+                self.api.configs.remove(&name);
+            }
+        }
+    }
+
+    /// Whether the controller wrote anything.
+    fn control(&mut self) -> bool {
+        self.cache = self.api.clone();
+        let (before, decision) = ((self.api.clone(), self.drains.clone()), self.decide_on(&self.api));
+        decision.specs.iter().for_each(|(node, write)| assert!(self.write(node, write)));
+        self.write_the_rest(decision);
+        before.0 != self.api || before.1 != self.drains
+    }
+
+    /// The agent says `reason` and ends its turn, with no change to the node.
+    pub fn say(&mut self, node: &str, reason: Reason) {
+        let Some(state) = self.api.states.get_mut(node) else { return };
+        state.answer = Some(Answer {
+            generation: state.generation,
+            release: state.spec.release,
+            stopped_at: None,
+            reason,
+            message: "as the agent put it".to_owned(),
+            stalled: reason.is_failure(),
+            drifted: reason == Reason::Drifted,
+            is_external: state.answer.as_ref().is_some_and(|answer| answer.is_external),
+            warnings: Vec::new(),
+        });
+    }
+
+    pub fn answer(&mut self, node: &str) {
+        let (Some(state), Some(running)) = (self.api.states.get(node), self.running.get_mut(node)) else { return };
+        let (spec, released, said) = (&state.spec, state.is_busy(), state.answer.as_ref().map(|answer| answer.reason));
+        let must_drain = spec.drain == DrainPolicy::Always && !spec.drained && *running != spec.kubelet;
+        if released && !must_drain && !self.brittle.contains(node) && spec.kubelet.args.values().all(|it| it != POISON)
+        {
+            running.clone_from(&spec.kubelet);
+        }
+        let reason = match said {
+            _ if *running == spec.kubelet && spec.sources.iter().all(|source| source.leaving) => Reason::Unmanaged,
+            _ if *running == spec.kubelet => Reason::Verified,
+            _ if released => {
+                if must_drain {
+                    Reason::Draining
+                } else {
+                    Reason::RolledBack
+                }
+            }
+            Some(reason @ (Reason::Draining | Reason::RolledBack | Reason::Pending)) => reason,
+            _ => Reason::Drifted,
+        };
+        self.say(node, reason);
+    }
+
+    /// Lets the controller do all that it can, and returns the nodes that then have their turn.
+    pub fn decide(&mut self) -> Vec<&str> {
+        assert!((0..100).any(|_| !self.control()), "the controller never comes to rest");
+        self.api.states.iter().filter(|(_, state)| state.is_busy()).map(|(name, _)| name.as_str()).collect()
+    }
+
+    /// Until nothing moves. Returns the nodes that went together, as in `n1 n2+n3`.
+    pub fn settle(&mut self) -> String {
+        let mut waves = Vec::new();
+        for _ in 0..100 {
+            let mut wave: Vec<String> = self.decide().into_iter().map(str::to_owned).collect();
+            let before = self.api.states.clone();
+            let alive = self.api.nodes.iter().filter(|(_, node)| node.readiness != Readiness::Unknown);
+            let alive: Vec<String> = alive.map(|(name, _)| name.clone()).collect();
+            alive.iter().for_each(|node| self.answer(node));
+            wave.retain(|node| alive.contains(node));
+            waves.extend((!wave.is_empty()).then(|| wave.join("+")));
+            if before == self.api.states {
+                return waves.join(" ");
+            }
+        }
+        panic!("the fleet never comes to rest");
+    }
+
+    /// The reason, and the conditions that hold.
+    pub fn says(&self, name: &str) -> String {
+        let conditions = &self.api.configs[name].status.as_ref().unwrap().conditions;
+        let holding = conditions.iter().filter(|it| it.status == "True").map(|it| it.type_.as_str());
+        [conditions::ready(conditions).unwrap().reason.as_str()]
+            .into_iter()
+            .chain(holding)
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    pub fn message(&self, name: &str) -> &str {
+        &conditions::ready(&self.api.configs[name].status.as_ref().unwrap().conditions).unwrap().message
+    }
+
+    pub fn cordoned(&self) -> Vec<&str> {
+        self.api.nodes.iter().filter(|(_, node)| node.unschedulable).map(|(name, _)| name.as_str()).collect()
+    }
+
+    pub fn levels(&self) -> Vec<&str> {
+        self.running.values().map(|kubelet| kubelet.args.get("v").map_or("-", String::as_str)).collect()
+    }
+}
+
+pub fn level(value: &str, rest: &str) -> String {
+    format!("{{nodeSelector: {{}}, kubelet: {{args: {{v: '{value}'}}}}, {rest}}}")
+}

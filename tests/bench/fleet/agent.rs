@@ -1,0 +1,71 @@
+//! A simulated agent. It watches and writes as the real one does, and its kubelet restarts in no time.
+
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use anyhow::Result;
+use futures::StreamExt;
+use jiff::Timestamp;
+use kube::runtime::{WatchStreamExt, watcher};
+use nodeconfig::NodeConfigState;
+use serde_json::{Value, json};
+
+use crate::api::{Api, STATES};
+
+/// Every change is rolled back, with the longest message that an agent gives.
+pub static FAILING: AtomicBool = AtomicBool::new(false);
+/// The agents keep their watches and write nothing.
+pub static MUTE: AtomicBool = AtomicBool::new(false);
+pub static REPORTED: AtomicUsize = AtomicUsize::new(0);
+
+fn status(generation: i64, release: i64, reason: &str) -> Value {
+    let now = Timestamp::now().strftime("%FT%TZ").to_string();
+    let message =
+        if reason == "RolledBack" { "\"failed\" ".repeat(110) } else { "the running kubelet has every setting".into() };
+    let condition = |(kind, when): (&str, &str)| {
+        json!({"type": kind, "status": if reason == when { "True" } else { "False" }, "reason": reason, "message": message,
+               "observedGeneration": generation, "lastTransitionTime": now})
+    };
+    let kinds =
+        [("Ready", "Verified"), ("Reconciling", "RollingOut"), ("Stalled", "RolledBack"), ("Drifted", "Drifted")];
+    let setting = |name: &str| json!({"name": name, "evidence": ["configz"]});
+    let entry = json!({"time": now, "release": release, "reason": "Verified", "message": "the running kubelet has every setting"});
+    json!({
+        "observedGeneration": generation, "release": release, "agent": {"version": env!("CARGO_PKG_VERSION")},
+        "kubelet": {"version": "1.34.3", "pid": 1000 + release},
+        "settings": (["config.maxPods", "args.v", "featureGates.KubeletPSI", "config.evictionHard"].map(setting)),
+        "health": ["process", "healthz", "containerManager", "lease", "pods"],
+        "history": vec![entry; 10],
+        "conditions": kinds.map(condition),
+    })
+}
+
+async fn report(api: &Api, node: &str, status: Value) -> Result<()> {
+    let patch = json!([{"op": "add", "path": "/status", "value": status}]);
+    api.patch(&format!("{STATES}/{node}/status"), Some(node), &patch).await
+}
+
+pub async fn take_turn(api: &Api, node: &str, generation: i64, release: i64) -> Result<()> {
+    report(api, node, status(generation, release - 1, "RollingOut")).await?;
+    let reason = if FAILING.load(Ordering::Relaxed) { "RolledBack" } else { "Verified" };
+    report(api, node, status(generation, release, reason)).await
+}
+
+pub async fn run(api: Api, node: String) -> Result<()> {
+    let states: kube::Api<NodeConfigState> = kube::Api::all(api.0.clone());
+    let (mut updates, mut answered) = (pin!(watcher::watch_object(states, &node).default_backoff()), (0, 0));
+    while let Some(update) = updates.next().await {
+        let Ok(Some(state)) = update else { continue };
+        let (generation, release) = (state.metadata.generation.unwrap_or_default(), state.spec.release);
+        if generation <= answered.0 || MUTE.load(Ordering::Relaxed) {
+            continue;
+        }
+        match release > answered.1 {
+            true => take_turn(&api, &node, generation, release).await?,
+            false => report(&api, &node, status(generation, release, "Unmanaged")).await?,
+        }
+        REPORTED.fetch_add((answered.0 == 0).into(), Ordering::Relaxed);
+        answered = (generation, release);
+    }
+    Ok(())
+}

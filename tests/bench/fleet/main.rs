@@ -1,0 +1,143 @@
+//! The fleet benchmark at one size: `fleet NODECONFIG COUNT`. Prints each figure's name, value and target.
+
+mod agent;
+mod api;
+mod controller;
+mod node;
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::api::{Api, CONFIG, STATES};
+use crate::controller::{Audit, Controller};
+
+const IDLE: Duration = Duration::from_secs(30);
+
+async fn until(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    eprintln!("==> Waiting for {what}");
+    let began = Instant::now();
+    while !holds().await? {
+        ensure!(began.elapsed() < Duration::from_mins(15), "waited in vain for {what}");
+        sleep(Duration::from_millis(200)).await;
+    }
+    Ok(())
+}
+
+/// Returns the status once `count` nodes are `ready`, or `failed`.
+async fn roll_out(api: &Api, pods: u8, pace: Value, outcome: &str, count: usize) -> Result<Value> {
+    let kubelet = json!({"args": {"v": "2"}, "featureGates": {"KubeletPSI": true},
+                         "config": {"maxPods": pods, "evictionHard": {"memory.available": "500Mi"}}});
+    let spec = json!({"nodeSelector": {}, "kubelet": kubelet, "rollout": pace});
+    let config = json!({"apiVersion": "nodeconfig.dev/v1alpha1", "kind": "NodeConfig", "metadata": {"name": "fleet"}, "spec": spec});
+    let (generation, mut status) = (api.apply(CONFIG, &config).await?["metadata"]["generation"].take(), Value::Null);
+    until(&format!("{count} nodes to be {outcome}"), async || {
+        status = api.get(CONFIG).await?["status"].take();
+        Ok(status["observedGeneration"] == generation && status[outcome] == count)
+    })
+    .await?;
+    Ok(status)
+}
+
+/// The release and the two reports for each node, for a tenth of them at a time, waiting for nothing else.
+async fn write_bare(api: &Api, count: usize) -> Result<Duration> {
+    let mut state = api.get(&format!("{STATES}/{}", node::name(0))).await?;
+    let next = |number: &Value| number.as_i64().map(|number| number + 1).context("no number");
+    let (generation, release) = (next(&state["metadata"]["generation"])?, next(&state["spec"]["release"])?);
+    state["spec"]["release"] = release.into();
+    let (patch, began) = (&json!([{"op": "replace", "path": "/spec", "value": state["spec"]}]), Instant::now());
+    let turn = async |node: String| {
+        api.patch(&format!("{STATES}/{node}"), None, patch).await?;
+        agent::take_turn(api, &node, generation, release).await
+    };
+    stream::iter(0..count).map(node::name).map(Ok).try_for_each_concurrent((count / 10).max(1), turn).await?;
+    Ok(began.elapsed())
+}
+
+fn spawn(task: impl Future<Output = Result<()>> + Send + 'static) {
+    tokio::spawn(async {
+        if let Err(error) = task.await {
+            eprintln!("error: {error:#}");
+        }
+    });
+}
+
+async fn measure(binary: &str, count: usize) -> Result<()> {
+    let mut config = kube::Config::infer().await?;
+    config.default_retry = false;
+    let (api, nodes) = (&Api(config.try_into()?), count as f64);
+    eprintln!("==> Creating {count} Nodes");
+    let create = async |number: usize| api.create("/api/v1/nodes", &node::object(number)).await.map(drop);
+    stream::iter(0..count).map(Ok).try_for_each_concurrent(16, create).await?;
+    let size = api.get(&format!("/api/v1/nodes/{}", node::name(0))).await?.to_string().len();
+    spawn(node::beat(api.clone(), count));
+
+    let first = Controller::start(api, binary).await?;
+    for number in 0..count {
+        spawn(agent::run(api.clone(), node::name(number)));
+        until_few_are_waiting(number).await;
+    }
+    until("the agents", async || Ok(agent::REPORTED.load(Relaxed) == count)).await?;
+    let tenth = || json!({"maxUnavailable": "10%"});
+    roll_out(api, 120, tenth(), "ready", count).await?;
+    sleep(Duration::from_secs(2)).await;
+    let first_peak = first.peak_mebibytes()?;
+    drop(first);
+
+    // This one lists a full cluster, once the Lease has run out.
+    let (audit, controller) = (Audit::begin()?, Controller::start(api, binary).await?);
+    eprintln!("==> Leaving a new controller idle");
+    sleep(2 * IDLE).await;
+    let idle_writes = audit.count().1;
+
+    let (audit, cpu, began) = (Audit::begin()?, controller.cpu_milliseconds()?, Instant::now());
+    roll_out(api, 121, tenth(), "ready", count).await?;
+    let (took, cpu) = (began.elapsed().as_secs_f64(), controller.cpu_milliseconds()? - cpu);
+    sleep(Duration::from_secs(2)).await;
+    let (leases, writes) = audit.count();
+
+    agent::FAILING.store(true, Relaxed);
+    let reckless = json!({"maxUnavailable": "100%", "maxFailures": "100%", "canary": 0});
+    let status = roll_out(api, 122, reckless, "failed", count).await?.to_string().len();
+    let peak = controller.peak_mebibytes()?.max(first_peak);
+    drop(controller);
+
+    agent::FAILING.store(false, Relaxed);
+    agent::MUTE.store(true, Relaxed);
+    eprintln!("==> Making the same writes with no controller");
+    let bare = write_bare(api, count).await?.as_secs_f64();
+
+    println!("nodes\t{count}");
+    for (name, value, target) in [
+        ("a Node, KiB", size as f64 / 1024.0, ""),
+        ("controller's peak resident memory, MiB", peak, "(target: at most 64)"),
+        ("writes while idle, its Lease aside", idle_writes, "(target: 0)"),
+        ("writes per node per rollout", (leases + writes) / nodes, "(target: at most 6)"),
+        ("controller CPU per node, ms", cpu / nodes, ""),
+        ("rollout, s", took, ""),
+        ("bare client, s", bare, ""),
+        ("rollout / bare client", took / bare, "(target: at most 1.5)"),
+        ("status with every node failed, KiB", status as f64 / 1024.0, "(target: under 16)"),
+    ] {
+        println!("{name}\t{value:.2}\t{target}");
+    }
+    Ok(())
+}
+
+/// Thousands of handshakes at once would time out.
+async fn until_few_are_waiting(started: usize) {
+    while started > agent::REPORTED.load(Relaxed) + 200 {
+        sleep(Duration::from_millis(20)).await;
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let mut arguments = std::env::args().skip(1);
+    let (binary, count) = arguments.next().zip(arguments.next()).context("run this through `make bench-fleet`")?;
+    measure(&binary, count.parse()?).await
+}

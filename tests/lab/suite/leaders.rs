@@ -1,0 +1,105 @@
+//! Two controllers, and what may befall them. Both run on n2.
+
+use serde_json::Value;
+
+use crate::cluster::*;
+
+fn holder() -> String {
+    let lease = get("-n nodeconfig-system lease/nodeconfig-controller");
+    lease["spec"]["holderIdentity"].as_str().unwrap_or_default().to_owned()
+}
+
+fn pod_of(holder: &str) -> &str {
+    holder.split('_').next().unwrap()
+}
+
+fn signal(holder: &str, signal: &str) {
+    let is_it = format!("grep -qzx HOSTNAME={} /proc/$pid/environ", pod_of(holder));
+    sh("n2", &format!("for pid in $(pgrep -f '^/nodeconfig controller'); do ! {is_it} || kill -{signal} $pid; done"));
+}
+
+fn successor(old: &str) -> String {
+    eventually("another leader", || Some(holder()).filter(|new| new != old && !new.is_empty()))
+}
+
+fn log(holder: &str) -> String {
+    lab(&format!("kubectl -n nodeconfig-system logs {}", pod_of(holder)))
+}
+
+fn page(holder: &str, path: &str) -> String {
+    let pod = get(&format!("-n nodeconfig-system pod/{}", pod_of(holder)));
+    sh("n2", &format!("curl -fs {}:8080{path}", pod["status"]["podIP"].as_str().unwrap()))
+}
+
+fn begin_rollout(pods: u8) {
+    apply(
+        "pods",
+        &format!("{ALL}, kubelet: {{config: {{maxPods: {pods}}}}}, rollout: {{canary: 0, minReadySeconds: 5}}"),
+    );
+    reaches("ncs/n1", "RollingOut");
+}
+
+#[test]
+fn a_rollout_outlives_a_leader_that_is_killed_and_one_that_wakes_up_deposed() {
+    let _lab = fresh();
+    let (first, history) = (successor(""), History::begin());
+    begin_rollout(143);
+    signal(&first, "KILL");
+    reaches("nc/pods", "Verified");
+    let second = successor(&first);
+    assert_eq!(history.turns(), "+n1 -n1 +n2 -n2");
+    assert!(page(&second, "/metrics").contains("nodeconfig_nodes{name=\"pods\",state=\"ready\"} 2"));
+
+    lab("kubectl -n nodeconfig-system rollout status deployment/nodeconfig-controller");
+    let history = History::begin();
+    begin_rollout(144);
+    signal(&second, "STOP");
+    let released = log(&second).matches("released").count();
+    let third = successor(&second);
+    signal(&second, "CONT");
+    reaches("nc/pods", "Verified");
+    assert_eq!(history.turns(), "+n1 -n1 +n2 -n2");
+    assert!(log(&second).ends_with("standing by"), "{}", log(&second));
+    assert_eq!((log(&second).matches("released").count(), page(&second, "/readyz").as_str()), (released, "ok"));
+    assert!(page(&second, "/metrics").contains("nodeconfig_leader 0"));
+
+    let script = "timeout 3 \"$0\" controller --log-format json 2>&1; true";
+    let line = feed(&["run", "sh", "-c", script, &std::env::var("NODECONFIG_BINARY").unwrap()], "");
+    assert_eq!(serde_json::from_str::<Value>(&line).unwrap()["level"], "INFO");
+
+    let line =
+        "kubectl get --raw /apis/coordination.k8s.io/v1/namespaces/nodeconfig-system/leases?watch=1&timeoutSeconds=10";
+    std::thread::scope(|scope| {
+        let versions = scope.spawn(|| lab(line));
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        signal(&third, "TERM");
+        let has_resigned = |version: &str| !version.contains("\"holderIdentity\"");
+        assert!(versions.join().unwrap().lines().any(has_resigned));
+    });
+    successor(&third);
+}
+
+#[test]
+fn a_rollout_outlives_an_api_restart_lost_watches_and_throttling() {
+    const JAIL: &str = "{apiVersion: flowcontrol.apiserver.k8s.io/v1, kind: PriorityLevelConfiguration, metadata: {name: jail},
+      spec: {type: Limited, limited: {nominalConcurrencyShares: 0, borrowingLimitPercent: 0, limitResponse: {type: Reject}}}}
+---
+{apiVersion: flowcontrol.apiserver.k8s.io/v1, kind: FlowSchema, metadata: {name: jail},
+ spec: {matchingPrecedence: 2, priorityLevelConfiguration: {name: jail}, rules: [{
+   subjects: [{kind: ServiceAccount, serviceAccount: {name: nodeconfig-controller, namespace: nodeconfig-system}}],
+   resourceRules: [{verbs: ['*'], apiGroups: ['*'], resources: ['*'], namespaces: ['*'], clusterScope: true}]}]}}";
+    let _lab = fresh();
+    let leader = successor("");
+    let count = |words: &str| log(&leader).matches(words).count();
+    let (expired, throttled) = (count("too old resource version"), count("429"));
+    create(JAIL);
+    // A new API server has no history, so watches that resume get 410 Gone.
+    lab("api stop");
+    lab("api start");
+    apply("pods", &format!("{N1}, kubelet: {{config: {{maxPods: 145}}}}"));
+    eventually("throttling", || (count("429") > throttled).then_some(()));
+    lab("kubectl delete flowschema/jail prioritylevelconfiguration/jail");
+    reaches("nc/pods", "Verified");
+    assert_eq!(configz("n1")["maxPods"], 145);
+    assert!(count("too old resource version") > expired, "{}", log(&leader));
+}
