@@ -127,10 +127,13 @@ fn a_node_may_write_its_own_status_and_no_other() {
     ] {
         let answers = NODES.map(|node| {
             let script = format!(
-                r#"cd "$(dirname "$KUBECONFIG")" && kubectl {credentials} patch ncs {node} --subresource status \
-                   --dry-run=server --type merge -p '{{"status": {{"release": 99}}}}'"#
+                r#"cd "$(dirname "$KUBECONFIG")" && kubectl {credentials} apply --server-side --subresource status \
+                   --force-conflicts --validate=false --dry-run=server -f -"#
             );
-            let output = attempt(&["run", "sh", "-c", &script], "");
+            let state = format!(
+                "---\n{{apiVersion: nodeconfig.dev/v1alpha1, kind: NodeConfigState, metadata: {{name: {node}}}, status: {{release: 99}}}}"
+            );
+            let output = attempt(&["run", "sh", "-c", &script], &state);
             let error = String::from_utf8_lossy(&output.stderr);
             assert!(output.status.success() || error.contains(&format!("only the agent on node {node}")), "{error}");
             output.status.success()
