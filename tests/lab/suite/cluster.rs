@@ -101,11 +101,11 @@ pub fn configz(node: &str) -> Value {
 }
 
 pub fn pid(node: &str) -> String {
-    sh(node, "pidof kubelet")
+    sh(node, "pgrep -ox kubelet")
 }
 
 pub fn argv(node: &str) -> Vec<String> {
-    sh(node, "cat /proc/$(pidof kubelet)/cmdline").split_terminator('\0').skip(1).map(str::to_owned).collect()
+    sh(node, "cat /proc/$(pgrep -ox kubelet)/cmdline").split_terminator('\0').skip(1).map(str::to_owned).collect()
 }
 
 /// The name, mode, owner and checksum of every file that nodeconfig could have touched.
@@ -190,7 +190,7 @@ pub fn in_pod(name: &str, script: &str) -> String {
 }
 
 fn is_about_this_kubelet(state: &Value, node: &str) -> bool {
-    sh(node, "pidof kubelet || true").parse::<i64>().is_ok_and(|pid| state["status"]["kubelet"]["pid"] == pid)
+    sh(node, "pgrep -ox kubelet || true").parse::<i64>().is_ok_and(|pid| state["status"]["kubelet"]["pid"] == pid)
 }
 
 /// Waits until the agent has verified the kubelet that runs now.

@@ -49,7 +49,7 @@ fn a_kubelet_that_podman_runs() {
         &format!("{}, bindMounts: [{{hostPath: /srv/a, kubeletPath: /data, create: true, readOnly: true}}]", on("n3")),
     );
     reaches("nc/mounts", "Verified");
-    sh("n3", "touch /srv/a/seen; cd /proc/$(pidof kubelet)/root/data; test -e seen; ! touch more");
+    sh("n3", "touch /srv/a/seen; cd /proc/$(pgrep -ox kubelet)/root/data; test -e seen; ! touch more");
 }
 
 #[test]

@@ -22,7 +22,7 @@ fn runs_a_pod(name: &str) {
 
 /// On the host and in the container, less those of pods, which come and go.
 fn mount_count() -> String {
-    sh("n3", "for pid in 1 $(pidof kubelet); do grep -vcE '/run/|/pods/' /proc/$pid/mountinfo; done")
+    sh("n3", "for pid in 1 $(pgrep -ox kubelet); do grep -vcE '/run/|/pods/' /proc/$pid/mountinfo; done")
 }
 
 fn volume_failure(node: &str) -> String {
