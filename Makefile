@@ -12,7 +12,7 @@ export NODECONFIG_ARCHIVE := $(abspath $(ARCHIVE))
 export NODECONFIG_WINDOWS := $(abspath $(BUILD)/x86_64-pc-windows-gnu/debug)
 export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER := $(abspath tests/windows/wine)
 
-.PHONY: help demo down test programs unit lab-test windows-test windows-programs faults histories names fuzz bench bench-fleet lint binary exe image crds compiler
+.PHONY: help demo down test programs unit lab-test windows-test windows-programs faults histories names fuzz bench bench-fleet lint binary exe image manifests install-file compiler
 .NOTPARALLEL:
 
 help: ## List the tasks
@@ -65,7 +65,7 @@ bench-fleet: binary ## Measure the controller with 500 and 5,000 nodes; SIZES='a
 	$(STATIC) cargo build --locked --release --target $(TARGET) --example fleet
 	@tests/bench/fleet/run $(abspath $(BUILD)/$(TARGET)/release/examples/fleet) $(or $(SIZES),500 5000)
 
-lint: compiler ## Check formatting, clippy, every platform, the shell scripts and the alerts
+lint: compiler ## Check formatting, clippy, every platform, the scripts, the manifests and the alerts
 	@scripts/lint
 
 binary: compiler ## Build the static Linux binary
@@ -78,8 +78,12 @@ image: binary ## Build the container image, with no container engine; IMAGE=name
 	rm -rf $(BUILD)/image && install -D $(BINARY) $(BUILD)/image/nodeconfig
 	scripts/pack-image $(BUILD)/image $(IMAGE) '["/nodeconfig"]' $(ARCHIVE)
 
-crds: compiler ## Generate crds/ from the Rust types
+manifests: compiler ## Generate crds/ from the Rust types, and the manifests in deploy/ from the chart
 	cargo run --locked --quiet -- crds >$(BUILD)/crds.yaml && mv $(BUILD)/crds.yaml crds/nodeconfig.yaml
+	@scripts/manifests write
+
+install-file: ## Write everything that installs IMAGE into one file
+	mkdir -p $(BUILD) && scripts/manifests install $(IMAGE) >$(BUILD)/install.yaml
 
 compiler:
 	@command -v cc >/dev/null || bash -c 'source scripts/tools.sh && need_packages gcc libc6-dev'

@@ -1,6 +1,8 @@
+# Generated from deploy/helm by `make manifests`. Do not edit.
+---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: nodeconfig-agent, namespace: nodeconfig-system}
+metadata: {name: nodeconfig-agent, namespace: "nodeconfig-system" }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -12,13 +14,6 @@ rules:
   - {apiGroups: [""], resources: [nodes/configz, nodes/metrics], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: nodeconfig-agent}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeconfig-agent}
-subjects:
-  - {kind: ServiceAccount, name: nodeconfig-agent, namespace: nodeconfig-system}
----
-apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 # Apart from the rest, since a kubelet's own credentials allow this for its own node and no other.
 metadata: {name: nodeconfig-agent-workloads}
@@ -28,10 +23,17 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
+metadata: {name: nodeconfig-agent}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeconfig-agent}
+subjects:
+  - {kind: ServiceAccount, name: nodeconfig-agent, namespace: "nodeconfig-system" }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
 metadata: {name: nodeconfig-agent-workloads}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeconfig-agent-workloads}
 subjects:
-  - {kind: ServiceAccount, name: nodeconfig-agent, namespace: nodeconfig-system}
+  - {kind: ServiceAccount, name: nodeconfig-agent, namespace: "nodeconfig-system" }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -44,11 +46,11 @@ kind: RoleBinding
 metadata: {name: nodeconfig-agent, namespace: kube-node-lease}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeconfig-agent}
 subjects:
-  - {kind: ServiceAccount, name: nodeconfig-agent, namespace: nodeconfig-system}
+  - {kind: ServiceAccount, name: nodeconfig-agent, namespace: "nodeconfig-system" }
 ---
 apiVersion: apps/v1
 kind: DaemonSet
-metadata: {name: nodeconfig-agent, namespace: nodeconfig-system}
+metadata: {name: nodeconfig-agent, namespace: "nodeconfig-system" }
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: nodeconfig-agent}
@@ -56,7 +58,7 @@ spec:
     rollingUpdate: {maxUnavailable: 10%}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: nodeconfig-agent}
+      labels: {"app.kubernetes.io/name":"nodeconfig-agent"}
     spec:
       serviceAccountName: nodeconfig-agent
       priorityClassName: system-node-critical
@@ -65,7 +67,7 @@ spec:
       hostNetwork: true
       # A change that is under way is finished first.
       terminationGracePeriodSeconds: 300
-      nodeSelector: {kubernetes.io/os: linux}
+      nodeSelector: {"kubernetes.io/os":"linux"}
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -76,19 +78,20 @@ spec:
         - operator: Exists
       containers:
         - name: agent
-          image: nodeconfig
+          image: "nodeconfig"
           args: [agent, --host-root=/host]
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
-          resources:
-            requests: {cpu: 5m, memory: 16Mi}
+            - {name: NODECONFIG_LOG, value: info }
+            - {name: NODECONFIG_LOG_FORMAT, value: text }
+          resources: {"requests":{"cpu":"5m","memory":"16Mi"}}
           securityContext:
             privileged: true
             readOnlyRootFilesystem: true
           volumeMounts:
-            - {name: host, mountPath: /host, mountPropagation: HostToContainer}
+            - {name: host, mountPath: /host, mountPropagation: HostToContainer }
       volumes:
         - name: host
           hostPath: {path: /, type: Directory}

@@ -1,6 +1,16 @@
+# Generated from deploy/helm by `make manifests`. Do not edit.
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: nodeconfig-controller, namespace: "nodeconfig-system" }
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: nodeconfig-controller}
+---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: nodeconfig-controller, namespace: nodeconfig-system}
+metadata: {name: nodeconfig-controller, namespace: "nodeconfig-system" }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -9,7 +19,8 @@ rules:
   - {apiGroups: [nodeconfig.dev], resources: [nodeconfigs], verbs: [get, list, watch, patch]}
   - {apiGroups: [nodeconfig.dev], resources: [nodeconfigs/status], verbs: [update]}
   - {apiGroups: [nodeconfig.dev], resources: [nodeconfigstates], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
@@ -20,44 +31,36 @@ kind: ClusterRoleBinding
 metadata: {name: nodeconfig-controller}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeconfig-controller}
 subjects:
-  - {kind: ServiceAccount, name: nodeconfig-controller, namespace: nodeconfig-system}
+  - {kind: ServiceAccount, name: nodeconfig-controller, namespace: "nodeconfig-system" }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: nodeconfig-controller, namespace: nodeconfig-system}
+metadata: {name: nodeconfig-controller, namespace: "nodeconfig-system" }
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodeconfig-controller], verbs: [update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: nodeconfig-controller, namespace: nodeconfig-system}
+metadata: {name: nodeconfig-controller, namespace: "nodeconfig-system" }
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeconfig-controller}
 subjects:
-  - {kind: ServiceAccount, name: nodeconfig-controller, namespace: nodeconfig-system}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata: {name: nodeconfig-controller, namespace: nodeconfig-system}
-spec:
-  maxUnavailable: 1
-  selector:
-    matchLabels: {app.kubernetes.io/name: nodeconfig-controller}
+  - {kind: ServiceAccount, name: nodeconfig-controller, namespace: "nodeconfig-system" }
 ---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: nodeconfig-controller, namespace: nodeconfig-system}
+metadata: {name: nodeconfig-controller, namespace: "nodeconfig-system" }
 spec:
   replicas: 2
   selector:
     matchLabels: {app.kubernetes.io/name: nodeconfig-controller}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: nodeconfig-controller}
+      labels: {"app.kubernetes.io/name":"nodeconfig-controller"}
     spec:
       serviceAccountName: nodeconfig-controller
       priorityClassName: system-cluster-critical
-      nodeSelector: {kubernetes.io/os: linux}
+      nodeSelector: {"kubernetes.io/os":"linux"}
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
@@ -72,12 +75,14 @@ spec:
                   matchLabels: {app.kubernetes.io/name: nodeconfig-controller}
       containers:
         - name: controller
-          image: nodeconfig
+          image: "nodeconfig"
           args: [controller, --port=8080, --lease-namespace=$(NAMESPACE)]
           env:
             - name: NAMESPACE
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}
+            - {name: NODECONFIG_LOG, value: info }
+            - {name: NODECONFIG_LOG_FORMAT, value: text }
           ports:
             - {name: http, containerPort: 8080}
           livenessProbe:
@@ -87,8 +92,7 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             timeoutSeconds: 10
-          resources:
-            requests: {cpu: 10m, memory: 64Mi}
+          resources: {"requests":{"cpu":"10m","memory":"64Mi"}}
           securityContext:
             runAsNonRoot: true
             runAsUser: 65532

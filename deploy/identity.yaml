@@ -1,3 +1,5 @@
+# Generated from deploy/helm by `make manifests`. Do not edit.
+---
 # RBAC cannot say "its own node", so this does. It needs Kubernetes 1.30.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -13,14 +13,20 @@ use crate::workloads::{NodeRecord, Pod, PodList};
 
 /// From `kubeconfig`, else from `KUBECONFIG` or `~/.kube/config`, else from the pod's service account.
 pub async fn connect(kubeconfig: Option<&Path>) -> Result<(Config, Client)> {
-    let mut config = match kubeconfig {
-        Some(path) => {
-            let read = async {
-                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
-            };
+    connect_to(kubeconfig, None).await
+}
+
+pub async fn connect_to(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<(Config, Client)> {
+    let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
+    let mut config = match (kubeconfig, context) {
+        (Some(path), _) => {
+            let read = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
             read.await.with_context(|| format!("cannot use the kubeconfig {}", path.display()))?
         }
-        None => Config::infer().await.context("found no cluster; pass --kubeconfig, or set KUBECONFIG")?,
+        (None, Some(name)) => Config::from_kubeconfig(&options)
+            .await
+            .with_context(|| format!("cannot use the context {name}; see `kubectl config get-contexts`"))?,
+        (None, None) => Config::infer().await.context("found no cluster; pass --kubeconfig, or set KUBECONFIG")?,
     };
     config.connect_timeout = Some(Duration::from_secs(10));
     // A disruption budget refuses with 429, and a drain must hear that at once.

@@ -11,7 +11,9 @@ mod cloud;
 mod cluster;
 mod controller;
 mod files;
+mod fleet;
 mod host;
+mod inventory;
 mod kubelet;
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports, reason = "only Linux has mounts to look at"))]
 mod mounts;

@@ -1,3 +1,5 @@
+# Generated from deploy/helm by `make manifests`. Do not edit.
+---
 # For agents that `nodeconfig agent install` runs with their kubelet's own credentials.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,6 +1,8 @@
+# Generated from deploy/helm by `make manifests`. Do not edit.
+---
 apiVersion: apps/v1
 kind: DaemonSet
-metadata: {name: nodeconfig-agent-windows, namespace: nodeconfig-system}
+metadata: {name: nodeconfig-agent-windows, namespace: "nodeconfig-system" }
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: nodeconfig-agent-windows}
@@ -8,7 +10,7 @@ spec:
     rollingUpdate: {maxUnavailable: 10%}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: nodeconfig-agent-windows}
+      labels: {"app.kubernetes.io/name":"nodeconfig-agent-windows"}
     spec:
       serviceAccountName: nodeconfig-agent
       priorityClassName: system-node-critical
@@ -17,7 +19,7 @@ spec:
         windowsOptions: {hostProcess: true, runAsUserName: 'NT AUTHORITY\SYSTEM'}
       # A change that is under way is finished first.
       terminationGracePeriodSeconds: 300
-      nodeSelector: {kubernetes.io/os: windows}
+      nodeSelector: {"kubernetes.io/os":"windows"}
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -28,11 +30,12 @@ spec:
         - operator: Exists
       containers:
         - name: agent
-          image: nodeconfig-windows
+          image: "nodeconfig-windows"
           command: ['%CONTAINER_SANDBOX_MOUNT_POINT%\nodeconfig.exe', agent]
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
-          resources:
-            requests: {cpu: 5m, memory: 32Mi}
+            - {name: NODECONFIG_LOG, value: info }
+            - {name: NODECONFIG_LOG_FORMAT, value: text }
+          resources: {"requests":{"cpu":"5m","memory":"32Mi"}}

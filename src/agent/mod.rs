@@ -3,8 +3,10 @@
 
 #[cfg(test)]
 mod campaign;
+mod inventory;
 mod report;
-mod request;
+#[cfg(test)]
+pub mod testing;
 mod volumes;
 mod worker;
 
@@ -43,21 +45,18 @@ impl StatusSink for Api<NodeConfigState> {
     }
 }
 
-pub async fn run(machine: LocalMachine, node_name: &str, kubeconfig: Option<&Path>) -> Result<()> {
+pub async fn run(machine: LocalMachine, node_name: &str, kubeconfig: Option<&Path>, only_observes: bool) -> Result<()> {
     let mut shutdown = pin!(host::shutdown_signal()?);
-    if let Err(fault) = machine.stage_guard().await {
-        warn!("{fault}");
+    let (offline, mut recovery) = (Node::new(machine, NetworkProbe(None)), None);
+    if !only_observes {
+        offline.machine.stage_guard().await.unwrap_or_else(|fault| warn!("{fault}"));
+        recovery = offline.recover().await.inspect_err(|failure| warn!("{failure}")).ok().flatten();
     }
-    let offline = Node::new(machine, NetworkProbe(None));
-    let recovery = offline.recover().await.unwrap_or_else(|failure| {
-        warn!("{failure}");
-        None
-    });
     let (config, client) = cluster::connect(kubeconfig).await?;
     let api: Api<NodeConfigState> = Api::all(client.clone());
     let probe = NetworkProbe(Some(Access { config, client, node: node_name.to_owned() }));
-    let mut worker =
-        Worker::new(Node::new(offline.machine, probe).named(Some(node_name.to_owned())), api.clone(), recovery);
+    let node = Node::new(offline.machine, probe).named(Some(node_name.to_owned()));
+    let mut worker = Worker::new(node, api.clone(), recovery).only_observing(only_observes);
     let mut updates = pin!(watcher::watch_object(api, node_name).default_backoff());
     info!("nodeconfig agent {} is running for node {node_name}", env!("CARGO_PKG_VERSION"));
     let events = Events::new();
@@ -82,6 +81,8 @@ pub async fn run(machine: LocalMachine, node_name: &str, kubeconfig: Option<&Pat
         worker.step().await;
     }
     worker.say_goodbye().await;
-    worker.node.machine.unstage_guard();
+    if !only_observes {
+        worker.node.machine.unstage_guard();
+    }
     Ok(())
 }

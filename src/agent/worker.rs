@@ -8,8 +8,8 @@ use kube::ResourceExt;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
+use super::inventory;
 use super::report::{self, Finding, INTERRUPTED, Occasion};
-use super::request;
 use super::volumes::VolumeWatch;
 use crate::api::conditions::{MAX_MESSAGE, Reason, api_time};
 use crate::api::state::{KubeletInfo, NodeConfigState, NodeConfigStateStatus};
@@ -20,13 +20,16 @@ use crate::kubelet::effective::Effective;
 use crate::kubelet::flags::CommandLine;
 use crate::kubelet::launch::Launch;
 use crate::kubelet::settings::PathSetting;
+use crate::refusal::refusal;
 use crate::text::one_line;
-use crate::transaction::{Failure, Node, Prepared, Recovery, Survey, Terms, Verdict};
+use crate::transaction::{Failure, Node, Prepared, Recovery, Survey, Terms, Verdict, request_for};
 
 /// How long a refusal that only a real attempt showed, such as a full disk, stands before a new one.
 const BEFORE_RETRY: Duration = Duration::from_secs(60);
 /// How often the Node is read while a cloud controller has yet to initialize it.
 const BETWEEN_NODE_READS: Duration = Duration::from_secs(15);
+
+const NOT_RUNNING: &str = "its kubelet is down, or its files cannot be read; see its NodeConfigState";
 
 /// Where a status goes: the API server, or in tests a variable.
 pub trait StatusSink {
@@ -56,6 +59,7 @@ pub struct Worker<M, P, S> {
     recovery: Option<Recovery>,
     wants_a_look: bool,
     volumes: VolumeWatch,
+    only_observes: bool,
 }
 
 impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
@@ -70,7 +74,13 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             recovery,
             wants_a_look: false,
             volumes: VolumeWatch::new(),
+            only_observes: false,
         }
+    }
+
+    /// It then writes nothing on the node, and refuses every NodeConfig.
+    pub fn only_observing(self, only_observes: bool) -> Self {
+        Self { only_observes, ..self }
     }
 
     pub fn follow(&mut self, state: Option<NodeConfigState>) {
@@ -90,7 +100,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
     }
 
     pub async fn step(&mut self) {
-        if self.recovery.is_none() {
+        if self.recovery.is_none() && !self.only_observes {
             self.recovery = self.node.recover().await.ok().flatten();
         }
         let Some(state) = self.state.clone() else { return };
@@ -150,6 +160,9 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
     async fn take_turn(&mut self, state: &NodeConfigState, recovery: Option<Recovery>) -> Finding {
         let release = state.spec.release;
         self.basis = None;
+        if self.only_observes {
+            return self.look(state).await;
+        }
         match recovery {
             Some(Recovery::RolledBack(message)) => return Finding::Failed(Failure::RolledBack(message)),
             Some(Recovery::RollbackFailed(message)) => return Finding::Failed(Failure::RollbackFailed(message)),
@@ -167,7 +180,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             None => {}
         }
         self.note(state, &Finding::Working, false);
-        let change = async { self.node.converge(&request::from(&state.spec)?, &Terms::from(&state.spec)).await };
+        let change = async { self.node.converge(&request_for(&state.spec)?, &Terms::from(&state.spec)).await };
         let (sent, outcome) = tokio::join!(self.send(), change);
         self.written = sent;
         match outcome {
@@ -175,6 +188,10 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
                 self.status.kubelet =
                     Some(info(&before.prepared.plan.target.launch, &proof.process, before.version.as_ref()));
                 self.status.warnings = warnings(&before.prepared);
+                let (prepared, version) = (&before.prepared, before.version.as_ref());
+                let sides = [&prepared.plan.target, &prepared.plan.base];
+                self.status.inventory =
+                    inventory::take(&self.node, sides, &proof.process, &prepared.intent, version).await;
                 self.status.files = before.prepared.plan.owned.into_keys().collect();
                 Finding::Holds(proof)
             }
@@ -191,13 +208,16 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
     }
 
     async fn look(&mut self, state: &NodeConfigState) -> Finding {
-        if state.spec.sources.is_empty() {
+        if state.spec.sources.is_empty() || self.only_observes {
             self.take_stock().await;
             self.status.warnings.clear();
-            return Finding::Unmanaged;
+            return match state.spec.sources.iter().all(|source| source.leaving) {
+                true => Finding::Unmanaged,
+                false => Finding::Failed(refusal!("its agent only observes; run that without --observe-only").into()),
+            };
         }
         let assessed = async {
-            let assessment = self.node.assess(&request::from(&state.spec)?, &Terms::from(&state.spec)).await?;
+            let assessment = self.node.assess(&request_for(&state.spec)?, &Terms::from(&state.spec)).await?;
             if let Verdict::Holds(_) = assessment.verdict {
                 self.node.record(&assessment).await?;
             }
@@ -212,6 +232,13 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             assessment.process.as_ref().map(|process| info(launch, process, assessment.version.as_ref()));
         self.status.files = assessment.owned;
         self.status.warnings = warnings(&assessment.prepared);
+        let (prepared, version) = (&assessment.prepared, assessment.version.as_ref());
+        self.status.inventory = match assessment.process.as_ref().zip(prepared.current.as_ref()) {
+            Some((process, now)) => {
+                inventory::take(&self.node, [now, &prepared.plan.base], process, &prepared.intent, version).await
+            }
+            None => inventory::lacking(NOT_RUNNING),
+        };
         let kubelet = assessment.process.zip(assessment.prepared.current);
         let (lifetime, companions) = match &assessment.verdict {
             Verdict::Holds(proof) => (proof.lack.as_ref().map(|_| BETWEEN_NODE_READS), proof.companions.clone()),
@@ -241,16 +268,21 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
     async fn take_stock(&mut self) {
         let machine = &self.node.machine;
         (self.status.kubelet, self.basis) = (None, None);
-        let Ok(survey) = Survey::take(machine.disk()) else { return };
+        let survey = Survey::take(machine.disk());
+        self.status.inventory = inventory::lacking(survey.as_ref().err().map_or(NOT_RUNNING, |fault| &fault.0));
+        let Ok(survey) = survey else { return };
         let version = machine.kubelet_version(&survey.launch).await;
         let Ok(ServiceState::Running(process)) = machine.service_state(&survey.launch).await else { return };
         self.status.kubelet = Some(info(&survey.launch, &process, version.as_ref()));
         self.status.files = survey.owned();
-        let files = survey.effective(version.as_ref()).ok();
-        if let Some(files) = &files {
-            // What the kubelet says is remembered, so the first change need not wait for it.
-            let _ = self.node.look(files, &process, &[]).await;
-        }
+        let files = survey.effective(version.as_ref());
+        self.status.inventory = match (&files, &survey.original(version.as_ref())) {
+            (Ok(now), Ok(own)) => {
+                inventory::take(&self.node, [now, own], &process, survey.intent(), version.as_ref()).await
+            }
+            (Err(fault), _) | (_, Err(fault)) => inventory::lacking(&fault.0),
+        };
+        let files = files.ok();
         let expires = files.is_none().then(|| Instant::now() + BEFORE_RETRY);
         self.basis = Some(Basis {
             reads: survey.into_reads(),

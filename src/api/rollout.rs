@@ -41,6 +41,10 @@ pub struct Rollout {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub windows: Vec<MaintenanceWindow>,
+    /// Any edit to the spec has the nodes that failed try again, and this one changes nothing else.
+    /// `nodeconfig rollout retry` raises it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<i32>,
 }
 
 pub(super) const FROM_ZERO: &str = "must be a count of at least 0, or a percentage from 0% to 100%";
@@ -63,6 +67,7 @@ impl Default for Rollout {
             drain: DrainPolicy::IfNeeded,
             topology_key: None,
             windows: Vec::new(),
+            retry: None,
         }
     }
 }

@@ -179,6 +179,10 @@ pub struct NodeConfigStateStatus {
     /// The last ten outcomes, the newest last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<HistoryEntry>,
+    /// The kubelet's settings and their sources, with credentials hidden, for `nodeconfig plan`, `audit`, `import`
+    /// and `upgrade-check`. Its form may change, so read it through those.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub inventory: String,
 }
 
 impl NodeConfigStateStatus {

@@ -29,7 +29,7 @@ pub async fn run(arguments: Agent) -> Result<()> {
         None => {
             output::start_log(arguments.log.log_format);
             let name = node_name()?;
-            agent::run(machine, &name, arguments.kubeconfig.as_deref()).await
+            agent::run(machine, &name, arguments.kubeconfig.as_deref(), arguments.observe_only).await
         }
         Some(AgentAction::Install) => {
             ensure!(
@@ -41,7 +41,7 @@ pub async fn run(arguments: Agent) -> Result<()> {
                 .clone()
                 .or_else(|| kubelet.value("kubeconfig").map(|path| launch.os.native(&launch.locate(&path)).into()));
             let kubeconfig = kubeconfig.context("the kubelet has no --kubeconfig to borrow; pass --kubeconfig")?;
-            install(&machine, &node_name()?, &std::path::absolute(kubeconfig)?, arguments.log.log_format).await
+            install(&machine, &node_name()?, &std::path::absolute(kubeconfig)?, &arguments).await
         }
         Some(AgentAction::Uninstall) => {
             machine.uninstall_agent().await?;
@@ -52,11 +52,12 @@ pub async fn run(arguments: Agent) -> Result<()> {
     }
 }
 
-async fn install(machine: &LocalMachine, node: &str, kubeconfig: &Path, log: Format) -> Result<()> {
+async fn install(machine: &LocalMachine, node: &str, kubeconfig: &Path, arguments: &Agent) -> Result<()> {
     let (_, client) = cluster::connect(Some(kubeconfig)).await?;
     let path = kubeconfig.to_str().context("the kubeconfig's path is not UTF-8; move the file")?;
     let mut words = vec!["agent".to_owned(), format!("--node-name={node}"), format!("--kubeconfig={path}")];
-    words.extend((log == Format::Json).then(|| "--log-format=json".to_owned()));
+    words.extend((arguments.log.log_format == Format::Json).then(|| "--log-format=json".to_owned()));
+    words.extend(arguments.observe_only.then(|| "--observe-only".to_owned()));
     machine.install_agent(&words).await?;
     // The cluster may not be there yet, as when an image is built, so this only warns.
     if let Err(error) = cluster::promptly(Api::<NodeConfigState>::all(client).get(node)).await {

@@ -3,13 +3,21 @@
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use jiff::SignedDuration;
 
 use crate::kubelet::version::KubeletVersion;
 
 /// Brings the kubelets of existing nodes to a declared state, proves it, and undoes what fails.
 #[derive(Parser)]
 #[command(name = "nodeconfig", version)]
-#[command(after_help = "Exit codes: 0 done, 1 refused or failed, 2 bad usage, 3 `plan --exit-code` found changes.")]
+#[command(after_help = "Examples:
+  nodeconfig audit                         where the kubelets differ
+  nodeconfig import node-1 >workers.yaml   a NodeConfig to start from
+  nodeconfig plan -f workers.yaml          what it would do
+  kubectl apply -f workers.yaml
+  nodeconfig status --watch                follow the rollout
+
+Exit codes: 0 done, 1 refused or failed, 2 bad usage, 3 `plan --exit-code` found changes.")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -21,6 +29,9 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Show how this node launches its kubelet, and where each setting comes from
+    #[command(after_help = "Examples:
+  nodeconfig inspect
+  nodeconfig inspect --root /mnt/image -o json")]
     Inspect {
         /// Read this directory as a node's file system, instead of the live node
         #[arg(long, value_name = "DIR")]
@@ -31,6 +42,8 @@ pub enum Command {
         output: Output,
     },
     /// Check NodeConfigs, with no cluster and no node
+    #[command(after_help = "Examples:
+  nodeconfig validate -f nodes/ --kubelet-version 1.34.3")]
     Validate {
         #[command(flatten)]
         files: Manifests,
@@ -39,21 +52,81 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Show what `apply` would change
+    /// Show what NodeConfigs would change: in the cluster, on this node or in a file tree
+    #[command(after_help = "Examples:
+  nodeconfig plan -f workers.yaml
+  nodeconfig plan -f nodes/ -o markdown --exit-code
+  nodeconfig plan -f workers.yaml --root /mnt/image --kubelet-version 1.34.3")]
+    #[command(mut_group("target", |group| group.required(false).conflicts_with("Cluster")))]
+    #[command(mut_arg("kubelet_version", |arg| arg.requires("target")), mut_arg("node_name", |arg| arg.requires("target")))]
     Plan {
         #[command(flatten)]
         files: Manifests,
         #[command(flatten)]
+        cluster: Cluster,
+        #[command(flatten)]
         place: Place,
         #[command(flatten)]
         version: Version,
-        #[command(flatten)]
-        output: Output,
+        /// The form of the output
+        #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
+        format: PlanFormat,
+        /// Name every node and every change, however many
+        #[arg(long)]
+        all: bool,
         /// Exit with 3 if there are changes
         #[arg(long)]
         exit_code: bool,
     },
+    /// Show how far rollouts have come
+    #[command(after_help = "Examples:
+  nodeconfig status
+  nodeconfig status workers --watch --timeout 1h")]
+    Status(Status),
+    /// Pause, resume or retry a NodeConfig's rollout
+    #[command(after_help = "Examples:
+  nodeconfig rollout pause workers
+  nodeconfig rollout retry workers")]
+    Rollout {
+        action: Steer,
+        /// The NodeConfig
+        name: String,
+        #[command(flatten)]
+        cluster: Cluster,
+    },
+    /// Show where the kubelets differ from one another and from their own files
+    #[command(after_help = "Examples:
+  nodeconfig audit
+  nodeconfig audit -l pool=workers --all")]
+    Audit(Report),
+    /// Print a NodeConfig that a node already complies with
+    #[command(after_help = "Examples:
+  nodeconfig import node-1 --name workers >workers.yaml")]
+    Import {
+        /// The node
+        node: String,
+        /// The NodeConfig's name [default: the node's]
+        #[arg(long)]
+        name: Option<String>,
+        #[command(flatten)]
+        cluster: Cluster,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// List the gates, flags and providers in use that another kubelet version would reject
+    #[command(after_help = "Examples:
+  nodeconfig upgrade-check --to 1.35")]
+    UpgradeCheck {
+        /// The kubelet version, such as 1.35
+        #[arg(long, value_name = "VERSION")]
+        to: KubeletVersion,
+        #[command(flatten)]
+        report: Report,
+    },
     /// Apply NodeConfigs to this node or to a file tree, with no cluster
+    #[command(after_help = "Examples:
+  nodeconfig apply -f workers.yaml --local
+  nodeconfig apply -f workers.yaml --root /mnt/image --kubelet-version 1.34.3")]
     Apply {
         #[command(flatten)]
         files: Manifests,
@@ -75,6 +148,10 @@ pub enum Command {
     },
     /// Print the CustomResourceDefinitions
     Crds,
+    /// Print a script that completes commands and flags
+    #[command(after_help = "Examples:
+  nodeconfig completions bash >~/.local/share/bash-completion/completions/nodeconfig")]
+    Completions { shell: clap_complete::Shell },
     /// Run the cluster-side reconciler
     Controller {
         /// The cluster's credentials [default: KUBECONFIG, ~/.kube/config or the pod's service account]
@@ -105,10 +182,14 @@ impl Command {
         match self {
             Self::Inspect { output, .. }
             | Self::Validate { output, .. }
-            | Self::Plan { output, .. }
             | Self::Apply { output, .. }
-            | Self::Restore { output, .. } => output.format,
-            Self::Crds | Self::Controller { .. } | Self::Agent(_) | Self::Guard { .. } => Format::Text,
+            | Self::Restore { output, .. }
+            | Self::Import { output, .. }
+            | Self::Status(Status { output, watch: false, .. })
+            | Self::Audit(Report { output, .. })
+            | Self::UpgradeCheck { report: Report { output, .. }, .. } => output.format,
+            Self::Plan { format: PlanFormat::Json, .. } => Format::Json,
+            _ => Format::Text,
         }
     }
 }
@@ -126,6 +207,9 @@ pub struct Agent {
     /// Where a pod has the node's root file system mounted
     #[arg(long, global = true, value_name = "DIR", default_value = "/")]
     pub host_root: PathBuf,
+    /// Report on the node, write nothing there, and refuse every NodeConfig
+    #[arg(long, global = true)]
+    pub observe_only: bool,
     #[command(flatten)]
     pub log: Log,
 }
@@ -143,6 +227,56 @@ pub enum AgentAction {
     Install,
     /// Remove that service. The kubelet's settings stay as they are
     Uninstall,
+}
+
+#[derive(Args)]
+pub struct Cluster {
+    /// The cluster's credentials [default: KUBECONFIG or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The context in that file [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// Only the nodes with these labels, as in pool=workers
+    #[arg(short = 'l', long, value_name = "LABELS")]
+    pub selector: Option<String>,
+    /// Name every node and every finding, however many
+    #[arg(long)]
+    pub all: bool,
+    #[command(flatten)]
+    pub cluster: Cluster,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// A NodeConfig [default: all of them]
+    pub name: Option<String>,
+    /// Follow it to its end, and exit with 1 if it stalls
+    #[arg(short, long)]
+    pub watch: bool,
+    /// Exit with 1 after so long, such as 90s or 1h
+    #[arg(long, requires = "watch", value_name = "DURATION")]
+    pub timeout: Option<SignedDuration>,
+    #[command(flatten)]
+    pub cluster: Cluster,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Steer {
+    /// Let no more nodes begin
+    Pause,
+    /// Let them go on
+    Resume,
+    /// Have the nodes that failed try again
+    Retry,
 }
 
 #[derive(Args)]
@@ -184,4 +318,11 @@ pub struct Output {
 pub enum Format {
     Text,
     Json,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum PlanFormat {
+    Text,
+    Json,
+    Markdown,
 }

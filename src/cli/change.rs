@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use similar::TextDiff;
 
-use super::arguments::{Format, Manifests, Place};
+use super::arguments::{Format, Manifests, Place, PlanFormat};
 use super::{manifests, output};
 use crate::host::probe::NetworkProbe;
 use crate::host::root::Root;
@@ -51,7 +51,7 @@ pub async fn plan(
     manifests: &Manifests,
     place: &Place,
     version: Option<KubeletVersion>,
-    format: Format,
+    format: PlanFormat,
 ) -> Result<bool> {
     let (request, terms) = request(manifests, place, version.as_ref())?;
     let outcome = match &place.root {
@@ -67,7 +67,15 @@ pub async fn plan(
             Outcome::on_this_node(assessment, None)
         }
     };
-    outcome.show(format, if outcome.restart { "The kubelet would be restarted." } else { "Nothing was written." })?;
+    let ending = if outcome.restart { "The kubelet would be restarted." } else { "Nothing was written." };
+    match format {
+        PlanFormat::Text => outcome.show(Format::Text, ending)?,
+        PlanFormat::Json => outcome.show(Format::Json, ending)?,
+        PlanFormat::Markdown => {
+            let warnings: String = outcome.prepared.plan.warnings.iter().map(|it| format!("warning: {it}\n")).collect();
+            output::print(&output::fenced(&(warnings + &outcome.text(ending))))?
+        }
+    }
     Ok(outcome.changed())
 }
 
@@ -156,11 +164,12 @@ impl Outcome {
     }
 
     fn show(&self, format: Format, ending: &str) -> Result<()> {
+        output::warn(&self.prepared.plan.warnings);
+        if format == Format::Json { output::print_json(&self.json()) } else { output::print(&self.text(ending)) }
+    }
+
+    fn text(&self, ending: &str) -> String {
         let plan = &self.prepared.plan;
-        output::warn(&plan.warnings);
-        if format == Format::Json {
-            return output::print_json(&self.json());
-        }
         let mut text: String = plan.changes.iter().map(|change| format!("{change}\n")).collect();
         for service in &self.services {
             let field = if is_step(service) { "" } else { "services." };
@@ -182,7 +191,7 @@ impl Outcome {
         if !rows.is_empty() {
             text += &format!("Evidence:\n{}", output::table(&rows));
         }
-        output::print(&text)
+        text
     }
 
     fn json(&self) -> Value {

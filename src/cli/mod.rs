@@ -3,6 +3,7 @@
 mod agent;
 mod arguments;
 mod change;
+mod fleet;
 mod inspect;
 mod manifests;
 mod output;
@@ -10,15 +11,25 @@ mod output;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 
 use self::arguments::{Cli, Command, Format};
 use crate::api::crds;
 use crate::{controller, host};
 
+const CHANGES: u8 = 3;
+
+/// kubectl runs a program of this name as its own command.
+fn parse() -> Cli {
+    let program = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
+    let is_plugin = program.file_stem().is_some_and(|stem| stem == "kubectl-nodeconfig");
+    let mut command = if is_plugin { Cli::command().bin_name("kubectl nodeconfig") } else { Cli::command() };
+    Cli::from_arg_matches(&command.get_matches_mut()).unwrap_or_else(|error| error.format(&mut command).exit())
+}
+
 pub fn run() -> ExitCode {
     host::prepare_process();
-    let Cli { command, windows_service } = Cli::parse();
+    let Cli { command, windows_service } = parse();
     let Some(name) = windows_service else { return carry_out(command) };
     match host::run_as_service(&name, Box::new(|| carry_out(command) == ExitCode::SUCCESS)) {
         Ok(()) => ExitCode::SUCCESS,
@@ -57,11 +68,26 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Validate { files, version, output } => {
             manifests::validate(&files, version.kubelet_version.as_ref(), output.format)?
         }
-        Command::Plan { files, place, version, output, exit_code } => {
-            let changes = change::plan(&files, &place, version.kubelet_version, output.format).await?;
-            if changes && exit_code {
-                return Ok(ExitCode::from(3));
-            }
+        Command::Plan { files, cluster, place, version, format, all, exit_code } => {
+            let code = if place.local || place.root.is_some() {
+                let changes = change::plan(&files, &place, version.kubelet_version, format).await?;
+                if changes { CHANGES.into() } else { ExitCode::SUCCESS }
+            } else {
+                fleet::plan(&files, &cluster, format, all).await?
+            };
+            return Ok(if code == CHANGES.into() && !exit_code { ExitCode::SUCCESS } else { code });
+        }
+        Command::Status(arguments) => return fleet::status::run(&arguments).await,
+        Command::Rollout { action, name, cluster } => fleet::steer(action, &name, &cluster).await?,
+        Command::Audit(report) => fleet::audit(&report).await?,
+        Command::Import { node, name, cluster, output } => {
+            fleet::import(&node, name.as_deref(), &cluster, output.format).await?
+        }
+        Command::UpgradeCheck { to, report } => return fleet::upgrade_check(&to, &report).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "nodeconfig", &mut script);
+            output::print(&String::from_utf8_lossy(&script))?
         }
         Command::Apply { files, place, version, output } => {
             change::apply(&files, &place, version.kubelet_version, output.format).await?

@@ -49,6 +49,12 @@ pub fn error(error: &anyhow::Error, format: Format) {
     }
 }
 
+/// As a Markdown block, whose fence is longer than any that the text holds.
+pub fn fenced(text: &str) -> String {
+    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    format!("{fence}text\n{}\n{fence}\n", text.trim_end())
+}
+
 /// Rows as lines with aligned columns. A long cell pushes only its own line out.
 pub fn table(rows: &[Vec<String>]) -> String {
     const WIDEST: usize = 48;

@@ -1,9 +1,11 @@
 //! What differs between a Linux and a Windows node's files. Here every path has one form: `C:\k\a` is
 //! `/c/k/a`, and a Windows service's registry key is the file `/services/NAME.reg`.
 
+use serde::{Deserialize, Serialize};
+
 use super::join;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Os {
     #[default]
     Linux,

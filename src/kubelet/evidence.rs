@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::effective::Effective;
@@ -14,7 +14,7 @@ use super::{defaults, fields, values};
 use crate::api::state::SettingEvidence;
 
 /// How a kubelet's command line is known.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub enum Known {
     #[default]
     FromTheProcess,

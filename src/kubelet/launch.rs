@@ -1,9 +1,10 @@
 //! How a node starts its kubelet, whatever the mechanism, and the edits that every mechanism offers.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::container::{Container, HostStep, Mount};
@@ -20,7 +21,7 @@ const IN_THE_CONTAINER: &str = "/(container)";
 pub const OWN_FILE_HEADER: &str = "# Written by nodeconfig, which undoes edits here. Change the NodeConfig instead.\n";
 
 /// Where a value is written.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
     /// `None` for a default of the kubelet's own.
     pub file: Option<String>,
@@ -82,7 +83,7 @@ pub struct LaunchFile {
 }
 
 /// A start script. It is read and never run, so the order of the arguments and some values are unknown.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Script {
     pub path: String,
     /// The flags that it works out as it runs.
@@ -90,10 +91,11 @@ pub struct Script {
 }
 
 /// A program that has the kubelet within it or starts it itself, so that no command line shows its arguments.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Embedding {
     /// What else restarts with the kubelet.
-    pub company: &'static str,
+    pub company: Cow<'static, str>,
     /// What it gives the kubelet in place of the usual defaults, along with flags that no file shows.
     pub built_in: Option<Vec<(Path, Value)>>,
     /// The cloud provider that it may give a kubelet whose arguments name none.
@@ -105,22 +107,30 @@ pub struct Embedding {
     pub takes_config: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// An inventory has what is not skipped.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Launch {
     pub os: Os,
     /// The mechanism, such as `systemd`.
+    #[serde(skip)]
     pub launcher: &'static str,
     pub service: String,
+    #[serde(skip)]
     pub binary: String,
     /// The arguments after the binary, as the kubelet receives them.
+    #[serde(skip)]
     pub argv: Vec<Arg>,
     pub working_directory: String,
     /// In the order that they are read.
+    #[serde(skip)]
     pub files: Vec<LaunchFile>,
     /// What looks as if it had an effect and has none.
+    #[serde(skip)]
     pub notes: Vec<String>,
     pub script: Option<Script>,
     /// Where the kubelet's errors go, if that is a file.
+    #[serde(skip)]
     pub log_file: Option<String>,
     pub container: Option<Container>,
     pub embedding: Option<Embedding>,

@@ -6,9 +6,9 @@ use super::effective::Effective;
 use super::settings::Setting;
 
 const SECRET_SETTINGS: [&str; 5] = ["staticPodURLHeader", "staticPodURL", "manifest-url", "password", "secret-key"];
-const HIDDEN: &str = "[hidden]";
+pub const HIDDEN: &str = "[hidden]";
 
-fn is_secret(name: &str) -> bool {
+pub fn is_secret(name: &str) -> bool {
     SECRET_SETTINGS.iter().any(|secret| name.contains(secret))
 }
 

@@ -14,6 +14,8 @@ mod undo;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use changes::Change;
+#[cfg(test)]
+pub use changes::between;
 pub use undo::{undo, without_our_changes};
 
 use self::draft::Draft;

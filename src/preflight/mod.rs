@@ -11,7 +11,7 @@ mod values;
 mod view;
 
 pub use names::{kubelet_objects, trial_arguments};
-pub use restart::{Registration, Situation};
+pub use restart::{Registration, Situation, facts};
 pub use view::View;
 
 use crate::kubelet::effective::Effective;
@@ -88,6 +88,12 @@ pub fn on_their_own(settings: &[Setting], target: Target) -> Result<Findings, Re
         ));
     }
     Ok(findings)
+}
+
+/// Why the target would not take this gate, flag or provider by its name, whatever else is wrong with it.
+pub fn unknown_name(setting: &Setting, target: Target) -> Option<Refusal> {
+    let mut findings = Findings::default();
+    names::check(setting, target, &mut findings).err().or(findings.doubt)
 }
 
 /// Judges what the node's files would become. `base` is what they give without nodeconfig.

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::view::View;
 use crate::cloud::Provider;
 use crate::files::{self, Files, Os};
+use crate::kubelet::effective::Effective;
 use crate::kubelet::launch::Launch;
 use crate::kubelet::settings::Setting;
 use crate::refusal::{Refusal, refuse};
@@ -113,10 +114,7 @@ fn saved_policy(situation: &Situation, manager: &str, shaping: &[&str]) -> Resul
     if !situation.changes(field) && !reshaped {
         return Ok(());
     }
-    let path = files::join(
-        &situation.launch.locate(&after.text("--root-dir").unwrap_or_default()),
-        &format!("{manager}_manager_state"),
-    );
+    let path = saved_state(situation.launch, after, manager);
     let Some(bytes) = situation.files.read(&path)? else { return Ok(()) };
     let saved: Value = serde_json::from_slice(&bytes).unwrap_or_default();
     if reshaped || saved["policyName"] != policy {
@@ -128,7 +126,26 @@ fn saved_policy(situation: &Situation, manager: &str, shaping: &[&str]) -> Resul
     Ok(())
 }
 
-fn kernel_settings_last(files: &dyn Files) -> Result<(), Refusal> {
+fn saved_state(launch: &Launch, view: &View, manager: &str) -> String {
+    files::join(&launch.locate(&view.text("--root-dir").unwrap_or_default()), &format!("{manager}_manager_state"))
+}
+
+/// Files that make `check` say what the node's own would, and hold nothing else.
+pub fn facts(files: &dyn Files, kubelet: &Effective) -> BTreeMap<String, String> {
+    let view = View::of(kubelet, None);
+    let policy = |manager: &str| {
+        let path = saved_state(&kubelet.launch, &view, manager);
+        let saved: Value = serde_json::from_slice(&files.read(&path).ok()??).unwrap_or_default();
+        Some((path, json!({"policyName": saved["policyName"]}).to_string()))
+    };
+    let at_boot = kernel_settings(files).unwrap_or_default();
+    let lines = KERNEL.iter().filter_map(|(key, _)| Some(format!("{key}={}\n", at_boot.get(*key)?)));
+    let kernel = ("/etc/sysctl.d/all.conf".to_owned(), lines.collect());
+    ["cpu", "memory"].into_iter().filter_map(policy).chain([kernel]).collect()
+}
+
+/// Those that are set at boot.
+fn kernel_settings(files: &dyn Files) -> Result<BTreeMap<String, String>, Refusal> {
     let mut by_name = BTreeMap::new();
     for directory in ["/lib/sysctl.d", "/usr/lib/sysctl.d", "/usr/local/lib/sysctl.d", "/etc/sysctl.d"] {
         by_name.extend(
@@ -146,6 +163,11 @@ fn kernel_settings_last(files: &dyn Files) -> Result<(), Refusal> {
             pairs.map(|(key, value)| (key.trim().trim_start_matches('-').replace('/', "."), value.trim().to_owned())),
         );
     }
+    Ok(at_boot)
+}
+
+fn kernel_settings_last(files: &dyn Files) -> Result<(), Refusal> {
+    let at_boot = kernel_settings(files)?;
     let missing = KERNEL.iter().filter(|(key, value)| at_boot.get(*key).is_none_or(|set| set != value));
     let missing: Vec<String> = missing.map(|(key, value)| format!("{key}={value}")).collect();
     if !missing.is_empty() {

@@ -1,6 +1,6 @@
 //! A NodeConfig, with what every node would otherwise work out for itself.
 
-use std::cell::OnceCell;
+use std::sync::OnceLock;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -33,7 +33,7 @@ pub struct Config<'a> {
     pub fault: Option<Refusal>,
     /// It as it was when every node last had it.
     pub good: Option<Box<Config<'a>>>,
-    closed_until: OnceCell<Option<Timestamp>>,
+    closed_until: OnceLock<Option<Timestamp>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,7 +72,7 @@ impl<'a> Config<'a> {
                 .err(),
             settings,
             good: None,
-            closed_until: OnceCell::new(),
+            closed_until: OnceLock::new(),
         }
     }
 

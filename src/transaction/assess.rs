@@ -11,6 +11,7 @@ use crate::kubelet::effective::Effective;
 use crate::kubelet::evidence::{self, Seen};
 use crate::kubelet::settings::{Setting, cloud_provider};
 use crate::kubelet::version::KubeletVersion;
+use crate::plan::Plan;
 use crate::workloads::Workloads;
 
 #[derive(Clone, Debug)]
@@ -155,6 +156,13 @@ impl<M: Machine, P: Probe> Node<M, P> {
     }
 }
 
+/// Whether the running kubelet is seen to have all that the plan changes in its files.
+pub(super) fn runs_with_the_changes(plan: &Plan, seen: &Seen) -> bool {
+    let outcome: Vec<Setting> = plan.changes.iter().map(|change| change.setting.clone()).collect();
+    let shown = evidence::prove(&outcome, &plan.target, seen);
+    shown.is_ok_and(|all| !all.is_empty() && all.iter().all(|one| one.evidence != ["files"]))
+}
+
 fn judge(
     prepared: &Prepared,
     running: Option<(&Process, &Seen)>,
@@ -168,9 +176,7 @@ fn judge(
             true => "the files that nodeconfig wrote have to be replaced".to_owned(),
             false => changes.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),
         };
-        let outcome: Vec<Setting> = changes.iter().map(|change| change.setting.clone()).collect();
-        let shown = running.and_then(|(_, seen)| evidence::prove(&outcome, &plan.target, seen).ok());
-        let has_them = shown.is_some_and(|all| !all.is_empty() && all.iter().all(|one| one.evidence != ["files"]));
+        let has_them = running.is_some_and(|(_, seen)| runs_with_the_changes(plan, seen));
         return if has_them { Verdict::NeedsRewrite(why) } else { Verdict::NeedsRestart(why) };
     }
     match (running, health) {

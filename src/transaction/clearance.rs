@@ -98,7 +98,7 @@ pub(super) fn lack(prepared: &Prepared, workloads: Option<&Workloads>) -> Option
     cloud::lack(cloud_provider(&prepared.asked)?, &workloads?.node)
 }
 
-fn need_for_drain(
+pub(super) fn need_for_drain(
     workloads: Option<&Workloads>,
     before: &View,
     after: &View,
@@ -134,9 +134,12 @@ fn refuse_untried(prepared: &Prepared, state: &ServiceState, seen: Option<&Seen>
              restarting the kubelet yourself",
             launch.binary
         ),
-        _ => {}
+        _ => seen.map_or(Ok(()), |seen| refuse_unloaded(prepared, seen)),
     }
-    let Some((current, seen)) = prepared.current.as_ref().zip(seen) else { return Ok(()) };
+}
+
+pub(super) fn refuse_unloaded(prepared: &Prepared, seen: &Seen) -> Result<(), Refusal> {
+    let (launch, Some(current)) = (&prepared.plan.target.launch, &prepared.current) else { return Ok(()) };
     let before = evidence::differences(current, seen);
     let ours: Vec<Setting> = [prepared.asked.clone(), prepared.journal.intent.settings()].concat();
     let is_foreign = |difference: &Difference| {

@@ -71,6 +71,11 @@ impl Intent {
         stack([self.declared.values().flat_map(flatten).collect()].into_iter().chain(layers))
     }
 
+    /// What no NodeConfig in the cluster stands behind.
+    pub fn standing(&self) -> Vec<Setting> {
+        stack([&self.local, &self.kept].map(flatten))
+    }
+
     /// The intent after `request`, and every setting that the files must then have. Nobody enforces a
     /// local or kept setting, so one that no longer `holds` is forgotten. `pins` are asked for once.
     pub fn after(

@@ -5,10 +5,12 @@ mod assess;
 mod clearance;
 mod companions;
 mod converge;
+mod forecast;
 mod intent;
 mod journal;
 mod paths;
 mod prepare;
+mod request;
 mod rollback;
 mod terms;
 #[cfg(test)]
@@ -17,10 +19,12 @@ mod verify;
 mod write;
 
 pub use assess::{Assessment, Verdict};
-pub use intent::Request;
+pub use forecast::{Forecast, forecast};
+pub use intent::{Intent, Request};
 pub use journal::Recovery;
 pub use paths::is_step;
 pub use prepare::{Given, Prepared, Survey};
+pub use request::request_for;
 pub use terms::Terms;
 pub use verify::Proof;
 pub use write::apply_to_tree;

@@ -13,6 +13,7 @@ use crate::cloud::{self, Provider};
 use crate::files::{Files, Reads, Snapshot};
 use crate::host;
 use crate::host::root::Disk;
+use crate::inventory::Replica;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::evidence::{self, Seen};
 use crate::kubelet::launch::{Launch, Launcher};
@@ -30,7 +31,7 @@ use crate::workloads::NodeRecord;
 pub struct Survey<'a> {
     files: Snapshot<'a>,
     journal: Journal,
-    launcher: &'static dyn Launcher,
+    launcher: &'a dyn Launcher,
     pub launch: Launch,
     /// Set where the files give no launch, so that `launch` is the one without our changes.
     broken: Option<Refusal>,
@@ -61,7 +62,7 @@ pub struct Prepared {
     /// What the plan rests on.
     pub reads: Reads,
     pub(super) journal: Journal,
-    pub(super) intent: Intent,
+    pub intent: Intent,
     /// What the running kubelet must be seen to have.
     pub(super) asked: Vec<Setting>,
     /// What it must be seen to have of the host's files.
@@ -83,6 +84,25 @@ impl<'a> Survey<'a> {
             original.and_then(|original| host::detect(&original)).map_err(|_| fault)
         })?;
         Ok(Self { files, journal, launcher, launch, broken, effective: OnceCell::new() })
+    }
+
+    pub(super) fn of_replica(replica: &'a Replica, intent: Intent) -> Self {
+        let (files, journal) =
+            (Snapshot::new(replica), Journal { intent, files: replica.owned(), ..Journal::default() });
+        Self { files, journal, launcher: replica, launch: replica.launch(), broken: None, effective: OnceCell::new() }
+    }
+
+    /// What the files give without nodeconfig.
+    pub fn original(&self, version: Option<&KubeletVersion>) -> Result<Effective, Refusal> {
+        if self.journal.files.is_empty() {
+            return self.effective(version);
+        }
+        let files = plan::without_our_changes(&self.files, &self.journal.files)?;
+        Effective::read(&files, self.launcher.observe(&files)?.unwrap_or_default(), version)
+    }
+
+    pub fn intent(&self) -> &Intent {
+        &self.journal.intent
     }
 
     pub fn into_reads(self) -> Reads {

@@ -43,6 +43,7 @@ struct Owner {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
+    pub node_name: String,
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,
     overhead: Quantities,

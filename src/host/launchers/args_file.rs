@@ -88,7 +88,7 @@ impl Launcher for ArgsFile {
         let argv = snap.args(&path, &files.read_text(&path)?.ok_or_else(missing)?).into_iter().map(|it| it.0).collect();
         let about = files.read_text(&format!("{}/meta/snap.yaml", snap.program_directory()))?.unwrap_or_default();
         let embedding = Embedding {
-            company: "kube-proxy and this node's control plane",
+            company: "kube-proxy and this node's control plane".into(),
             version: about.lines().find_map(|line| Some(line.strip_prefix("version:")?.trim().to_owned())),
             takes_config: true,
             ..Embedding::default()

@@ -124,7 +124,8 @@ impl Node {
                 ("k3s", true) => "containerd, kube-proxy and this node's control plane",
                 ("k3s", false) => "containerd and kube-proxy",
                 _ => "containerd",
-            },
+            }
+            .into(),
             built_in: Some(built_in(json!({
                 "authentication": {"anonymous": {"enabled": false}}, "tlsCertFile": format!("{data}/agent/serving-kubelet.crt"),
                 "evictionHard": {"imagefs.available": "5%", "nodefs.available": "5%"},

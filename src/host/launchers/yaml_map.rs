@@ -30,7 +30,7 @@ fn embedding(command: &Command, config: &Map<String, Value>, directory: &str) ->
     let certificate = config.get("servingInfo").and_then(|serving| serving["certFile"].as_str());
     let minor = command.value("IMAGE_VERSION").strip_prefix("v3.").and_then(|rest| rest.split('.').next());
     Embedding {
-        company: "OpenShift's proxy, DNS and network plugin, up to 3.9",
+        company: "OpenShift's proxy, DNS and network plugin, up to 3.9".into(),
         built_in: Some(built_in(json!({
             "authentication": {"anonymous": {"enabled": true}}, "healthzPort": 0, "maxPods": 250, "podsPerCore": 10,
             "cgroupDriver": "systemd", "tlsCertFile": certificate.map(|file| files::join(directory, file)),

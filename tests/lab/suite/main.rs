@@ -6,6 +6,7 @@ mod api;
 mod argocd;
 mod cloud;
 mod cluster;
+mod commands;
 mod drift;
 mod failures;
 mod faults;

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::Request;
 use crate::api::node_config::DeletionPolicy;
 use crate::api::state::NodeConfigStateSpec;
 use crate::kubelet::settings::{Setting, assemble, flatten};
 use crate::refusal::{Refusal, refuse};
-use crate::transaction::Request;
 
-pub fn from(spec: &NodeConfigStateSpec) -> Result<Request, Refusal> {
+pub fn request_for(spec: &NodeConfigStateSpec) -> Result<Request, Refusal> {
     let settings = flatten(&spec.declared());
     let names: Vec<String> = settings.iter().map(Setting::name).collect();
     let claimed = || spec.sources.iter().flat_map(|source| &source.settings);

@@ -1,0 +1,16 @@
+{{- define "nodeconfig.image" -}}
+{{ required "no image is published; build one with `make image`, push it, and set image=NAME:TAG" .Values.image | quote }}
+{{- end }}
+
+{{/* Takes a list of the pod's name and its part of the values. */}}
+{{- define "nodeconfig.podMetadata" -}}
+labels: {{ merge (dict "app.kubernetes.io/name" (first .)) (last .).podLabels | toJson }}
+{{- with (last .).podAnnotations }}
+annotations: {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{- define "nodeconfig.log" -}}
+- {name: NODECONFIG_LOG, value: {{ .Values.log.level }} }
+- {name: NODECONFIG_LOG_FORMAT, value: {{ .Values.log.format }} }
+{{- end }}

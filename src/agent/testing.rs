@@ -1,0 +1,24 @@
+//! The real agent on a simulated node, one release at a time.
+
+use std::cell::RefCell;
+
+use super::worker::{StatusSink, Worker};
+use crate::api::state::{NodeConfigState, NodeConfigStateSpec, NodeConfigStateStatus};
+use crate::testing::simulated::Simulated;
+
+impl StatusSink for &RefCell<Vec<NodeConfigStateStatus>> {
+    async fn put(&self, _: &NodeConfigState, status: &NodeConfigStateStatus) -> Result<(), String> {
+        self.borrow_mut().push(status.clone());
+        Ok(())
+    }
+}
+
+/// Every status that an agent writes which is released with `spec`, and then looks again.
+pub async fn release(host: &Simulated, spec: &NodeConfigStateSpec, only_observes: bool) -> Vec<NodeConfigStateStatus> {
+    let written = RefCell::new(Vec::new());
+    let mut worker = Worker::new(host.node(), &written, None).only_observing(only_observes);
+    worker.follow(Some(NodeConfigState::new("n1", NodeConfigStateSpec { release: 1, ..spec.clone() })));
+    worker.step().await;
+    worker.step().await;
+    written.take()
+}

@@ -1,0 +1,123 @@
+//! The commands that ask a cluster: `plan`, `audit`, `import`, `upgrade-check`, `status` and `rollout`.
+
+mod read;
+mod show;
+pub mod status;
+#[cfg(test)]
+mod tests;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use kube::Api;
+use kube::api::{ListParams, Patch, PatchParams};
+use serde::Serialize;
+use serde_json::json;
+
+use super::arguments::{Cluster, Format, Manifests, PlanFormat, Report, Steer};
+use super::{CHANGES, manifests, output};
+use crate::api::node_config::NodeConfig;
+use crate::api::validate::is_object_name;
+use crate::cluster::promptly;
+use crate::fleet::preview::{self, Outcome};
+use crate::fleet::{self, Member};
+use crate::kubelet::tables::MINORS;
+use crate::kubelet::version::KubeletVersion;
+use crate::preflight::Target;
+
+fn print<T: Serialize>(answer: &T, report: &Report, text: fn(&T, bool) -> String) -> Result<()> {
+    match report.output.format {
+        Format::Json => output::print_json(&json!(answer)),
+        Format::Text => output::print(&text(answer, report.all)),
+    }
+}
+
+async fn selected(client: &kube::Client, report: &Report) -> Result<Vec<Member>> {
+    read::members(client, ListParams { label_selector: report.selector.clone(), ..ListParams::default() }).await
+}
+
+/// Gives `CHANGES` if there are any, or a node that nothing can be said of.
+pub async fn plan(files: &Manifests, cluster: &Cluster, format: PlanFormat, all: bool) -> Result<ExitCode> {
+    let loaded = manifests::load(files)?;
+    manifests::check_for(&loaded, Target::AnyNode)?;
+    let planned: Vec<NodeConfig> = loaded.into_iter().map(|loaded| loaded.config).collect();
+    let client = &read::connect(cluster).await?;
+    let (present, mut members) = tokio::try_join!(read::configs(client), read::members(client, ListParams::default()))?;
+    members.retain(|member| preview::concerns(&planned, member));
+    if let Err(error) = read::add_pods(client, &mut members).await {
+        output::warn(&[format!("drains for the sake of pods are not foreseen: {error}")]);
+    }
+    let preview = preview::preview(&planned, &present, &members);
+    let gravest = preview.groups.first().map(|group| group.about.outcome).unwrap_or_default();
+    match format {
+        PlanFormat::Text => output::print(&show::plan(&preview, all))?,
+        PlanFormat::Markdown => output::print(&show::plan_in_markdown(&preview, all))?,
+        PlanFormat::Json => output::print_json(
+            &json!({"changed": gravest != Outcome::Unchanged, "groups": preview.groups, "drains": preview.drains}),
+        )?,
+    }
+    Ok(match gravest {
+        Outcome::Refused => ExitCode::FAILURE,
+        Outcome::Unchanged => ExitCode::SUCCESS,
+        _ => CHANGES.into(),
+    })
+}
+
+pub async fn audit(report: &Report) -> Result<()> {
+    let members = selected(&read::connect(&report.cluster).await?, report).await?;
+    print(&fleet::audit::audit(&members), report, show::audit)
+}
+
+pub async fn import(node: &str, name: Option<&str>, cluster: &Cluster, format: Format) -> Result<()> {
+    let name = name.unwrap_or(node);
+    for text in [node, name] {
+        ensure!(is_object_name(text), "{text:?} cannot be a name; use lower-case letters, digits, dashes and dots");
+    }
+    let params = ListParams::default().fields(&format!("metadata.name={node}"));
+    let members = read::members(&read::connect(cluster).await?, params).await?;
+    let import = fleet::import::import(members.first().context("found no such node")?, name)?;
+    match format {
+        Format::Json => output::print_json(&import.manifest),
+        Format::Text => output::print(&show::import(&import)?),
+    }
+}
+
+/// Fails unless the way is known to be clear.
+pub async fn upgrade_check(to: &KubeletVersion, report: &Report) -> Result<ExitCode> {
+    let (first, last) = MINORS.into_inner();
+    ensure!(
+        MINORS.contains(&to.minor),
+        "this nodeconfig knows kubelets 1.{first} to 1.{last}; use one that knows {to}"
+    );
+    let client = &read::connect(&report.cluster).await?;
+    let (mut configs, members) = tokio::try_join!(read::configs(client), selected(client, report))?;
+    configs.retain(|it| {
+        report.selector.is_none() || members.iter().any(|node| preview::concerns(std::slice::from_ref(it), node))
+    });
+    let check = fleet::upgrade::check(&configs, &members, to);
+    print(&check, report, show::upgrade)?;
+    let is_clear = check.node_configs.is_empty() && check.nodes.is_empty() && check.unknown.is_empty();
+    Ok(if is_clear { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+pub async fn steer(how: Steer, name: &str, cluster: &Cluster) -> Result<()> {
+    let api: Api<NodeConfig> = Api::all(read::connect(cluster).await?);
+    let config =
+        promptly(api.get(name)).await.map_err(|error| read::explain(&format!("read NodeConfig {name}"), &error))?;
+    let (spec, done) = match how {
+        Steer::Pause => (json!({"suspend": true}), "is paused. Nodes that have begun will finish"),
+        Steer::Resume => (json!({"suspend": false}), "is resumed"),
+        Steer::Retry => {
+            ensure!(
+                !config.spec.suspend,
+                "NodeConfig {name} is paused; `nodeconfig rollout resume {name}` retries too"
+            );
+            let retry = config.spec.rollout.retry.unwrap_or_default().wrapping_add(1);
+            (json!({"rollout": {"retry": retry}}), "is tried again, first on the nodes that failed")
+        }
+    };
+    let params = PatchParams { field_manager: Some("nodeconfig-rollout".to_owned()), ..PatchParams::default() };
+    let written = promptly(api.patch(name, &params, &Patch::Merge(json!({"spec": spec})))).await;
+    written.map_err(|error| read::explain(&format!("change NodeConfig {name}"), &error))?;
+    output::print(&format!("NodeConfig {name} {done}.\n"))
+}

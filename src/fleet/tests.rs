@@ -1,0 +1,140 @@
+//! The inventories are those of the real agent on simulated nodes.
+
+use serde_json::json;
+
+use super::preview::{Outcome, preview};
+use super::*;
+use crate::agent::testing::release;
+use crate::api::conditions::Reason;
+use crate::api::node_config::NodeConfig;
+use crate::rollout::{Config, merge};
+use crate::testing::simulated::Simulated;
+use crate::testing::{Memory, from_yaml};
+
+pub fn config(spec: &str) -> NodeConfig {
+    let mut config = NodeConfig::new("workers", from_yaml(&format!("{{nodeSelector: {{}}, {spec}}}")));
+    config.metadata.uid = Some("workers".to_owned());
+    config
+}
+
+fn spec_of(config: &NodeConfig) -> NodeConfigStateSpec {
+    merge(&[&Config::new(config)]).unwrap()
+}
+
+/// The node once its agent has had its turn with `spec`, and how that ended.
+async fn after(host: &Simulated, name: &str, spec: NodeConfigStateSpec) -> (Member, Reason) {
+    let status = release(host, &spec, false).await.pop().unwrap();
+    let node = from_yaml(&format!("{{metadata: {{name: {name}}}}}"));
+    let workloads = Workloads { node, pods: Vec::new() };
+    (Member { workloads, spec, inventory: status.inventory.clone() }, status.reason().unwrap())
+}
+
+/// A kubeadm node whose administrator gave it these arguments.
+pub fn host(arguments: &str) -> Simulated {
+    let disk = Memory::fixture("kubeadm");
+    disk.set("/etc/default/kubelet", &format!("KUBELET_EXTRA_ARGS={arguments}\n"));
+    Simulated::new().with(disk)
+}
+
+pub async fn member(host: &Simulated, name: &str) -> Member {
+    after(host, name, NodeConfigStateSpec::default()).await.0
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_foreseen_is_what_the_agent_does() {
+    const CHANGES: [&str; 10] = [
+        "kubelet: {config: {containerLogMaxFiles: 5}}",
+        "kubelet: {args: {v: '7'}, config: {podPidsLimit: 900}}",
+        "kubelet: {args: {v: '7'}, config: {podPidsLimit: 900}}",
+        "kubelet: {args: {pod-max-pids: '900'}, featureGates: {MemoryQoS: true}}",
+        "kubelet: {config: {evictionHard: {memory.available: 1Gi}}, removeArgs: [node-ip]}",
+        "kubelet: {featureGates: {NoSuchGate: true}}",
+        "kubelet: {config: {imageGCHighThresholdPercent: 10}}",
+        "kubelet: {config: {protectKernelDefaults: true}}",
+        "kubelet: {args: {node-labels: a=b}}",
+        "priority: 1",
+    ];
+    let mut outcomes = std::collections::BTreeSet::new();
+    for fixture in ["kubeadm", "flags-only", "config-dir", "run-line", "shell-inline", "args-file", "windows-service"] {
+        let host = Simulated::new().with(Memory::fixture(fixture));
+        let mut node = member(&host, "n1").await;
+        for change in CHANGES {
+            let (config, restarts, before) = (config(change), host.restarts.get(), host.files().unwrap());
+            let foreseen =
+                preview(std::slice::from_ref(&config), &[], std::slice::from_ref(&node)).groups.remove(0).about;
+            let (next, reason) = after(&host, "n1", spec_of(&config)).await;
+            let outcome = match (reason, host.restarts.get() > restarts) {
+                (Reason::Refused | Reason::RolledBack, _) => Outcome::Refused,
+                (_, true) => Outcome::Restart,
+                (_, false) => Outcome::Unchanged,
+            };
+            // The simulated kubelet takes any gate.
+            if change.contains("NoSuchGate") {
+                assert_eq!(foreseen.outcome, Outcome::Refused);
+            } else {
+                assert_eq!(foreseen.outcome, outcome, "{fixture}: {change}: {foreseen:?}");
+                let done = crate::plan::between(&before, &host.files().unwrap());
+                let done: Vec<_> = done.into_iter().map(|it| (it.name, it.to.to_string())).collect();
+                assert_eq!(
+                    foreseen.changes.into_iter().map(|it| (it.name, it.to)).collect::<Vec<_>>(),
+                    done,
+                    "{fixture}: {change}"
+                );
+            }
+            outcomes.insert(outcome);
+            node = next;
+        }
+    }
+    assert_eq!(outcomes.len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_turn_costs_two_writes_and_no_credential_is_in_either() {
+    let host = host("--manifest-url-header=Key:hunter2a --vendor-token=hunter2b");
+    host.disk.replace(
+        "/var/lib/kubelet/config.yaml",
+        "kind:",
+        "staticPodURLHeader: {Key: [hunter2c]}\nvendorKey: hunter2d\nkind:",
+    );
+    host.start();
+    let written = release(&host, &spec_of(&config("kubelet: {config: {podPidsLimit: 900}}")), false).await;
+    assert_eq!(
+        written.iter().map(|it| it.reason().unwrap()).collect::<Vec<_>>(),
+        [Reason::RollingOut, Reason::Verified]
+    );
+    assert!(written[1].inventory.contains("vendor-token") && !json!(written).to_string().contains("hunter2"));
+    assert!(member(&host, "n1").await.kubelet().is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_agent_that_only_observes_reports_and_refuses() {
+    let host = Simulated::new();
+    let original = host.disk.all();
+    let status = release(&host, &spec_of(&config("kubelet: {args: {v: '7'}}")), true).await.pop().unwrap();
+    assert_eq!((status.reason(), status.release), (Some(Reason::Refused), 1));
+    assert!(Inventory::parse(&status.inventory).is_ok());
+    assert_eq!((host.disk.all(), host.restarts.get()), (original, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_imported_node_config_changes_nothing() {
+    for fixture in ["kubeadm", "flags-only", "config-dir", "run-line", "shell-inline", "args-file", "windows-service"] {
+        let host = Simulated::new().with(Memory::fixture(fixture));
+        let original = host.disk.all();
+        let import = import::import(&member(&host, "n1").await, "workers").unwrap();
+        let mut config: NodeConfig = serde_json::from_value(import.manifest).unwrap();
+        config.metadata.uid = Some("workers".to_owned());
+        assert!(!config.spec.kubelet.is_empty() && Config::new(&config).fault.is_none(), "{fixture}");
+        assert_eq!(after(&host, "n1", spec_of(&config)).await.1, Reason::Verified, "{fixture}");
+        assert_eq!((host.disk.all(), host.restarts.get()), (original, 0), "{fixture}");
+    }
+}
+
+#[test]
+fn an_estimate_goes_by_the_pace_so_far() {
+    let mut progress = progress::Progress::of(&config(""), Vec::new());
+    (progress.matched, progress.ready, progress.updating) = (10, 4, 1);
+    let after_a_minute =
+        |before| progress.estimate(before, std::time::Duration::from_secs(60)).map(|left| left.as_secs());
+    assert_eq!([2, 4, 5].map(after_a_minute), [Some(180), None, None]);
+}
