@@ -16,7 +16,7 @@ spec:
         verbosity: 4
       maxPods: 50
 # Left out:
-#   cloudProvider: kubelet 1.33 has no in-tree gce provider, which ended with 1.30; use mode External
+#   cloudProvider: the kubelet has its provider, but sends a providerID only when it creates its Node, and this one has none; set spec.providerID of Node n5, or drain and delete it and restart the kubelet
 #   args.bootstrap-kubeconfig: particular to this node
 #   args.config: particular to this node
 #   args.kubeconfig: particular to this node

@@ -18,6 +18,13 @@ pub static FAILING: AtomicBool = AtomicBool::new(false);
 pub static MUTE: AtomicBool = AtomicBool::new(false);
 pub static REPORTED: AtomicUsize = AtomicUsize::new(0);
 
+/// What the agent of a lab node reported, with a name and an address of this node's own.
+fn inventory(node: &str) -> String {
+    let numbers = node.split(['-', '.']).filter_map(|part| part.parse::<u8>().ok()).take(4);
+    let address = numbers.map(|number| number.to_string()).collect::<Vec<String>>().join(".");
+    include_str!("inventory.json").trim().replace("NODE", node).replace("ADDRESS", &address)
+}
+
 fn status(generation: i64, release: i64, reason: &str) -> Value {
     let now = Timestamp::now().strftime("%FT%TZ").to_string();
     let message =
@@ -40,7 +47,8 @@ fn status(generation: i64, release: i64, reason: &str) -> Value {
     })
 }
 
-async fn report(api: &Api, node: &str, status: Value) -> Result<()> {
+async fn report(api: &Api, node: &str, mut status: Value) -> Result<()> {
+    status["inventory"] = inventory(node).into();
     let patch = json!([{"op": "add", "path": "/status", "value": status}]);
     api.patch(&format!("{STATES}/{node}/status"), Some(node), &patch).await
 }

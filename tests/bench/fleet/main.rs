@@ -2,6 +2,7 @@
 
 mod agent;
 mod api;
+mod commands;
 mod controller;
 mod node;
 
@@ -100,6 +101,9 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
     sleep(Duration::from_secs(2)).await;
     let (leases, writes) = audit.count();
 
+    eprintln!("==> Timing the commands");
+    let commands = commands::measure(binary).await?;
+
     agent::FAILING.store(true, Relaxed);
     let reckless = json!({"maxUnavailable": "100%", "maxFailures": "100%", "canary": 0});
     let status = roll_out(api, 122, reckless, "failed", count).await?.to_string().len();
@@ -125,6 +129,7 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
     ] {
         println!("{name}\t{value:.2}\t{target}");
     }
+    print!("{commands}");
     Ok(())
 }
 

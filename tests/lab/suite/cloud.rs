@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 use crate::cluster::*;
 
 fn identity() -> Value {
-    let (node, pod) = (get("node/n3"), get("pod/on-n3"));
+    // This kubelet says NotReady for a moment at any start, and the taint for that outlasts it.
+    let node = eventually("no taint", || Some(get("node/n3")).filter(|node| node["spec"]["taints"].is_null()));
+    let pod = get("pod/on-n3");
     let container = &pod["status"]["containerStatuses"][0];
     let tasks = sh("n3", "ctr -n k8s.io tasks list | grep RUNNING | sort");
     json!([
@@ -22,6 +24,7 @@ fn identity() -> Value {
 fn an_in_tree_node_moves_to_external_and_back_as_the_same_node_with_its_pods() {
     let _lab = fresh();
     lab("ccm start");
+    let _n3 = Guest("n3");
     add_node("n3", " 1.24.3 vsphere");
     start_pods(&["n3"]);
     let (before, original, flags) = (identity(), files("n3"), argv("n3"));
@@ -46,6 +49,5 @@ fn an_in_tree_node_moves_to_external_and_back_as_the_same_node_with_its_pods() {
 
     assert_eq!(message(&provider("{mode: InTree, name: vsphere}")), "1 of 1 nodes verified");
     assert_eq!((identity(), argv("n3"), files("n3")), (before, flags, original));
-    lab("remove n3");
     lab("ccm stop");
 }
