@@ -78,9 +78,10 @@ image: binary ## Build the container image, with no container engine; IMAGE=name
 	rm -rf $(BUILD)/image && install -D $(BINARY) $(BUILD)/image/nodeconfig
 	scripts/pack-image $(BUILD)/image $(IMAGE) '["/nodeconfig"]' $(ARCHIVE)
 
-manifests: compiler ## Generate crds/ from the Rust types, and the manifests in deploy/ from the chart
+manifests: compiler ## Generate crds/ and docs/api.md from the Rust types, and the manifests in deploy/ from the chart
 	cargo run --locked --quiet -- crds >$(BUILD)/crds.yaml && mv $(BUILD)/crds.yaml crds/nodeconfig.yaml
 	@scripts/manifests write
+	BLESS=1 cargo test --locked --quiet --test schema
 
 install-file: ## Write everything that installs IMAGE into one file
 	mkdir -p $(BUILD) && scripts/manifests install $(IMAGE) >$(BUILD)/install.yaml

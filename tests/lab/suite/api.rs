@@ -90,6 +90,33 @@ fn the_api_server_and_validate_accept_and_reject_the_same() {
 }
 
 #[test]
+fn every_sample_and_every_manifest_in_the_docs_is_accepted() {
+    let read = |folder: &str| -> Vec<String> {
+        let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+        paths.map(|path| std::fs::read_to_string(path).unwrap()).collect()
+    };
+    let pages = [read("docs"), vec![std::fs::read_to_string("README.md").unwrap()]].concat();
+    let blocks =
+        pages.iter().flat_map(|page| page.split("```yaml\n").skip(1)).map(|rest| rest.split("```").next().unwrap());
+    let whole = |block: &str| match block.strip_prefix("spec:\n") {
+        Some(spec) => {
+            let selector = if spec.contains("nodeSelector") { "" } else { "  nodeSelector: {}\n" };
+            format!(
+                "apiVersion: nodeconfig.dev/v1alpha1\nkind: NodeConfig\nmetadata: {{name: trial}}\nspec:\n{selector}{spec}"
+            )
+        }
+        None => block.to_owned(),
+    };
+    let in_the_docs: Vec<String> = blocks.filter(|block| !block.contains("fluxcd.io")).map(whole).collect();
+    assert!(in_the_docs.len() > 1);
+    for text in [read("config"), in_the_docs].concat() {
+        let server = attempt(&["kubectl", "create", "--dry-run=server", "-f", "-"], &text);
+        assert!(server.status.success(), "{text}{}", String::from_utf8_lossy(&server.stderr));
+        assert_eq!(passes_validate(&text, &[]), Ok(()), "{text}");
+    }
+}
+
+#[test]
 fn the_agent_may_not_exec_on_nodes_or_change_what_it_is_told() {
     let may = |what: &str| {
         let line = format!("kubectl auth can-i {what} --as system:serviceaccount:nodeconfig-system:nodeconfig-agent");

@@ -11,7 +11,7 @@ fn nodeconfig(line: &str, input: &str) -> Output {
     attempt(&["run", &binary].into_iter().chain(line.split(' ')).collect::<Vec<_>>(), input)
 }
 
-fn text(line: &str, input: &str, code: i32) -> String {
+pub fn text(line: &str, input: &str, code: i32) -> String {
     let output = nodeconfig(line, input);
     let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert_eq!(output.status.code(), Some(code), "{line}: {out}{err}");

@@ -18,5 +18,6 @@ mod names;
 mod pace;
 mod rollouts;
 mod services;
+mod shipping;
 mod windows;
 mod workloads;
