@@ -5,6 +5,7 @@ BINARY := $(BUILD)/$(TARGET)/release/nodeconfig
 IMAGE ?= localhost/nodeconfig:$(VERSION)
 ARCHIVE := $(BUILD)/nodeconfig-image.tar
 STATIC := CARGO_TARGET_$(shell echo $(TARGET) | tr a-z- A-Z_)_RUSTFLAGS='-C target-feature=+crt-static'
+PROGRAMS := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 LAB := tests/lab/lab
 
 export NODECONFIG_BINARY := $(abspath $(BINARY))
@@ -12,7 +13,7 @@ export NODECONFIG_ARCHIVE := $(abspath $(ARCHIVE))
 export NODECONFIG_WINDOWS := $(abspath $(BUILD)/x86_64-pc-windows-gnu/debug)
 export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER := $(abspath tests/windows/wine)
 
-.PHONY: help demo down test programs unit lab-test windows-test windows-programs faults histories names fuzz bench bench-fleet lint binary exe image manifests install-file compiler
+.PHONY: help demo picture down test programs unit lab-test windows-test windows-programs faults histories names fuzz bench bench-fleet lint binary cli exe image manifests install-file compiler
 .NOTPARALLEL:
 
 help: ## List the tasks
@@ -20,6 +21,9 @@ help: ## List the tasks
 
 demo: image windows-programs ## Start a cluster, migrate its Linux and Windows nodes, and roll a NodeConfig out
 	@tests/lab/demo
+
+picture: binary ## Draw the README's picture anew on that cluster
+	@tests/lab/picture
 
 down: ## Remove that cluster
 	$(LAB) down
@@ -70,6 +74,10 @@ lint: compiler ## Check formatting, clippy, every platform, the scripts, the man
 
 binary: compiler ## Build the static Linux binary
 	$(STATIC) cargo build --locked --release --target $(TARGET)
+
+cli: binary ## Put that binary into Cargo's bin directory, also as a kubectl plugin
+	install -D $(BINARY) $(PROGRAMS)/nodeconfig
+	ln -sf nodeconfig $(PROGRAMS)/kubectl-nodeconfig
 
 exe: compiler ## Build nodeconfig.exe for Windows
 	scripts/windows-cargo build --release

@@ -111,16 +111,17 @@ fn inspect_gives_what_each_fixture_expects() {
 }
 
 #[test]
-fn inspect_and_plan_read_as_the_golden_files_do() {
+fn inspect_and_plan_read_as_their_snapshots_do() {
     let bench = Bench::new("kubeadm");
-    for (line, golden) in
-        [("inspect --root root", "inspect.txt"), ("plan -f nc.yaml --root root --kubelet-version 1.33", "plan.txt")]
-    {
-        let (path, text) = (format!("{}/tests/golden/{golden}", env!("CARGO_MANIFEST_DIR")), bench.ok(line).out);
-        if std::env::var_os("UPDATE_GOLDEN").is_some() {
+    for (line, name) in [
+        ("inspect --root root", "inspect.txt"),
+        ("plan -f nc.yaml --root root --kubelet-version 1.33", "plan-on-a-tree.txt"),
+    ] {
+        let (path, text) = (format!("{}/tests/snapshots/{name}", env!("CARGO_MANIFEST_DIR")), bench.ok(line).out);
+        if std::env::var_os("BLESS").is_some() {
             fs::write(&path, &text).unwrap();
         }
-        assert_eq!(text, fs::read_to_string(path).unwrap(), "UPDATE_GOLDEN=1 accepts the new output");
+        assert_eq!(text, fs::read_to_string(path).unwrap(), "BLESS=1 accepts the new output");
     }
 }
 
@@ -263,11 +264,63 @@ fn bad_usage_exits_2_and_the_samples_are_valid() {
         "validate",
         "inspect -o yaml",
         "validate -f nc.yaml --kubelet-version new",
+        "plan -f nc.yaml --root root --context prod",
+        "plan -f nc.yaml --kubelet-version 1.34",
+        "status --timeout 1m",
+        "rollout stop workers",
+        "upgrade-check",
     ] {
         assert_eq!(bench.run(line).code, 2, "{line}");
     }
     symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/config"), bench.0.path().join("samples")).unwrap();
     assert!(bench.ok("validate -f samples -o json").json()["nodeConfigs"].as_array().unwrap().contains(&json!("demo")));
+}
+
+#[test]
+fn completions_the_plugin_name_and_a_closed_pipe_follow_convention() {
+    let bench = Bench::new("kubeadm");
+    for shell in ["bash", "zsh", "fish", "powershell", "elvish"] {
+        assert!(bench.ok(&format!("completions {shell}")).out.contains("upgrade-check"), "{shell}");
+    }
+    for command in ["inspect", "validate", "plan", "apply", "status", "rollout", "audit", "import", "upgrade-check"] {
+        assert!(bench.ok(&format!("{command} --help")).out.contains(&format!("  nodeconfig {command}")), "{command}");
+    }
+    let plugin = bench.0.path().join("kubectl-nodeconfig");
+    symlink(env!("CARGO_BIN_EXE_nodeconfig"), &plugin).unwrap();
+    let help = Command::new(&plugin).args(["audit", "--help"]).output().unwrap().stdout;
+    assert!(String::from_utf8(help).unwrap().contains("Usage: kubectl nodeconfig audit"));
+    for line in [&["crds"][..], &["completions", "bash"], &["--help"]] {
+        let closed = std::io::pipe().unwrap().1;
+        let output = Command::new(&plugin).args(line).stdout(closed).output().unwrap();
+        assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()), "{line:?}");
+    }
+}
+
+#[test]
+fn a_cluster_is_chosen_by_file_and_context_and_its_refusal_has_a_next_step() {
+    let bench = Bench::new("kubeadm");
+    let cluster = |name: &str, status: &str, body: Value| {
+        let body = body.to_string();
+        let url = server::answer(format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).into());
+        json!({"name": name, "cluster": {"server": url}, "context": {"cluster": name}})
+    };
+    let denial = json!({"kind": "Status", "status": "Failure", "code": 403, "message": "no \u{1b}[2J"});
+    let both =
+        [cluster("open", "200 OK", json!({"metadata": {}, "items": []})), cluster("shut", "403 Forbidden", denial)];
+    let config = json!({"clusters": both, "contexts": both, "current-context": "open"});
+    fs::write(bench.0.path().join("kc"), config.to_string()).unwrap();
+    assert_eq!(bench.ok("status --kubeconfig kc").out, "There is no NodeConfig.\n");
+    for (line, words) in [
+        ("status --kubeconfig kc --context shut", "ask for that permission"),
+        ("status absent --kubeconfig kc", "there is no NodeConfig absent"),
+        ("audit --kubeconfig kc --context absent", "absent"),
+        ("audit --kubeconfig absent", "cannot use the kubeconfig absent"),
+        ("import A/b --kubeconfig kc", "cannot be a name"),
+        ("upgrade-check --to 1.99 --kubeconfig kc", "knows kubelets 1.24 to"),
+    ] {
+        let run = bench.run(line);
+        assert!(run.code == 1 && run.err.contains(words) && !run.err.contains('\u{1b}'), "{line}: {}", run.err);
+    }
 }
 
 fn with_download(download: &Value) -> String {

@@ -296,8 +296,15 @@ fn run(seed: u64, bug: Option<Bug>) -> Result<(), String> {
 fn no_history_overspends_a_budget_spreads_a_halted_revision_or_fails_to_converge() {
     let number = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     let seeds = number("SEED").map_or(0..number("HISTORIES").unwrap_or(500), |seed| seed..seed + 1);
-    let faults: Vec<String> =
-        seeds.clone().filter_map(|seed| run(seed, None).err().map(|fault| format!("SEED={seed}: {fault}"))).collect();
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let share = |first: usize| -> Vec<String> {
+        let own = seeds.clone().skip(first).step_by(cores);
+        own.filter_map(|seed| run(seed, None).err().map(|fault| format!("SEED={seed}: {fault}"))).collect()
+    };
+    let faults: Vec<String> = std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..cores).map(|first| scope.spawn(move || share(first))).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
     assert!(faults.is_empty(), "{}", faults.join("\n"));
     println!("{} histories, and none broke a rule", seeds.count());
 }

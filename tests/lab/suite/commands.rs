@@ -19,6 +19,11 @@ pub fn text(line: &str, input: &str, code: i32) -> String {
     out
 }
 
+fn on_a_terminal(environment: &str, line: &str) -> String {
+    let line = format!("TERM=xterm {environment} {} {line}", std::env::var("NODECONFIG_BINARY").unwrap());
+    feed(&["run", "env", "-u", "NO_COLOR", "script", "--quiet", "--return", "--command", &line, "/dev/null"], "")
+}
+
 fn plan(spec: &str, code: i32) -> Value {
     let input = format!("---\n{}", manifest("workers", &format!("{ALL}, {spec}")));
     text("plan -f - --exit-code", &input, code);
@@ -49,6 +54,9 @@ fn a_fleet_is_audited_imported_previewed_and_steered() {
     create(&imported);
     text("status adopted --watch --timeout 2m", "", 0);
     assert_eq!(NODES.map(pid), pids);
+    let [green, plain] = ["", "NO_COLOR=1"].map(|environment| on_a_terminal(environment, "status --watch"));
+    assert!(green.contains("\u{1b}[32m███") && green.contains("1/1 ready"), "{green:?}");
+    assert!(!plain.contains("\u{1b}[32m") && plain.contains("1/1 ready"), "{plain:?}");
     lab("kubectl delete nc adopted --timeout=120s");
 
     let outcomes = |plan: Value| {
