@@ -42,8 +42,11 @@ pub fn run() -> ExitCode {
 
 fn carry_out(command: Command) -> ExitCode {
     let format = command.format();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(Box::pin(dispatch(command)))) {
+    let outcome = host::stack::with_a_full_stack(|| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(runtime.block_on(Box::pin(dispatch(command))))
+    });
+    match outcome.map_err(anyhow::Error::from).flatten() {
         Ok(code) => code,
         Err(error) => {
             output::error(&error, format);

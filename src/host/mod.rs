@@ -21,6 +21,7 @@ pub mod probe;
 pub mod root;
 #[cfg_attr(not(windows), allow(dead_code, reason = "only Windows has a real service manager"))]
 pub mod scm;
+pub mod stack;
 pub mod systemd;
 
 pub use platform::{AGENT_SERVICE, Events, LocalMachine, prepare_process, run_as_service, shutdown_signal};
