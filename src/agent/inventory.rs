@@ -1,5 +1,7 @@
 //! Takes a node's inventory, as the text that goes into its status.
 
+use std::time::Duration;
+
 use crate::api::conditions::MAX_MESSAGE;
 use crate::host::machine::{Machine, Process};
 use crate::host::probe::Probe;
@@ -10,20 +12,25 @@ use crate::kubelet::version::KubeletVersion;
 use crate::text::one_line;
 use crate::transaction::{Intent, Node};
 
-/// `now` and `own` are what the files give with and without nodeconfig.
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+
+/// `now` and `own` are what the files give with and without nodeconfig. Also returns when to take it again, if the
+/// kubelet did not answer: the younger it is, the sooner.
 pub async fn take(
     node: &Node<impl Machine, impl Probe>,
     [now, own]: [&Effective; 2],
     process: &Process,
     intent: &Intent,
     version: Option<&KubeletVersion>,
-) -> String {
+) -> (String, Option<Duration>) {
     // What the kubelet says is remembered, so a first change need not wait for it.
-    let seen = &node.look(now, process, &[]).await.unwrap_or_else(|_| node.glance(now, process));
+    let answer = node.look(now, process, &[]).await;
+    let pause = answer.is_err().then(|| process.started.elapsed().unwrap_or_default().min(LONGEST_PAUSE));
+    let seen = &answer.unwrap_or_else(|_| node.glance(now, process));
     let (files, hostname) = (node.machine.disk(), node.machine.hostname());
     let (standing, refusal) = (intent.standing(), require_changeable(files).err().map(|refusal| refusal.0));
-    Inventory::of(Parts { version, hostname, now, own, seen, standing, pinned: &intent.pinned, refusal, files })
-        .to_text()
+    let parts = Parts { version, hostname, now, own, seen, standing, pinned: &intent.pinned, refusal, files };
+    (Inventory::of(parts).to_text(), pause)
 }
 
 pub fn lacking(why: &str) -> String {

@@ -190,7 +190,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
                 self.status.warnings = warnings(&before.prepared);
                 let (prepared, version) = (&before.prepared, before.version.as_ref());
                 let sides = [&prepared.plan.target, &prepared.plan.base];
-                self.status.inventory =
+                (self.status.inventory, _) =
                     inventory::take(&self.node, sides, &proof.process, &prepared.intent, version).await;
                 self.status.files = before.prepared.plan.owned.into_keys().collect();
                 Finding::Holds(proof)
@@ -233,11 +233,12 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         self.status.files = assessment.owned;
         self.status.warnings = warnings(&assessment.prepared);
         let (prepared, version) = (&assessment.prepared, assessment.version.as_ref());
-        self.status.inventory = match assessment.process.as_ref().zip(prepared.current.as_ref()) {
+        let pause;
+        (self.status.inventory, pause) = match assessment.process.as_ref().zip(prepared.current.as_ref()) {
             Some((process, now)) => {
                 inventory::take(&self.node, [now, &prepared.plan.base], process, &prepared.intent, version).await
             }
-            None => inventory::lacking(NOT_RUNNING),
+            None => (inventory::lacking(NOT_RUNNING), None),
         };
         let kubelet = assessment.process.zip(assessment.prepared.current);
         let (lifetime, companions) = match &assessment.verdict {
@@ -245,7 +246,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             Verdict::NeedsRestart(_) | Verdict::NeedsServices(_) => (Some(BEFORE_RETRY), Vec::new()),
             _ => (None, Vec::new()),
         };
-        let expires = lifetime.map(|lifetime| Instant::now() + lifetime);
+        let expires = lifetime.into_iter().chain(pause).min().map(|lifetime| Instant::now() + lifetime);
         let lasts = kubelet.is_some() && !matches!(assessment.verdict, Verdict::Unhealthy(_));
         let paths =
             if matches!(assessment.verdict, Verdict::Holds(_)) { assessment.prepared.paths } else { Vec::new() };
@@ -276,14 +277,15 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         self.status.kubelet = Some(info(&survey.launch, &process, version.as_ref()));
         self.status.files = survey.owned();
         let files = survey.effective(version.as_ref());
-        self.status.inventory = match (&files, &survey.original(version.as_ref())) {
+        let pause;
+        (self.status.inventory, pause) = match (&files, &survey.original(version.as_ref())) {
             (Ok(now), Ok(own)) => {
                 inventory::take(&self.node, [now, own], &process, survey.intent(), version.as_ref()).await
             }
-            (Err(fault), _) | (_, Err(fault)) => inventory::lacking(&fault.0),
+            (Err(fault), _) | (_, Err(fault)) => (inventory::lacking(&fault.0), None),
         };
         let files = files.ok();
-        let expires = files.is_none().then(|| Instant::now() + BEFORE_RETRY);
+        let expires = pause.or(files.is_none().then_some(BEFORE_RETRY)).map(|pause| Instant::now() + pause);
         self.basis = Some(Basis {
             reads: survey.into_reads(),
             kubelet: Some(process).zip(files),

@@ -60,6 +60,8 @@ pub struct Simulated {
     pub restarts: Cell<u32>,
     pub stopped: Cell<bool>,
     pub never_starts: Cell<bool>,
+    /// The kubelet has yet to open the port of its pages.
+    pub is_silent: Cell<bool>,
     /// By the number of the operation that they strike before.
     pub faults: RefCell<BTreeMap<u32, Fault>>,
     pub at_restart: Cell<Option<Fault>>,
@@ -394,6 +396,9 @@ impl Probe for &Simulated {
     }
 
     async fn page(&self, _: &dyn Files, _: &Effective, path: &str) -> Answer {
+        if self.is_silent.get() {
+            return Answer::Silent("connection refused".to_owned());
+        }
         if path == "/metrics" {
             let gate = "kubernetes_feature_enabled{name=\"GracefulNodeShutdown\",stage=\"BETA\"} 1";
             return Answer::Body(format!("{gate}\nkubelet_pod_start_duration_seconds_count 1"));

@@ -37,9 +37,11 @@ fn a_fleet_is_audited_imported_previewed_and_steered() {
         "n2",
         "echo 'KUBELET_EXTRA_ARGS=--max-pods=150 --feature-gates=SELinuxMountReadWriteOncePod=false' >/etc/default/kubelet",
     );
+    let has_configz = |node| get(&format!("ncs/{node}"))["status"]["inventory"].to_string().contains("healthzPort");
     let audit = eventually("n2's new kubelet", || {
         let audit: Value = serde_json::from_slice(&nodeconfig("audit -o json", "").stdout).unwrap();
-        (audit["differences"].as_array()?.len() == 2 && audit["unloaded"] == json!([])).then_some(audit)
+        let is_new = audit["differences"].as_array()?.len() == 2 && audit["unloaded"] == json!([]);
+        (is_new && NODES.into_iter().all(has_configz)).then_some(audit)
     });
     text("audit", "", 0);
     let values = json!([{"value": 110, "nodes": ["n1"]}, {"value": 150, "nodes": ["n2"]}]);
