@@ -38,10 +38,12 @@ fn helm_installs_to_observe_upgrades_during_a_rollout_and_uninstalls() {
     helm(&format!("upgrade {chart}"));
     let history = History::begin();
     apply("pods", &spec(147));
-    reaches("ncs/n1", "RollingOut");
+    reaches("nc/pods", "RollingOut");
     helm(&format!("upgrade {chart},log.format=json"));
     reaches("nc/pods", "Verified");
-    assert_eq!(history.turns(), "+n1 -n1 +n2 -n2");
+    // A node whose agent is being replaced lets the other go first.
+    let turns = history.turns();
+    assert!(["+n1 -n1 +n2 -n2", "+n2 -n2 +n1 -n1"].contains(&turns.as_str()), "{turns}");
     assert_eq!(NODES.map(|node| configz(node)["maxPods"].take()), [147; 2]);
 
     lab("kubectl delete nc pods --timeout=240s");
