@@ -1,6 +1,7 @@
 //! From the NodeConfigs, the nodes and their states to who goes next and what each NodeConfig
 //! reports. Pure: the time is an input.
 
+mod circle;
 mod config;
 mod deletion;
 mod drain;

@@ -5,23 +5,24 @@ use std::rc::Rc;
 
 use jiff::Timestamp;
 
-use super::Drain;
 use super::config::Config;
 use super::node::NodeView;
 use super::revisions::{Revisions, Stop};
 use super::room::{Room, domain};
 use super::step::{Need, Step, Wait, Write};
+use super::{Drain, circle};
 use crate::api::state::{ConfigSource, NodeConfigStateSpec, Turn};
 
 /// Puts the steps in the order in which nodes go, and sets the `write` or the `wait` of each.
 pub fn release<'a>(steps: &mut [Step<'a>], configs: &'a [Config<'a>], revisions: &'a Revisions<'a>, now: Timestamp) {
     let mut room = Room::new(steps, configs, revisions, now);
     // A correction is tried first where the fault showed.
-    steps.sort_by_cached_key(|Step { view, wish, .. }| {
+    steps.sort_by_cached_key(|Step { view, wish, need, .. }| {
         let domain = view.uids().find_map(|uid| domain(view, room.config(uid)));
-        (!view.has_failed(), !view.is_down(), !wish.joining, view.node.is_control_plane, domain)
+        let is_draining = *need == Need::Drain && view.node.has_cordon_mark;
+        (!is_draining, !view.has_failed(), !view.is_down(), !wish.joining, view.node.is_control_plane, domain)
     });
-    for step in steps {
+    for step in steps.iter_mut() {
         let view = step.view;
         if view.state.is_none() {
             step.write = Some(Write { wanted: Rc::default(), release: None });
@@ -30,13 +31,30 @@ pub fn release<'a>(steps: &mut [Step<'a>], configs: &'a [Config<'a>], revisions:
         if let Ok(wanted) = step.wish.wanted.clone()
             && view.selected.iter().all(|config| config.has_finalizer())
         {
-            match advance(step, &wanted, &mut room, revisions, now) {
+            match advance(step, &wanted, &mut room, revisions, Failures::Hold, now) {
                 Ok(write) => step.write = write,
                 Err(wait) => step.wait = Some(wait),
             }
         }
         step.write = step.write.take().or_else(|| new_policies(view, &room));
     }
+    for place in circle::members(steps) {
+        if let Some(step) = steps.get_mut(place)
+            && let Ok(wanted) = step.wish.wanted.clone()
+            && let Ok(write) = advance(step, &wanted, &mut room, revisions, Failures::AwaitThisNode, now)
+        {
+            (step.wait, step.write) = (None, write.or(step.write.take()));
+            break;
+        }
+    }
+}
+
+/// What failures on other nodes mean for this one.
+#[derive(Clone, Copy, PartialEq)]
+enum Failures {
+    Hold,
+    /// Those nodes cannot try again before this one has gone.
+    AwaitThisNode,
 }
 
 fn advance<'a>(
@@ -44,6 +62,7 @@ fn advance<'a>(
     wanted: &Rc<NodeConfigStateSpec>,
     room: &mut Room<'a>,
     revisions: &Revisions<'a>,
+    failures: Failures,
     now: Timestamp,
 ) -> Result<Option<Write>, Wait<'a>> {
     let view = step.view;
@@ -58,13 +77,16 @@ fn advance<'a>(
         Need::Turn | Need::Drain => {}
     }
     let sources = || wanted.sources.iter().map(|source| (source, room.config(&source.uid)));
-    sources().try_for_each(|(source, config)| is_sound(view, source, config, revisions))?;
+    sources().try_for_each(|(source, config)| is_sound(view, source, config, revisions, failures))?;
     let is_repair = wanted.sources.iter().all(|source| view.has(&source.revision));
     sources().try_for_each(|(source, config)| is_time(step, source, config, is_repair, now))?;
     if step.awaits.is_some() {
         return Err(Wait::CloudController);
     }
     let drained = step.need == Need::Drain;
+    if drained {
+        room.confirm(step, &wanted.sources)?;
+    }
     if !view.can_act() || drained && !(view.drain == Some(&Drain::Done) && view.node.unschedulable) {
         return Ok(None);
     }
@@ -82,6 +104,7 @@ fn is_sound<'a>(
     source: &ConfigSource,
     config: Option<&Config>,
     revisions: &Revisions<'a>,
+    failures: Failures,
 ) -> Result<(), Wait<'a>> {
     let revision = &source.revision;
     if view.doubts(revision) || view.has(revision) && view.has_proven() || source.is_let_be() {
@@ -89,6 +112,7 @@ fn is_sound<'a>(
     }
     match revisions.stop(config, revision) {
         None => Ok(()),
+        Some(Stop::Retrying | Stop::At(_)) if failures == Failures::AwaitThisNode => Ok(()),
         Some(Stop::Retrying) => Err(Wait::InLine),
         Some(Stop::At(failed)) => Err(Wait::Halted { config: source.name.clone(), node: failed.name }),
         Some(Stop::Gone(halt)) => Err(Wait::Halted { config: source.name.clone(), node: &halt.node }),

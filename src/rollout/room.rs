@@ -58,6 +58,9 @@ pub struct Room<'a> {
     trials: BTreeMap<String, Queue<'a>>,
     /// It is one pool for the whole cluster, since its members share a quorum whoever selects them.
     control_plane: Pool<'a>,
+    /// As `pools` and `control_plane`, without the nodes whose drain has yet to be confirmed.
+    confirmed: BTreeMap<String, Pool<'a>>,
+    confirmed_control_plane: Queue<'a>,
 }
 
 pub fn domain<'a>(view: &NodeView<'a>, config: Option<&Config>) -> Option<&'a str> {
@@ -99,6 +102,11 @@ impl<'a> Pool<'a> {
         if view.is_down() { Ok(()) } else { self.unavailable.admit(view.name, false, limit, rule, config) }
     }
 
+    fn admit_to(&self, domain: Option<&str>, view: &NodeView, config: &'a str) -> Result<(), Wait<'a>> {
+        let mut others = self.domains.iter().filter(|(other, _)| domain.is_some_and(|own| **other != own));
+        others.try_for_each(|(_, queue)| queue.admit(view.name, false, 1, Rule::Domain, config))
+    }
+
     fn take(&mut self, view: &NodeView<'a>, domain: Option<&'a str>) {
         self.changing.add(view.name, true);
         self.unavailable.is_moving = true;
@@ -117,11 +125,14 @@ impl<'a> Room<'a> {
             pools: BTreeMap::new(),
             trials: BTreeMap::new(),
             control_plane: Pool::default(),
+            confirmed: BTreeMap::new(),
+            confirmed_control_plane: Queue::default(),
         };
         for step in steps {
             let view = step.view;
             if view.node.is_control_plane {
                 room.control_plane.count(step, step.has_turn(), None);
+                view.busy.then(|| room.confirmed_control_plane.add(view.name, step.is_moving()));
             }
             for revision in view.spec.turn.revisions.iter().filter(|_| is_on_trial(step) && !view.has_proven()) {
                 entry(&mut room.trials, revision).into_iter().for_each(|it| it.add(view.name, step.is_moving()));
@@ -135,7 +146,11 @@ impl<'a> Room<'a> {
                     continue;
                 }
                 let Some(pool) = entry(&mut room.pools, uid) else { continue };
-                pool.count(step, is_changing_for(step, uid), domain(view, config).filter(|_| !step.wish.joining));
+                let domain = domain(view, config).filter(|_| !step.wish.joining);
+                pool.count(step, is_changing_for(step, uid), domain);
+                if view.busy {
+                    entry(&mut room.confirmed, uid).into_iter().for_each(|pool| pool.count(step, true, domain));
+                }
                 let is_due = step.need == Need::Turn && !view.is_lost() && is_news(step, uid);
                 if !view.node.is_control_plane && (is_changing_for(step, uid) || is_due) {
                     pool.workers.add(view.name, is_due || step.is_moving());
@@ -171,6 +186,33 @@ impl<'a> Room<'a> {
         Ok(())
     }
 
+    /// Lets a drain go on. A node that asks for one gives up its turn while it is to have something else, so after a
+    /// revert more nodes may claim a turn than there is room for.
+    pub fn confirm(&mut self, step: &Step<'a>, sources: &[ConfigSource]) -> Result<(), Wait<'a>> {
+        let view = step.view;
+        let sources = || sources.iter().filter(|_| !view.is_starting());
+        let domain = |config| domain(view, config).filter(|_| !step.wish.joining);
+        for (pool, config) in sources().filter_map(|it| Some((self.confirmed.get(&it.uid)?, self.config(&it.uid)))) {
+            let name = config.map_or("", |config| config.name);
+            pool.changing.admit(view.name, false, self.budget(config), Rule::Budget, name)?;
+            pool.admit_to(domain(config), view, name)?;
+        }
+        if view.node.is_control_plane {
+            self.confirmed_control_plane.admit(view.name, false, 1, Rule::ControlPlane, "")?;
+            self.confirmed_control_plane.add(view.name, step.is_moving());
+        }
+        for source in sources() {
+            let domain = domain(self.config(&source.uid));
+            entry(&mut self.confirmed, &source.uid).into_iter().for_each(|pool| pool.count(step, true, domain));
+        }
+        Ok(())
+    }
+
+    /// A NodeConfig that was removed by force allows one.
+    fn budget(&self, config: Option<&Config>) -> usize {
+        config.map_or(1, |config| config.object.spec.rollout.budget(self.revisions.size(config.uid)))
+    }
+
     fn admit(&self, step: &Step<'a>, source: &ConfigSource) -> Result<(), Wait<'a>> {
         let (view, config) = (step.view, self.config(&source.uid));
         let name = config.map_or("", |config| config.name);
@@ -182,16 +224,11 @@ impl<'a> Room<'a> {
             trial.admit(view.name, is_among_trials(step, source), lacking, Rule::Canary, name)?;
         }
         let Some(pool) = self.pools.get(&source.uid).filter(|_| !view.is_starting()) else { return Ok(()) };
-        // One that was removed by force allows one.
-        let budget = config.map_or(1, |config| config.object.spec.rollout.budget(self.revisions.size(config.uid)));
-        pool.admit(view, budget, Rule::Budget, name)?;
+        pool.admit(view, self.budget(config), Rule::Budget, name)?;
         if step.wish.joining {
             return Ok(());
         }
-        if let Some(own) = domain(view, config) {
-            let mut others = pool.domains.iter().filter(|(domain, _)| **domain != own);
-            others.try_for_each(|(_, queue)| queue.admit(view.name, false, 1, Rule::Domain, name))?;
-        }
+        pool.admit_to(domain(view, config), view, name)?;
         // One that is in trouble gets its correction at once.
         if view.node.is_control_plane && view.has_proven() && !has_seen {
             pool.workers.admit(view.name, false, 1, Rule::ControlPlane, name)?;

@@ -223,3 +223,43 @@ fn a_status_stays_small_with_every_node_failed_at_length() {
     let status = fleet.api.configs["a"].status.as_ref().unwrap();
     assert!(status.failed == 30 && !status.problems.is_empty() && serde_json::to_vec(status).unwrap().len() < 16 << 10);
 }
+
+#[test]
+fn two_nodes_that_each_failed_with_what_the_other_is_to_try_do_not_wait_for_ever() {
+    let mut fleet = Fleet::of(3);
+    let flag = |name: &str, value: &str, tolerated: u8| {
+        let pace = format!("rollout: {{canary: 0, maxFailures: {tolerated}}}");
+        format!("{{nodeSelector: {{}}, kubelet: {{args: {{{name}: '{value}'}}}}, {pace}}}")
+    };
+    fleet.apply("a", &flag("a", "1", 1));
+    fleet.apply("b", &flag("b", POISON, 0));
+    assert_eq!(fleet.settle(), "n1");
+    fleet.api.states.get_mut("n1").unwrap().answer.as_mut().unwrap().stopped_at = Some(fleet.now);
+    fleet.apply("a", &flag("a", POISON, 0));
+    fleet.apply("b", &flag("b", "1", 0));
+    assert_eq!(fleet.decide(), ["n2"]);
+    assert_eq!(fleet.settle(), "n2");
+
+    fleet.apply("a", &flag("a", "1", 0));
+    assert_eq!(fleet.settle(), "n1 n2 n3");
+    assert_eq!([fleet.says("a"), fleet.says("b")], ["Verified Ready"; 2]);
+}
+
+#[test]
+fn a_revert_does_not_give_a_node_back_the_turn_that_another_has_taken() {
+    let mut fleet = Fleet::of(2);
+    let spec = |value| level(value, "rollout: {canary: 0, drain: Always}");
+    fleet.guarded = vec!["n1"];
+    fleet.apply("a", &spec("1"));
+    fleet.settle();
+    fleet.api.states.get_mut("n1").unwrap().answer.as_mut().unwrap().stopped_at = Some(fleet.now);
+    fleet.apply("a", &spec("2"));
+    assert_eq!(fleet.decide(), ["n2"]);
+
+    fleet.guarded.clear();
+    fleet.answer("n1");
+    fleet.apply("a", &spec("1"));
+    assert_eq!((fleet.decide().len(), fleet.cordoned()), (1, vec![]));
+    fleet.settle();
+    assert_eq!(fleet.says("a"), "Verified Ready");
+}

@@ -39,6 +39,18 @@ fn said(state: &StateFacts) -> Option<Reason> {
     state.answer.as_ref().filter(|_| !state.is_busy()).map(|answer| answer.reason)
 }
 
+fn has_failed(state: &StateFacts) -> bool {
+    said(state) == Some(Reason::RolledBack) || !state.spec.turn.retries.is_empty()
+}
+
+/// Its NodeConfigs are not what they were when it was given its spec. Another node that failed may then go before it.
+fn is_to_retry(seen: &Api, node: &str) -> bool {
+    let Some(state) = seen.states.get(node) else { return false };
+    let now = seen.configs.values().filter(|it| it.spec.node_selector.matches(|key| seen.nodes[node].labels.get(key)));
+    let now: BTreeSet<_> = now.map(|it| (it.metadata.uid.clone(), it.metadata.generation)).collect();
+    now != state.spec.sources.iter().map(|it| (Some(it.uid.clone()), Some(it.generation))).collect()
+}
+
 impl History {
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.random.usize(..choices.len())]
@@ -189,19 +201,21 @@ impl History {
             let size = seen.nodes.keys().filter(|name| belongs(name, seen.states.get(*name))).count();
 
             if !has_it(before) {
-                let present = seen.states.iter().filter(|(name, _)| seen.nodes.contains_key(*name));
+                let counts = |name: &String| !has_failed(before) || !is_to_retry(seen, name);
+                let present = seen.states.iter().filter(|(name, _)| seen.nodes.contains_key(*name) && counts(name));
                 let failed = present.filter(|(_, it)| has_it(it) && said(it) == Some(Reason::RolledBack)).count();
                 require!(failed <= rollout.tolerance(size), "a halted revision spread to {node}");
                 let is_poison =
                     spec.kubelet.args.get(&source.name).is_some_and(|value| value == POISON) && !source.leaving;
-                let struck =
-                    known().filter(|(_, it)| has_it(it) && (it.is_busy() || said(it) == Some(Reason::RolledBack)));
+                let struck = known().filter(|(name, it)| {
+                    has_it(it) && (it.is_busy() || said(it) == Some(Reason::RolledBack) && counts(name))
+                });
                 require!(
                     !is_poison || self.canary == 0 || struck.count() <= 1,
                     "a halted revision got past its canary"
                 );
             }
-            if spec.drained || is_starting(node) {
+            if is_starting(node) {
                 continue;
             }
             // A deletion does without nodes that are lost.
@@ -211,8 +225,9 @@ impl History {
                 let counts = |it: &ConfigSource| it.uid == source.uid && (it.leaving || !is_going);
                 members().filter(move |(name, it)| has_turn(name, it) && carries(it, &counts))
             };
-            let down =
-                members().filter(|(name, it)| is_down(name) && !has_turn(name, it) && !is_down(node) && !is_going);
+            // A turn that began with a drain is finished, whoever has gone down since.
+            let minds = !is_down(node) && !is_going && !spec.drained;
+            let down = members().filter(|(name, it)| minds && is_down(name) && !has_turn(name, it));
             require!(changing().count() + down.count() <= rollout.budget(size), "{node} overspent the budget");
             let zones =
                 changing().filter(|(_, it)| !it.spec.turn.joining).map(|(name, _)| seen.nodes[name].labels.get("zone"));
