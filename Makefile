@@ -28,8 +28,7 @@ picture: binary ## Draw the README's picture anew on that cluster
 down: ## Remove that cluster
 	$(LAB) down
 
-test: programs ## Run the unit, Windows and lab tests
-	@scripts/beside '$(MAKE) unit windows-test' $(MAKE) lab-test
+test: unit windows-test lab-test ## Run the unit, Windows and lab tests
 
 programs: image windows-programs
 	cargo test --locked --no-run
