@@ -67,6 +67,11 @@ pub fn domain<'a>(view: &NodeView<'a>, config: Option<&Config>) -> Option<&'a st
     Some(view.node.labels.get(config?.object.spec.rollout.topology_key.as_ref()?).unwrap_or_default())
 }
 
+/// The domain that its turn counts in. A node that is joining counts in none.
+fn turn_domain<'a>(step: &Step<'a>, config: Option<&Config>) -> Option<&'a str> {
+    domain(step.view, config).filter(|_| !step.wish.joining)
+}
+
 fn entry<'m, T: Default>(map: &'m mut BTreeMap<String, T>, key: &str) -> Option<&'m mut T> {
     if !map.contains_key(key) {
         map.insert(key.to_owned(), T::default());
@@ -132,7 +137,9 @@ impl<'a> Room<'a> {
             let view = step.view;
             if view.node.is_control_plane {
                 room.control_plane.count(step, step.has_turn(), None);
-                view.busy.then(|| room.confirmed_control_plane.add(view.name, step.is_moving()));
+                if view.busy {
+                    room.confirmed_control_plane.add(view.name, step.is_moving());
+                }
             }
             for revision in view.spec.turn.revisions.iter().filter(|_| is_on_trial(step) && !view.has_proven()) {
                 entry(&mut room.trials, revision).into_iter().for_each(|it| it.add(view.name, step.is_moving()));
@@ -146,7 +153,7 @@ impl<'a> Room<'a> {
                     continue;
                 }
                 let Some(pool) = entry(&mut room.pools, uid) else { continue };
-                let domain = domain(view, config).filter(|_| !step.wish.joining);
+                let domain = turn_domain(step, config);
                 pool.count(step, is_changing_for(step, uid), domain);
                 if view.busy {
                     entry(&mut room.confirmed, uid).into_iter().for_each(|pool| pool.count(step, true, domain));
@@ -173,7 +180,7 @@ impl<'a> Room<'a> {
             self.control_plane.take(view, None);
         }
         for source in sources {
-            let domain = domain(view, self.config(&source.uid)).filter(|_| !step.wish.joining);
+            let domain = turn_domain(step, self.config(&source.uid));
             entry(&mut self.pools, &source.uid)
                 .filter(|_| !view.is_starting())
                 .into_iter()
@@ -191,18 +198,17 @@ impl<'a> Room<'a> {
     pub fn confirm(&mut self, step: &Step<'a>, sources: &[ConfigSource]) -> Result<(), Wait<'a>> {
         let view = step.view;
         let sources = || sources.iter().filter(|_| !view.is_starting());
-        let domain = |config| domain(view, config).filter(|_| !step.wish.joining);
         for (pool, config) in sources().filter_map(|it| Some((self.confirmed.get(&it.uid)?, self.config(&it.uid)))) {
             let name = config.map_or("", |config| config.name);
             pool.changing.admit(view.name, false, self.budget(config), Rule::Budget, name)?;
-            pool.admit_to(domain(config), view, name)?;
+            pool.admit_to(turn_domain(step, config), view, name)?;
         }
         if view.node.is_control_plane {
             self.confirmed_control_plane.admit(view.name, false, 1, Rule::ControlPlane, "")?;
             self.confirmed_control_plane.add(view.name, step.is_moving());
         }
         for source in sources() {
-            let domain = domain(self.config(&source.uid));
+            let domain = turn_domain(step, self.config(&source.uid));
             entry(&mut self.confirmed, &source.uid).into_iter().for_each(|pool| pool.count(step, true, domain));
         }
         Ok(())
