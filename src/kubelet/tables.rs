@@ -64,10 +64,19 @@ impl Row {
         self.letter(minor).is_some_and(|letter| letter.is_ascii_uppercase())
     }
 
+    /// The patch release that brought it to this minor version, if the first lacked it.
+    pub fn first_patch_of(self, minor: u32) -> Option<u32> {
+        self.notes_on(minor, '.').find_map(|patch| patch.parse().ok())
+    }
+
     /// The gates that must be on while this one is.
     pub fn needs_in(self, minor: u32) -> impl Iterator<Item = &'static str> {
-        let notes = self.notes.split(' ').filter_map(|note| note.split_once(':'));
-        notes.filter(move |(at, _)| at.parse() == Ok(minor)).map(|(_, name)| name)
+        self.notes_on(minor, ':')
+    }
+
+    fn notes_on(self, minor: u32, separator: char) -> impl Iterator<Item = &'static str> {
+        let notes = self.notes.split(' ').filter_map(move |note| note.split_once(separator));
+        notes.filter(move |(at, _)| at.parse() == Ok(minor)).map(|(_, rest)| rest)
     }
 }
 

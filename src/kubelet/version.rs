@@ -32,6 +32,13 @@ impl fmt::Display for KubeletVersion {
     }
 }
 
+impl KubeletVersion {
+    /// `None` where only the minor version is given, which stands for its latest patch.
+    pub fn patch(&self) -> Option<u32> {
+        self.text.split(['-', '+']).next()?.split('.').nth(2)?.parse().ok()
+    }
+}
+
 /// The first minor version where `--config-dir` works without an alpha switch.
 pub const CONFIG_DIR_SINCE: u32 = 30;
 
@@ -43,6 +50,9 @@ mod tests {
     fn versions_are_read_as_people_and_kubelets_write_them() {
         for text in ["1.34", "v1.34.3", "Kubernetes v1.34.3-eks-1a2b\n", "1.34+k3s1"] {
             assert_eq!(text.parse::<KubeletVersion>().unwrap().minor, 34, "{text}");
+        }
+        for (text, patch) in [("1.34", None), ("1.34+k3s1.2", None), ("1.34.x", None), ("v1.34.3-gke.7", Some(3))] {
+            assert_eq!(text.parse::<KubeletVersion>().unwrap().patch(), patch, "{text}");
         }
         for text in ["", "34", "1.", "2.1", "1.x", "1.34\x1b[2J"] {
             assert!(text.parse::<KubeletVersion>().is_err(), "{text}");

@@ -69,6 +69,11 @@ fn absence(table: Table, name: &str, target: Target) -> Option<String> {
             }
             (_, last) => format!("was removed after 1.{last}, so kubelet {version} lacks it; leave it out"),
         }),
+        (Target::Version(version), Some(row)) => {
+            let (first, patch) = row.first_patch_of(version.minor).zip(version.patch())?;
+            (patch < first)
+                .then(|| format!("is new in 1.{}.{first}, so kubelet {version} lacks it; upgrade first", version.minor))
+        }
         _ => None,
     }
 }

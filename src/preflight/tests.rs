@@ -13,6 +13,8 @@ fn mistakes_are_refused_by_name_with_no_node() {
     for (version, kubelet, cause) in [
         ("", "featureGates: {KubletPSI: true}", "did you mean \"KubeletPSI\"?"),
         ("1.31", "featureGates: {KubeletPSI: true}", "is new in 1.33"),
+        ("1.31.6", "featureGates: {OrderedNamespaceDeletion: true}", "is new in 1.31.7"),
+        ("v1.28.2-eks-1", "featureGates: {UnauthenticatedHTTP2DOSMitigation: true}", "is new in 1.28.3"),
         ("1.28", "featureGates: {KubeletCredentialProviders: true}", "was removed after 1.27"),
         ("1.35", "featureGates: {NodeSwap: false}", "locked to true"),
         (
@@ -68,6 +70,13 @@ fn what_only_looks_wrong_is_accepted() {
         ("1.29", "args: {azure-container-registry-config: /a.json}"),
     ] {
         assert_eq!(offline(version, kubelet), Ok(Vec::new()), "{kubelet}");
+    }
+}
+
+#[test]
+fn a_backported_gate_is_taken_from_its_first_patch() {
+    for version in ["1.30", "1.30.11", "1.31.7", "1.32.3", "1.33.0"] {
+        assert_eq!(offline(version, "featureGates: {OrderedNamespaceDeletion: true}"), Ok(vec![]), "{version}");
     }
 }
 
