@@ -13,7 +13,7 @@ export NODECONFIG_ARCHIVE := $(abspath $(ARCHIVE))
 export NODECONFIG_WINDOWS := $(abspath $(BUILD)/x86_64-pc-windows-gnu/debug)
 export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER := $(abspath tests/windows/wine)
 
-.PHONY: help demo picture down test programs unit lab-test windows-test windows-programs faults histories names fuzz bench bench-fleet lint binary cli exe image manifests install-file compiler
+.PHONY: help demo picture down test programs unit lab-test install-test windows-test windows-programs faults histories names fuzz bench bench-fleet lint binary cli exe image manifests install-file compiler
 .NOTPARALLEL:
 
 help: ## List the tasks
@@ -47,6 +47,9 @@ unit: compiler ## Run the tests that need no cluster
 lab-test: image windows-programs ## Run the tests on real nodes, in a fresh lab; ONLY=word and SKIP=word pick some
 	cargo test --locked --test lab --no-run
 	@tests/lab/with-lab cargo test --locked --test lab -- --test-threads=1 --skip at_length $(SKIP:%=--skip %) $(ONLY)
+
+install-test: image ## Install with cargo from the packaged crate and from git, and change lab nodes with each
+	@tests/lab/installed
 
 faults: image ## Strike changes with faults, simulated and on lab nodes; RUN=n replays a lab run
 	cargo test --locked --lib campaign -- --nocapture
