@@ -33,6 +33,8 @@ pub struct Leadership {
     lease: Mutex<Lease>,
     renewed: Cell<Instant>,
     is_deposed: Cell<bool>,
+    /// Whether a release that the Lease names may still be on its way.
+    is_releasing: Cell<bool>,
 }
 
 fn holder(lease: &Lease) -> &str {
@@ -81,6 +83,7 @@ impl Leadership {
                         lease: lease.into(),
                         renewed: Instant::now().into(),
                         is_deposed: false.into(),
+                        is_releasing: true.into(),
                     });
                 }
                 Ok(None) => metrics.reached_the_api(),
@@ -116,6 +119,9 @@ impl Leadership {
         let (mut lease, began) = (self.lease.lock().await, Instant::now());
         let put = async |mut lease: Lease| {
             edit(&mut lease);
+            if !self.is_releasing.get() {
+                lease.annotations_mut().remove(RELEASING);
+            }
             lease.metadata.managed_fields = None;
             lease.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
             promptly(self.api.replace(NAME, &PostParams::default(), &lease)).await
@@ -139,8 +145,15 @@ impl Leadership {
 
     /// Every earlier release must have been answered or fenced off, since this takes the place of their names.
     pub async fn announce(&self, nodes: &[&str]) -> Result<()> {
+        self.is_releasing.set(true);
         let note = |lease: &mut Lease| _ = lease.annotations_mut().insert(RELEASING.to_owned(), nodes.join(" "));
         self.write(note).await.context("cannot confirm that this controller still leads")
+    }
+
+    /// Every release has been answered or fenced off. The next renewal drops their names, so that a successor in a
+    /// quiet cluster writes nothing.
+    pub fn settle(&self) {
+        self.is_releasing.set(false);
     }
 
     /// Renews the Lease, and returns once another controller has it.

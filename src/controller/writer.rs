@@ -63,6 +63,7 @@ impl<'a> Writer<'a> {
         if round.note(self.states.fence(cluster).await).is_none() {
             return round;
         }
+        self.leadership.settle();
         self.read_leases(cluster).await;
         let (began, decision) = (Instant::now(), rollout::decide(&cluster.world(Timestamp::now())));
         round.decided_in = began.elapsed();

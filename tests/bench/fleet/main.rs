@@ -85,7 +85,8 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
     until("the agents", async || Ok(agent::REPORTED.load(Relaxed) == count)).await?;
     let tenth = || json!({"maxUnavailable": "10%"});
     roll_out(api, 120, tenth(), "ready", count).await?;
-    sleep(Duration::from_secs(2)).await;
+    // A leader that dies within one renewal of a release leaves its successor something to fence off.
+    sleep(Duration::from_secs(7)).await;
     let first_peak = first.peak_mebibytes()?;
     drop(first);
 

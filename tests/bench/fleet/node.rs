@@ -43,7 +43,7 @@ pub fn object(number: usize) -> Value {
         "spec": {"providerID": format!("example:///i-{number:017x}")},
         "status": {"capacity": resources, "allocatable": resources, "conditions": conditions(),
                    "addresses": [{"type": "Hostname", "address": name}],
-                   "images": (0..30).map(image).collect::<Vec<Value>>()},
+                   "images": (0..36).map(image).collect::<Vec<Value>>()},
     })
 }
 

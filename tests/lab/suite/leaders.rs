@@ -4,9 +4,12 @@ use serde_json::Value;
 
 use crate::cluster::*;
 
+fn lease() -> Value {
+    get("-n nodeconfig-system lease/nodeconfig-controller")
+}
+
 fn holder() -> String {
-    let lease = get("-n nodeconfig-system lease/nodeconfig-controller");
-    lease["spec"]["holderIdentity"].as_str().unwrap_or_default().to_owned()
+    lease()["spec"]["holderIdentity"].as_str().unwrap_or_default().to_owned()
 }
 
 fn pod_of(holder: &str) -> &str {
@@ -49,6 +52,8 @@ fn a_rollout_outlives_a_leader_that_is_killed_and_one_that_wakes_up_deposed() {
     let second = successor(&first);
     assert_eq!(history.turns(), "+n1 -n1 +n2 -n2");
     assert!(page(&second, "/metrics").contains("nodeconfig_nodes{name=\"pods\",state=\"ready\"} 2"));
+    let has_nothing_to_fence = || lease()["metadata"]["annotations"]["nodeconfig.dev/releasing"].is_null();
+    eventually("the Lease to name no node", || has_nothing_to_fence().then_some(()));
 
     lab("kubectl -n nodeconfig-system rollout status deployment/nodeconfig-controller");
     let history = History::begin();
