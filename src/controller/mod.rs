@@ -27,7 +27,7 @@ use tracing::{info, warn};
 use self::cache::{Cluster, Update};
 use self::leadership::Leadership;
 use self::metrics::Metrics;
-use self::pace::TICK;
+use self::pace::{Pace, TICK};
 use self::writer::Writer;
 use crate::text::causes;
 use crate::{cluster, host};
@@ -99,6 +99,7 @@ async fn lead(client: &Client, leadership: &Leadership, metrics: &Metrics) -> Re
         select_all([watch(client, Update::Config), watch(client, Update::Node), watch(client, Update::State)]);
     let (mut writer, mut cluster) = (Writer::new(client, leadership, metrics).await, Cluster::default());
     let (mut earliest, mut due, mut failures) = (Instant::now(), Instant::now() + TICK, 0_u32);
+    let mut pace = Pace::new(earliest);
     loop {
         let mut next = tokio::select! {
             update = updates.next() => update,
@@ -128,7 +129,10 @@ async fn lead(client: &Client, leadership: &Leadership, metrics: &Metrics) -> Re
             warn!("{}", causes(error.as_ref()));
             failures.saturating_add(1)
         });
-        earliest = if failures == 0 { began } else { Instant::now() } + pace::rest(round.decided_in, failures);
+        earliest = match failures {
+            0 => pace.after(began, round.decided_in),
+            _ => Instant::now() + pace::before_retry(failures),
+        };
         due = earliest.max(Instant::now() + if failures == 0 { round.again_in } else { Default::default() });
     }
 }
