@@ -3,6 +3,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::api::conditions::MAX_MESSAGE;
@@ -52,7 +53,7 @@ impl VolumeWatch {
             false => String::new(),
         };
         let secrets = Secrets::of(&[], [kubelet]);
-        status.volume_failures = volumes::failures(&workloads.pods, &log);
+        status.volume_failures = volumes::failures(&workloads.pods, &log, Timestamp::now());
         for failure in &mut status.volume_failures {
             failure.message = one_line(&secrets.hide(&failure.message), MAX_MESSAGE);
         }

@@ -1,7 +1,5 @@
 //! What the kubelet sees of its host's files.
 
-use serde_json::json;
-
 use crate::cluster::*;
 use crate::launchers::goes_through_everything;
 
@@ -25,10 +23,13 @@ fn mount_count() -> String {
     sh("n3", "for pid in 1 $(pgrep -ox kubelet); do grep -vcE '/run/|/pods/' /proc/$pid/mountinfo; done")
 }
 
-fn volume_failure(node: &str) -> String {
-    eventually("a volume failure", || {
-        get(&format!("ncs/{node}"))["status"]["volumeFailures"][0]["message"].as_str().map(str::to_owned)
-    })
+/// Waits until n3 lists that pod alone, for that cause.
+fn cannot_mount(pod: &str, cause: &str) {
+    eventually(&format!("{pod} to be listed with: {cause}"), || {
+        let status = get("ncs/n3")["status"].take();
+        let [failure] = status["volumeFailures"].as_array()?.as_slice() else { return None };
+        (failure["pod"] == pod && failure["message"].as_str()?.contains(cause)).then_some(())
+    });
 }
 
 #[test]
@@ -49,7 +50,7 @@ systemctl enable --now widget",
     apply("devices", &format!("{}, hostPaths: [{{path: /dev/zero, type: CharDevice}}]", on("n3")));
     reaches("nc/devices", "Verified");
     assert_eq!(pid("n3"), kubelet, "runc gives every container that device");
-    assert!(volume_failure("n3").contains("/dev/fuse is not a character device"));
+    cannot_mount("default/fuse", "/dev/fuse is not a character device");
     let plugin = sh("n3", "journalctl -u widget -o cat");
     assert!(plugin.contains("cannot register") && !plugin.contains("registered"), "{plugin}");
 
@@ -139,12 +140,13 @@ fn bind_mounts_come_back_after_a_reboot_and_a_missing_source_does_not_keep_the_k
     assert_eq!(history.turns(), "", "the node needs no agent for that");
     sh("n3", "test -f /run/made/file; ! journalctl -b | grep 'ordering cycle'");
 
+    // The network plugin does not sync its records, and cannot restart a pod whose record the power cut has emptied.
+    sh("n3", "sync");
     sh("n4", "systemctl stop nfs-server");
     lab("crash n3");
     lab("boot n3");
     assert!(message(&reaches("ncs/n3", "Refused")).contains("/net/models must be a directory"));
-    assert!(volume_failure("n3").contains("/mnt/remote/file is not a file"));
-    assert_eq!(get("ncs/n3")["status"]["volumeFailures"][0]["pod"], json!("default/remote"));
+    cannot_mount("default/remote", "/mnt/remote/file is not a file");
     sh("n4", "systemctl start nfs-server");
     sh("n3", "until mount /net; do sleep 1; done");
     reaches("nc/mounts", "Verified");
