@@ -5,7 +5,9 @@
 #[path = "../common/server.rs"]
 mod server;
 
+use std::fs::File;
 use std::io::Write;
+use std::os::windows::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -135,6 +137,38 @@ fn a_direct_service_is_migrated_to_the_byte_and_restored() {
     restore();
     assert_eq!(value("kubelet", "ImagePath").unwrap(), image);
     assert_eq!(std::fs::read_to_string(r"C:\k\kubelet.conf").unwrap(), CONFIG);
+}
+
+/// Runs nodeconfig while `path` is open, as a virus scanner has it. It is let go a second after `sign` exists.
+fn beside_a_reader(path: &str, share: u32, sign: &str, arguments: &str, spec: &str) -> Value {
+    let held = File::options().read(true).share_mode(share).open(path).unwrap();
+    let child = std::cell::RefCell::new(begin(arguments, spec));
+    eventually(sign, || Path::new(sign).exists() || child.borrow_mut().try_wait().unwrap().is_some());
+    std::thread::sleep(Duration::from_secs(1));
+    drop(held);
+    serde_json::from_slice(&child.into_inner().wait_with_output().unwrap().stdout).unwrap()
+}
+
+#[test]
+fn a_file_that_another_program_has_open_is_waited_for_but_not_for_ever() {
+    const SHARE_NOTHING: u32 = 0;
+    const SHARE_READING: u32 = 1;
+    let (_, _turn) = direct();
+    let (config, spec) = (r"C:\k\kubelet.conf", "kubelet: {config: {maxPods: 77}}");
+    let planned = beside_a_reader(config, SHARE_NOTHING, config, "plan -f - --local", spec);
+    assert_eq!(planned["error"], Value::Null);
+    let applied =
+        beside_a_reader(config, SHARE_READING, r"C:\k\.kubelet.conf.nodeconfig-new", "apply -f - --local", spec);
+    assert!(applied["verified"].is_object(), "{applied:#}");
+
+    let (journal, next) =
+        (r"C:\ProgramData\nodeconfig\journal.json", r"C:\ProgramData\nodeconfig\.journal.json.nodeconfig-new");
+    assert_eq!(beside_a_reader(journal, SHARE_READING, next, "restore --local", "")["error"], Value::Null);
+    assert_eq!(std::fs::read_to_string(config).unwrap(), CONFIG);
+
+    let _held = File::options().read(true).share_mode(SHARE_READING).open(config).unwrap();
+    fails(spec, "RolledBack", "close the program that has it open");
+    assert!(std::fs::read_to_string(config).unwrap() == CONFIG && is_healthy());
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A directory taken as a node's file system. Links and `..` resolve as if it were `/`, so no path
 //! leads outside it.
 
+mod patience;
 mod programs;
 
 use std::cell::RefCell;
@@ -10,6 +11,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use self::patience::{may_be_in_use, patiently};
 #[cfg(windows)]
 pub use self::programs::checksum_of;
 use super::platform::fs as os;
@@ -72,7 +74,8 @@ pub struct Root {
 
 fn failed(path: &str, verb: &str, error: &io::Error) -> Refusal {
     let next = match error.kind() {
-        ErrorKind::PermissionDenied => "run as root or an administrator, or correct its permissions",
+        _ if may_be_in_use(error) => "close the program that has it open, or run as an administrator",
+        ErrorKind::PermissionDenied => "run as root, or correct its permissions",
         ErrorKind::StorageFull => "free some space on that file system",
         _ => "check that path on the node",
     };
@@ -165,11 +168,14 @@ impl Root {
     fn replace(&self, resolved: &str, mut content: impl Read, mode: u32) -> io::Result<()> {
         let (target, temporary) = (self.place(resolved), self.temporary(resolved));
         self.create_directory(files::parent(resolved))?;
-        let _ = fs::remove_file(&temporary);
-        let written = os::create_like(&temporary, &target, mode).and_then(|mut file| {
+        let create = || {
+            let _ = fs::remove_file(&temporary);
+            os::create_like(&temporary, &target, mode)
+        };
+        let written = patiently(create).and_then(|mut file| {
             io::copy(&mut content, &mut file)?;
             file.sync_all()?;
-            fs::rename(&temporary, &target)
+            patiently(|| fs::rename(&temporary, &target))
         });
         if written.is_err() {
             let _ = fs::remove_file(&temporary);
@@ -255,7 +261,7 @@ impl Disk for Root {
         }
         self.require_trusted(path)?;
         let place = self.place(&resolved);
-        match fs::metadata(&place) {
+        match patiently(|| fs::metadata(&place)) {
             // Opening a FIFO would wait for ever.
             Ok(metadata) if !metadata.is_file() => refuse!("{path}: is not a regular file; replace it with one"),
             Ok(_) => {}
@@ -263,7 +269,7 @@ impl Disk for Root {
             Err(error) => return Err(failed(path, "read", &error)),
         }
         let mut content = Vec::new();
-        File::open(place)
+        patiently(|| File::open(&place))
             .and_then(|file| file.take(limit + 1).read_to_end(&mut content))
             .map_err(|error| failed(path, "read", &error))?;
         if content.len() as u64 > limit {
@@ -283,7 +289,8 @@ impl Disk for Root {
         if path.starts_with(BY_CHECKSUM) {
             return self.write(path, content, 0);
         }
-        let written = File::options().write(true).open(self.locate(path)?).and_then(|mut file| {
+        let place = self.locate(path)?;
+        let written = patiently(|| File::options().write(true).open(&place)).and_then(|mut file| {
             file.write_all(content)?;
             file.set_len(content.len() as u64)?;
             file.sync_all()
@@ -297,7 +304,7 @@ impl Disk for Root {
             self.set_aside(&resolved)?;
         }
         let _ = fs::remove_file(self.temporary(&resolved));
-        let removed = fs::remove_file(self.place(&resolved))
+        let removed = patiently(|| fs::remove_file(self.place(&resolved)))
             .and_then(|()| os::sync_directory(&self.place(files::parent(&resolved))));
         match removed {
             Err(error) if !is_absent(&error) => Err(failed(path, "remove", &error)),
@@ -322,7 +329,7 @@ impl Disk for Root {
         let resolved = self.resolve(path)?;
         let lock = || {
             self.create_directory(files::parent(&resolved))?;
-            let file = os::open_private(&self.place(&resolved))?;
+            let file = patiently(|| os::open_private(&self.place(&resolved)))?;
             match file.try_lock() {
                 // The last holder may have deleted the file that we opened.
                 Ok(()) => Ok(os::has_a_name(&file)?.then(|| Box::new(file) as Box<dyn Send>)),

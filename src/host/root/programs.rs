@@ -9,7 +9,7 @@ use std::time::Duration;
 use ring::digest::{Context, SHA256};
 use ureq::tls::{Certificate, PemItem, parse_pem};
 
-use super::{Disk, Root, failed, is_absent, os};
+use super::{Disk, Root, failed, is_absent, os, patiently};
 use crate::api::service::Download;
 use crate::files::{Files, Os};
 use crate::host::download;
@@ -19,7 +19,7 @@ const BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
 
 pub fn checksum_of(path: &Path) -> io::Result<String> {
-    let (mut file, mut digest, mut buffer) = (File::open(path)?, Context::new(&SHA256), vec![0; 1 << 16]);
+    let (mut file, mut digest, mut buffer) = (patiently(|| File::open(path))?, Context::new(&SHA256), vec![0; 1 << 16]);
     loop {
         match file.read(&mut buffer)? {
             0 => return Ok(digest.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()),
@@ -62,14 +62,14 @@ impl Root {
         if self.place(&stored).exists() {
             return Ok(());
         }
-        let copy = File::open(self.place(resolved)).and_then(|old| self.replace(&stored, old, 0o600));
+        let copy = patiently(|| File::open(self.place(resolved))).and_then(|old| self.replace(&stored, old, 0o600));
         copy.map_err(|error| failed(&stored, "write", &error))
     }
 
     pub(super) fn put_program(&self, resolved: &str, checksum: &[u8]) -> Result<(), Refusal> {
         let stored = self.stored(&String::from_utf8_lossy(checksum))?;
         self.require_trusted(&stored)?;
-        let program = File::open(self.place(&stored)).map_err(|error| failed(&stored, "read", &error))?;
+        let program = patiently(|| File::open(self.place(&stored))).map_err(|error| failed(&stored, "read", &error))?;
         self.set_aside(resolved)?;
         self.replace(resolved, program, 0o755).map_err(|error| failed(resolved, "write", &error))
     }
@@ -98,7 +98,8 @@ impl Root {
                 download.sha256
             ));
         }
-        fs::rename(self.place(&arriving), self.place(&stored)).map_err(|error| failed(&stored, "write", &error))
+        patiently(|| fs::rename(self.place(&arriving), self.place(&stored)))
+            .map_err(|error| failed(&stored, "write", &error))
     }
 
     pub(super) fn empty_store(&self) {
