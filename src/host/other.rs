@@ -31,6 +31,10 @@ pub mod fs {
         true
     }
 
+    pub fn surely_has_no_link(_: &Path) -> bool {
+        false
+    }
+
     pub fn open_private(path: &Path) -> io::Result<File> {
         File::options().write(true).create(true).truncate(false).open(path)
     }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustix::fs::{XattrFlags, fgetxattr, fsetxattr};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, XattrFlags, fgetxattr, fsetxattr, openat2};
 use rustix::io::Errno;
 
 /// The kernel's limit on an attribute's value, and on the list of their names.
@@ -54,6 +54,12 @@ pub fn create_directory(path: &Path, _private: bool) -> io::Result<()> {
 /// Only root can write where nodeconfig keeps its files.
 pub fn is_trusted(_: &Path) -> bool {
     true
+}
+
+/// Whether no step of `path` that exists is a link. Linux before 5.6 cannot tell.
+pub fn surely_has_no_link(path: &Path) -> bool {
+    let opened = openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    matches!(opened, Ok(_) | Err(Errno::NOENT))
 }
 
 pub fn open_private(path: &Path) -> io::Result<File> {

@@ -1,6 +1,7 @@
 //! The kubelet's process, as `/proc` shows it. In a pod this needs the host's PID namespace.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::time::{Duration, SystemTime};
 
 use rustix::process::{Pid, Signal};
@@ -13,10 +14,16 @@ use crate::host::systemd::is_kubelet;
 /// The kernel's `PF_EXITING`.
 const EXITING: u64 = 4;
 
+/// These files claim to be empty, so `fs::read` would take them in many small pieces.
+fn about(pid: u32, name: &str) -> Option<String> {
+    let mut content = Vec::with_capacity(4096);
+    File::open(format!("/proc/{pid}/{name}")).ok()?.take(u64::MAX).read_to_end(&mut content).ok()?;
+    Some(String::from_utf8_lossy(&content).into_owned())
+}
+
 /// Clock ticks from boot to the start of a process that has not exited.
 fn start_ticks(pid: u32) -> Option<u64> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
+    let stat = about(pid, "stat")?;
     // The second field is the program's name in brackets, and may hold anything.
     let mut fields = stat.rsplit_once(") ")?.1.split(' ');
     fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
@@ -68,7 +75,7 @@ fn is_hyperkube(process: &Process) -> bool {
 fn names() -> impl Iterator<Item = (u32, String)> {
     let pids =
         fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    pids.filter_map(|pid: u32| Some((pid, fs::read_to_string(format!("/proc/{pid}/comm")).ok()?.trim_end().to_owned())))
+    pids.filter_map(|pid: u32| Some((pid, about(pid, "comm")?.trim_end().to_owned())))
 }
 
 /// An engine's container is no descendant of its unit. A node's own kubelet is the oldest on the host's network, where
@@ -93,9 +100,9 @@ pub fn any_runs(program: &str) -> bool {
 
 pub fn read(pid: u32) -> Option<Process> {
     let ticks = start_ticks(pid)?;
-    let command_line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
-    let mut words = command_line.strip_suffix(&[0])?.split(|byte| *byte == 0).map(String::from_utf8_lossy);
-    let program = words.next()?.into_owned();
+    let command_line = about(pid, "cmdline")?;
+    let mut words = command_line.strip_suffix('\0')?.split('\0');
+    let program = words.next()?.to_owned();
     let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
     // Rounded up: a file written just before the start must not look newer than the process.
     let since_boot = Duration::from_millis((ticks + 1) * 1000 / rustix::param::clock_ticks_per_second().max(1));

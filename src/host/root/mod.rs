@@ -1,6 +1,7 @@
 //! A directory taken as a node's file system. Links and `..` resolve as if it were `/`, so no path
 //! leads outside it.
 
+mod links;
 mod patience;
 mod programs;
 
@@ -8,7 +9,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use self::patience::{may_be_in_use, patiently};
@@ -19,7 +20,6 @@ use crate::api::service::Download;
 use crate::files::{self, BY_CHECKSUM, Entry, Files, Os};
 use crate::refusal::{Refusal, refusal, refuse};
 
-const MAX_LINKS: usize = 40;
 const DEV_NULL: &str = "/dev/null";
 
 /// The writes that a transaction makes. Each is atomic, and durable when it returns.
@@ -126,17 +126,6 @@ impl Root {
         Some(Os::Windows.native(resolved)).filter(|native| native != resolved).unwrap_or_default().into()
     }
 
-    /// The name that the directory has for `step`, where case makes no difference.
-    fn spelling(&self, directory: &str, step: String) -> String {
-        if self.layout == Layout::Linux {
-            return step;
-        }
-        let entries = fs::read_dir(self.place(directory)).into_iter().flatten().flatten();
-        let lowered = step.to_lowercase();
-        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-        names.filter(|name| name.to_lowercase() == lowered).max_by_key(|name| *name == step).unwrap_or(step)
-    }
-
     /// On Windows any user may create files in ProgramData, and what is in ours is acted on as LocalSystem.
     fn require_trusted(&self, path: &str) -> Result<(), Refusal> {
         let state = self.os().state_directory();
@@ -194,39 +183,11 @@ impl Files for Root {
         if let Some(program) = files::beneath(BY_CHECKSUM, path) {
             return Ok(format!("{BY_CHECKSUM}{}", self.resolve(program)?));
         }
-        let mut pending: Vec<String> = path.rsplit('/').map(str::to_owned).collect();
-        let mut resolved = String::new();
-        let mut links = 0;
-        while let Some(step) = pending.pop() {
-            match step.as_str() {
-                "" | "." => continue,
-                ".." => {
-                    resolved.truncate(resolved.rfind('/').unwrap_or(0));
-                    continue;
-                }
-                // On Windows one step could be `C:` or `..\..`.
-                _ if Path::new(&step).components().ne([Component::Normal(step.as_ref())]) => {
-                    refuse!("{path}: {step:?} cannot be a file's name here; correct the path")
-                }
-                _ => {}
-            }
-            let next = format!("{resolved}/{}", self.spelling(&resolved, step));
-            let Ok(target) = fs::read_link(self.place(&next)) else {
-                resolved = next;
-                continue;
-            };
-            links += 1;
-            let Some(target) = target.to_str().filter(|_| links <= MAX_LINKS) else {
-                refuse!("{path}: its links loop or are not UTF-8; correct {next}");
-            };
-            let target =
-                if self.layout == Layout::Linux { target.to_owned() } else { Os::Windows.locate(&resolved, target) };
-            if target.starts_with('/') {
-                resolved.clear();
-            }
-            pending.extend(target.rsplit('/').map(str::to_owned));
+        // Most paths hold no link, and one system call can tell.
+        if self.layout == Layout::Linux && files::clean(path) == path && os::surely_has_no_link(&self.place(path)) {
+            return Ok(path.to_owned());
         }
-        Ok(if resolved.is_empty() { "/".to_owned() } else { resolved })
+        self.follow_links(path)
     }
 
     fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Refusal> {
@@ -261,14 +222,14 @@ impl Disk for Root {
         }
         self.require_trusted(path)?;
         let place = self.place(&resolved);
-        match patiently(|| fs::metadata(&place)) {
+        let size = match patiently(|| fs::metadata(&place)) {
             // Opening a FIFO would wait for ever.
             Ok(metadata) if !metadata.is_file() => refuse!("{path}: is not a regular file; replace it with one"),
-            Ok(_) => {}
+            Ok(metadata) => metadata.len().min(limit),
             Err(error) if is_absent(&error) => return Ok(None),
             Err(error) => return Err(failed(path, "read", &error)),
-        }
-        let mut content = Vec::new();
+        };
+        let mut content = Vec::with_capacity(size.try_into().unwrap_or_default());
         patiently(|| File::open(&place))
             .and_then(|file| file.take(limit + 1).read_to_end(&mut content))
             .map_err(|error| failed(path, "read", &error))?;

@@ -102,6 +102,10 @@ pub fn is_trusted(path: &Path) -> bool {
     }
 }
 
+pub fn surely_has_no_link(_: &Path) -> bool {
+    false
+}
+
 pub fn open_private(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(false).open(path)
 }
