@@ -145,8 +145,11 @@ impl Unit {
     pub async fn start_timer(&self, service: &Transient<'_>, after_boot: Duration) -> Result<(), Refusal> {
         // A reload would set a relative timer back.
         let at = u64::try_from(after_boot.as_micros()).unwrap_or_default();
-        let timer: Properties =
-            vec![("OnBootSec", at.into()), ("AccuracyUSec", 100_000_u64.into()), ("RemainAfterElapse", false.into())];
+        let timer: Properties = vec![
+            ("TimersMonotonic", vec![("OnBootSec", at)].into()),
+            ("AccuracyUSec", 100_000_u64.into()),
+            ("RemainAfterElapse", false.into()),
+        ];
         self.create(timer, vec![(&self.name.replace(".timer", ".service"), service.properties())]).await
     }
 

@@ -139,6 +139,7 @@ fn the_guard_and_the_journal_see_a_node_through_a_kill_and_a_power_cut() {
     assert_eq!(endings, ["RolledBack", "Verified"]);
     let history = get("ncs/n1")["status"]["history"].to_string();
     assert!(history.contains("interrupted"), "{history}");
+    assert_eq!(sh("n1", "journalctl -b _PID=1 | grep 'obsolete .* transient' || true"), "");
 }
 
 /// The controller, run beside the control plane in place of its pod.
