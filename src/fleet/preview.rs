@@ -37,6 +37,8 @@ pub struct Change {
     pub from: String,
     pub source: String,
     pub to: String,
+    /// Only the files change. Equal text does not tell, since two secrets are shown alike.
+    pub stays: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -184,7 +186,8 @@ fn change(change: &plan::Change, member: &Member, Forecast { prepared, seen, .. 
         _ => mask(&change.name, value).to_string(),
     };
     let from = by_default.as_ref().filter(|_| change.from.is_null()).unwrap_or(&change.from);
-    Change { name: change.name.clone(), from: shown(from), source: source.to_string(), to: shown(&change.to) }
+    let (name, source, stays) = (change.name.clone(), source.to_string(), *from == change.to);
+    Change { name, from: shown(from), source, to: shown(&change.to), stays }
 }
 
 /// The services and the paths that are declared anew, otherwise or no more. A command may hold a credential.
@@ -201,7 +204,7 @@ fn beside_the_kubelet(old: &NodeConfigStateSpec, new: &NodeConfigStateSpec) -> (
         let change = |name: String| {
             let side = |side: &[Setting], word: &str| Value::from(has(side, &name).then_some(word)).to_string();
             let (from, to) = (side(&old, "(as declared before)"), side(&new, "(as declared)"));
-            Change { from, to, source: "its NodeConfigs".to_owned(), name }
+            Change { from, to, source: "its NodeConfigs".to_owned(), name, stays: false }
         };
         fresh.chain(gone).filter(|setting| is_of_kind(setting)).map(Setting::name).map(change).collect()
     };

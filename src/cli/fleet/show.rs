@@ -1,5 +1,6 @@
 //! The answers about a cluster as text. Unless `all` is asked for, each fits on a screen or two at any fleet size.
 
+use crate::api::conditions::Reason;
 use crate::cli::output::{fenced, table};
 use crate::fleet::audit::{Audit, Spread};
 use crate::fleet::import::Import;
@@ -63,7 +64,8 @@ fn effect(group: &Group<Effect>, preview: &Preview, all: bool) -> String {
     let (Group { about, nodes }, note) =
         (group, |kind: &str, text: &str| format!("  {kind}: {}\n", one_line(text, LINE)));
     let row = |it: &Change| {
-        let change = format!("{} -> {}", value(&it.from, all), value(&it.to, all));
+        let (from, to) = (value(&it.from, all), value(&it.to, all));
+        let change = if it.stays { format!("stays {to}") } else { format!("{from} -> {to}") };
         vec![it.name.clone(), change, if it.from == "null" { String::new() } else { format!("now from {}", it.source) }]
     };
     let changes: Vec<String> =
@@ -183,6 +185,9 @@ pub fn upgrade(check: &Check, all: bool) -> String {
 }
 
 pub fn counts(progress: &Progress) -> String {
+    if progress.matched == 0 && progress.reason == Reason::Pending.as_str() {
+        return "nodes not counted yet".to_owned();
+    }
     let others = [("updating", progress.updating), ("failed", progress.failed), ("drifted", progress.drifted)];
     let others: String =
         others.iter().filter(|(_, count)| *count > 0).map(|(kind, count)| format!(", {count} {kind}")).collect();

@@ -78,6 +78,21 @@ async fn a_fleet_in_which_every_node_differs_fits_on_two_screens() {
     assert!(show::plan(&preview, true).contains("n59"));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_value_that_is_written_down_as_it_already_is_stays() {
+    let members = [member(&host("--v=2"), "n1").await];
+    let preview =
+        preview::preview(&[config("kubelet: {args: {v: '4'}, config: {containerLogMaxFiles: 5}}")], &[], &members);
+    let text = show::plan(&preview, false);
+    assert!(text.contains("stays 5") && text.contains("2 -> 4"), "{text}");
+}
+
+#[test]
+fn a_spec_that_the_controller_has_not_seen_has_no_counts() {
+    let text = show::status(&Progress::of(&config(""), Vec::new()));
+    assert!(text.ends_with(": nodes not counted yet\n  Pending: the controller has yet to see this spec\n"), "{text}");
+}
+
 #[test]
 fn what_a_node_says_stays_text() {
     let inventory = crate::inventory::Inventory::lacking("a\n````\n# [b](c) \x1b[2J").to_text();
