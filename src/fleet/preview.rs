@@ -186,8 +186,11 @@ fn change(change: &plan::Change, member: &Member, Forecast { prepared, seen, .. 
         _ => mask(&change.name, value).to_string(),
     };
     let from = by_default.as_ref().filter(|_| change.from.is_null()).unwrap_or(&change.from);
-    let (name, source, stays) = (change.name.clone(), source.to_string(), *from == change.to);
-    Change { name, from: shown(from), source, to: shown(&change.to), stays }
+    let stays = match &change.setting {
+        Setting::Config { path, .. } => values::same(path, from, &change.to),
+        _ => *from == change.to,
+    };
+    Change { name: change.name.clone(), from: shown(from), source: source.to_string(), to: shown(&change.to), stays }
 }
 
 /// The services and the paths that are declared anew, otherwise or no more. A command may hold a credential.

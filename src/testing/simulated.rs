@@ -403,7 +403,10 @@ impl Probe for &Simulated {
             let gate = "kubernetes_feature_enabled{name=\"GracefulNodeShutdown\",stage=\"BETA\"} 1";
             return Answer::Body(format!("{gate}\nkubelet_pod_start_duration_seconds_count 1"));
         }
-        let mut config = Map::from_iter([("containerLogMaxFiles".to_owned(), json!(5))]);
+        let mut config = Map::from_iter([
+            ("containerLogMaxFiles".to_owned(), json!(5)),
+            ("streamingConnectionIdleTimeout".to_owned(), json!("4h0m0s")),
+        ]);
         for (path, leaf) in self.running.borrow().iter().flat_map(|(_, files, _)| &files.config) {
             values::put(&mut config, path, Some(leaf.value.clone()));
         }

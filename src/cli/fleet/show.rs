@@ -219,3 +219,9 @@ pub fn activity(progress: &Progress) -> String {
 pub fn status(progress: &Progress) -> String {
     format!("{}: {}\n{}", progress.name, counts(progress), activity(progress))
 }
+
+/// The status on one line. `left` follows the counts, since after a node's step it would read as that node's.
+pub fn line(progress: &Progress, left: &str) -> String {
+    let parts: Vec<String> = activity(progress).lines().map(|line| line.trim().to_owned()).collect();
+    format!("{}: {}{left}; {}\n", progress.name, counts(progress), parts.join("; "))
+}

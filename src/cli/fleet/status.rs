@@ -159,7 +159,8 @@ impl Screen {
             if progress.ready < row.start.0 || progress.ready == row.start.0 && progress.updating == 0 {
                 row.start = (progress.ready, Instant::now());
             }
-            let text = if self.format == Format::Json { format!("{}\n", json!(progress)) } else { line(progress) };
+            let text =
+                if self.format == Format::Json { format!("{}\n", json!(progress)) } else { show::line(progress, "") };
             let is_news = std::mem::replace(&mut row.last, text.clone()) != text;
             let estimate = progress.estimate(row.start.0, row.start.1.elapsed());
             let left = estimate.map(|left| format!(", about {} left", HumanDuration(left))).unwrap_or_default();
@@ -176,7 +177,7 @@ impl Screen {
                 Some(bar) => bar.tick(),
                 None if !is_news => {}
                 None if self.format == Format::Json => output::print(&text)?,
-                None => output::print(&format!("{text}{left}\n"))?,
+                None => output::print(&show::line(progress, &left))?,
             }
         }
         Ok(())
@@ -190,9 +191,4 @@ impl Drop for Screen {
             let _ = output::print("\n");
         }
     }
-}
-
-fn line(progress: &Progress) -> String {
-    let parts: Vec<String> = show::activity(progress).lines().map(|line| line.trim().to_owned()).collect();
-    format!("{}: {}; {}", progress.name, show::counts(progress), parts.join("; "))
 }

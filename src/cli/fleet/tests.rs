@@ -56,6 +56,8 @@ async fn the_output_is_as_it_was() {
     );
     let progress = Progress::of(&config, vec![Current { node: "n6".to_owned(), step: Step::Changing }]);
     both("status", &show::status(&progress), &progress);
+    let line = show::line(&progress, ", about 5 minutes left");
+    assert!(line.starts_with("workers: 4/9 ready, 1 updating, 1 failed, about 5 minutes left; RollingOut: "), "{line}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -81,10 +83,9 @@ async fn a_fleet_in_which_every_node_differs_fits_on_two_screens() {
 #[tokio::test(start_paused = true)]
 async fn a_value_that_is_written_down_as_it_already_is_stays() {
     let members = [member(&host("--v=2"), "n1").await];
-    let preview =
-        preview::preview(&[config("kubelet: {args: {v: '4'}, config: {containerLogMaxFiles: 5}}")], &[], &members);
-    let text = show::plan(&preview, false);
-    assert!(text.contains("stays 5") && text.contains("2 -> 4"), "{text}");
+    let spec = "kubelet: {args: {v: '4'}, config: {containerLogMaxFiles: 5, streamingConnectionIdleTimeout: 240m}}";
+    let text = show::plan(&preview::preview(&[config(spec)], &[], &members), false);
+    assert!(text.contains("stays 5") && text.contains("stays \"240m\"") && text.contains("2 -> 4"), "{text}");
 }
 
 #[test]
