@@ -25,6 +25,8 @@ use crate::workloads::health::{Baseline, Progress, Trouble};
 
 /// On a small node, every probe takes CPU from the kubelet that it waits for.
 const POLL: Duration = Duration::from_millis(150);
+/// For the container manager, which is cheap to ask and comes last, so that any delay is added to the change.
+const QUICK_POLL: Duration = Duration::from_millis(40);
 
 /// Why a kubelet did not prove itself.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -96,11 +98,19 @@ async fn until<T>(
     deadline: Instant,
     ask: impl AsyncFn() -> Result<T, String>,
 ) -> Result<T, Setback> {
+    at_intervals(POLL, is_alive, deadline, ask).await
+}
+
+async fn at_intervals<T>(
+    mut pause: Duration,
+    is_alive: impl Fn() -> bool,
+    deadline: Instant,
+    ask: impl AsyncFn() -> Result<T, String>,
+) -> Result<T, Setback> {
     let mut fault = match ask().await {
         Ok(answer) => return Ok(answer),
         Err(fault) => fault,
     };
-    let mut pause = POLL;
     let patient_after = Instant::now() + Duration::from_secs(10);
     while is_alive() {
         let again = async {
@@ -228,7 +238,8 @@ impl<M: Machine, P: Probe> Node<M, P> {
             until(alive, deadline, async || self.lease(process, lease).await),
             until(alive, deadline, async || self.look(kubelet, process, settings).await),
         )?;
-        let manager = until(alive, deadline, async || self.container_manager(kubelet, process).await).await?;
+        let manager =
+            at_intervals(QUICK_POLL, alive, deadline, async || self.container_manager(kubelet, process).await).await?;
         if !alive() {
             return Err(Setback::Exited);
         }

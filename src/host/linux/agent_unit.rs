@@ -24,6 +24,8 @@ StartLimitIntervalSec=0
 ExecStart={BINARY} {}
 Restart=always
 RestartSec=5
+# Its work is brief, and is due just when a starting or failing kubelet wants all of the CPU.
+CPUWeight=1000
 # The agent finishes a change that is under way before it stops.
 KillMode=mixed
 TimeoutStopSec=300
