@@ -38,7 +38,7 @@ fn unique_name(purpose: &str) -> String {
 
 fn unit_text(binary: &str, units: &str) -> String {
     format!(
-        "# Written by nodeconfig for as long as it is changing the kubelet.
+        "# Written by nodeconfig, which enables it only while it is changing the kubelet.
 [Unit]
 Description=Undo an unfinished change to the kubelet
 Before={units}
@@ -55,7 +55,7 @@ TimeoutStartSec=120
 }
 
 impl LocalMachine {
-    /// Copies this program to the host and tries it there, so that a change need not wait for either.
+    /// Puts this program and its unit on the host and tries the program there, so that a change need not wait for that.
     pub async fn stage_guard(&self) -> Result<(), Refusal> {
         let staged = self.copy_guard()?;
         let unit = self.unit(&format!("{}.service", unique_name("trial"))).await?;
@@ -64,7 +64,21 @@ impl LocalMachine {
         let ended = timeout(Duration::from_secs(20), unit.settle()).await == Ok(Ok(()));
         self.guard.set(Some(Staged { runs: ended && unit.is_inactive().await?, ..staged }));
         unit.reset_failure().await;
-        Ok(())
+        if self.is_armed() { Ok(()) } else { self.put_unit(staged.place, "kubelet.service") }
+    }
+
+    /// Any write beside the units makes systemd scan all of their directories again, so an equal file stays.
+    fn put_unit(&self, binary: &str, units: &str) -> Result<(), Refusal> {
+        let text = unit_text(binary, units).into_bytes();
+        if self.root.read(UNIT_FILE).is_ok_and(|old| old.as_ref() == Some(&text)) {
+            self.root.sync(UNIT_FILE);
+            return Ok(());
+        }
+        self.root.write(UNIT_FILE, &text, 0o644)
+    }
+
+    fn is_armed(&self) -> bool {
+        self.root.locate(WANTED).is_ok_and(|wanted| wanted.join(NAME).is_symlink())
     }
 
     /// On the host it outlives a pod.
@@ -89,22 +103,21 @@ impl LocalMachine {
         Ok(staged)
     }
 
-    /// Removes that copy, unless a change is open.
+    /// Removes that copy and its unit, unless a change is open.
     pub fn unstage_guard(&self) {
-        if self.root.changed_at(UNIT_FILE).is_none() {
-            for place in PLACES.into_iter().filter(|place| self.root.changed_at(place).is_some()) {
-                let _ = self.root.remove(place);
-                self.root.prune(files::parent(place));
-            }
+        if self.is_armed() {
+            return;
+        }
+        if self.root.resolve(UNIT_FILE).is_ok_and(|real| files::file_name(&real) == NAME) {
+            let _ = self.root.remove(UNIT_FILE);
+        }
+        for place in PLACES.into_iter().filter(|place| self.root.changed_at(place).is_some()) {
+            let _ = self.root.remove(place);
+            self.root.prune(files::parent(place));
         }
     }
 
     pub(super) async fn arm(&self, launch: &Launch, services: &[String]) -> Result<(), Refusal> {
-        let Staged { place: binary, runs, .. } = self.copy_guard()?;
-        let units = services
-            .iter()
-            .fold(launch.service.clone(), |units, service| format!("{units} {}", super::unit_name(service)));
-        self.root.write(UNIT_FILE, unit_text(binary, &units).as_bytes(), 0o644)?;
         // Enabling it through systemd would cost a reload, and only the next boot needs to know.
         let wanted = self.root.locate(WANTED)?;
         let enable = || {
@@ -116,6 +129,12 @@ impl LocalMachine {
         enable().map_err(|error| {
             refusal!("{WANTED}: cannot enable the guard there: {error}; check that path on the node")
         })?;
+        // These come second, since until then another nodeconfig may remove them as it ends.
+        let Staged { place: binary, runs, .. } = self.copy_guard()?;
+        let units = services
+            .iter()
+            .fold(launch.service.clone(), |units, service| format!("{units} {}", super::unit_name(service)));
+        self.put_unit(binary, &units)?;
 
         let name = unique_name("guard");
         let description = "Undo a change to the kubelet if nodeconfig dies";
@@ -164,9 +183,6 @@ impl LocalMachine {
         }
         if let Ok(wanted) = self.root.locate(WANTED) {
             let _ = std::fs::remove_file(wanted.join(NAME));
-        }
-        if self.root.resolve(UNIT_FILE).is_ok_and(|real| files::file_name(&real) == NAME) {
-            let _ = self.root.remove(UNIT_FILE);
         }
     }
 }

@@ -37,7 +37,10 @@ fn without_its_pod_a_node_is_agent_missing_until_the_agent_runs_as_a_service() {
     });
     assert_eq!((configz("n1")["maxPods"].take(), history.turns()), (json!(114), String::new()));
 
+    let guard_units = || sh("n1", "find /etc/systemd/system -name 'nodeconfig-guard*'");
+    assert_eq!(guard_units(), "/etc/systemd/system/nodeconfig-guard.service", "it is there, and not enabled");
     sh("n1", "nodeconfig agent uninstall; test ! -e /opt/nodeconfig; ! systemctl -q is-active nodeconfig-agent");
+    assert_eq!(guard_units(), "");
     reaches("nc/host", "AgentMissing");
     assert_eq!(configz("n1")["maxPods"], 114);
 }
