@@ -166,6 +166,43 @@ fn an_edited_file_keeps_its_mode_its_line_endings_and_the_link_to_it() {
 }
 
 #[test]
+fn a_link_put_in_place_of_a_file_never_costs_the_node_what_it_leads_to() {
+    const APPLY: &str = "apply -f nc.yaml --root root --kubelet-version 1.33";
+    let applied = || {
+        let bench = Bench::new("kubeadm");
+        bench.manifest(format!("{HEAD}{CHANGE}  services: [{{name: helper, command: [/bin/true]}}]\n"));
+        fs::create_dir(bench.node("/dev")).unwrap();
+        let before = bench.snapshot();
+        bench.ok(APPLY);
+        (bench, before)
+    };
+    let (model, before) = applied();
+    let written: Vec<_> = (model.snapshot().into_iter())
+        .filter(|(path, now)| path.is_file() && before.get(path) != Some(now))
+        .map(|(path, _)| (path.strip_prefix(model.node("")).unwrap().to_owned(), !before.contains_key(&path)))
+        .filter(|(path, _)| !path.starts_with("var/lib/nodeconfig"))
+        .collect();
+    assert!(written.len() >= 3, "{written:?}");
+    for (path, is_new) in written {
+        let cases = [("/dev/null", APPLY), ("/dev/null", "restore --root root"), ("/etc/site", "restore --root root")];
+        for (target, line) in cases.into_iter().take(if is_new { 3 } else { 2 }) {
+            let (bench, _) = applied();
+            let link = bench.node("/").join(&path);
+            fs::write(bench.node(target), "# Not ours.\n").unwrap();
+            fs::remove_file(&link).unwrap();
+            symlink(target, &link).unwrap();
+            let run = bench.run(line);
+            let case = format!("{line} with {path:?} -> {target}: {}", run.err);
+            assert_eq!(fs::read_to_string(bench.node(target)).ok().as_deref(), Some("# Not ours.\n"), "{case}");
+            assert!(
+                run.code == 0 || line == APPLY && run.code == 1 && run.err.contains(path.to_str().unwrap()),
+                "{case}"
+            );
+        }
+    }
+}
+
+#[test]
 fn no_link_leads_out_of_the_root() {
     let bench = Bench::new("kubeadm");
     let outside = bench.0.path().join("outside");

@@ -18,6 +18,9 @@ pub const MAX_BYTES: u64 = 1 << 20;
 /// in hexadecimal, and writing that puts the program with that checksum there.
 pub const BY_CHECKSUM: &str = "/.sha256";
 
+/// A link to this masks a file, which then reads as empty.
+pub const DEV_NULL: &str = "/dev/null";
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
     pub name: String,
@@ -97,6 +100,15 @@ pub fn clean(path: &str) -> String {
         }
     }
     format!("/{}", steps.join("/"))
+}
+
+/// The file that a write to `path` would replace or remove.
+pub fn resolve_to_write(files: &dyn Files, path: &str) -> Result<String, Refusal> {
+    let real = files.resolve(path)?;
+    if real == DEV_NULL {
+        refuse!("{path}: is masked by a link to {DEV_NULL}, so nodeconfig cannot write it; remove the link");
+    }
+    Ok(real)
 }
 
 pub fn may_edit(files: &dyn Files, path: &str) -> Result<bool, Refusal> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Entry, Files, Os, beneath};
+use super::{Entry, Files, Os, beneath, resolve_to_write};
 use crate::refusal::Refusal;
 
 #[derive(Clone)]
@@ -18,7 +18,7 @@ impl<'a> Overlay<'a> {
     }
 
     pub fn put(&mut self, path: &str, content: Option<Vec<u8>>) -> Result<(), Refusal> {
-        self.edits.insert(self.below.resolve(path)?, content);
+        self.edits.insert(resolve_to_write(self.below, path)?, content);
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
 use super::{Edit, Edits};
-use crate::files::{Files, Overlay};
+use crate::files::{DEV_NULL, Files, Overlay};
 use crate::kubelet::{config_edit, config_file, values};
 use crate::refusal::Refusal;
 use crate::windows;
@@ -15,9 +15,18 @@ use crate::windows;
 pub fn without_our_changes<'a>(files: &'a dyn Files, owned: &Edits) -> Result<Overlay<'a>, Refusal> {
     let mut original = Overlay::new(files);
     for (path, edit) in owned {
-        original.put(path, undo(path, edit, files.read(path)?)?)?;
+        let now = files.read(path)?;
+        if !is_displaced(files, path, edit, &now) {
+            original.put(path, undo(path, edit, now)?)?;
+        }
     }
     Ok(original)
+}
+
+/// Whether `path` has become a link to something that was never ours, which undoing `edit` would destroy.
+pub fn is_displaced(files: &dyn Files, path: &str, edit: &Edit, now: &Option<Vec<u8>>) -> bool {
+    let would_be_removed = edit.before.is_none() && now.is_some() && *now != edit.after;
+    files.resolve(path).is_ok_and(|real| real == DEV_NULL || would_be_removed && !real.eq_ignore_ascii_case(path))
 }
 
 /// What the file that holds `now` would hold had `edit` never been made.

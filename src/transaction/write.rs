@@ -113,6 +113,9 @@ impl<'a, D: Disk> Transaction<'a, D> {
         let mut edits = Edits::new();
         for (path, edit) in &self.open.writes {
             let before = self.disk.read(path).unwrap_or_else(|_| edit.after.clone());
+            if plan::is_displaced(self.disk, path, edit, &before) {
+                continue;
+            }
             let merged =
                 plan::undo(path, edit, before.clone()).ok().filter(|_| !is_half_overwritten(edit, before.as_deref()));
             let after = merged.unwrap_or_else(|| edit.before.clone());

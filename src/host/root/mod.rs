@@ -17,10 +17,8 @@ use self::patience::{may_be_in_use, patiently};
 pub use self::programs::checksum_of;
 use super::platform::fs as os;
 use crate::api::service::Download;
-use crate::files::{self, BY_CHECKSUM, Entry, Files, Os};
+use crate::files::{self, BY_CHECKSUM, DEV_NULL, Entry, Files, Os};
 use crate::refusal::{Refusal, refusal, refuse};
-
-const DEV_NULL: &str = "/dev/null";
 
 /// The writes that a transaction makes. Each is atomic, and durable when it returns.
 pub trait Disk: Files {
@@ -114,7 +112,8 @@ impl Root {
     /// As `Disk::write`, for content too large to hold in memory.
     pub fn write_from(&self, path: &str, content: impl Read, mode: u32) -> Result<(), Refusal> {
         self.require_trusted(path)?;
-        self.replace(&self.resolve(path)?, content, mode).map_err(|error| failed(path, "write", &error))
+        self.replace(&files::resolve_to_write(self, path)?, content, mode)
+            .map_err(|error| failed(path, "write", &error))
     }
 
     fn place(&self, resolved: &str) -> PathBuf {
@@ -250,7 +249,7 @@ impl Disk for Root {
         if path.starts_with(BY_CHECKSUM) {
             return self.write(path, content, 0);
         }
-        let place = self.locate(path)?;
+        let place = self.place(&files::resolve_to_write(self, path)?);
         let written = patiently(|| File::options().write(true).open(&place)).and_then(|mut file| {
             file.write_all(content)?;
             file.set_len(content.len() as u64)?;
@@ -260,7 +259,7 @@ impl Disk for Root {
     }
 
     fn remove(&self, path: &str) -> Result<(), Refusal> {
-        let resolved = self.resolve(path)?;
+        let resolved = files::resolve_to_write(self, path)?;
         if resolved.starts_with(BY_CHECKSUM) {
             self.set_aside(&resolved)?;
         }
