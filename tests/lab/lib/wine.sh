@@ -3,7 +3,9 @@
 
 export WINEDLLOVERRIDES='mscoree,mshtml=' WINEDEBUG=-all NODECONFIG_THROWAWAY=1
 
-need_wine() { need_packages wine wine64 gcc-mingw-w64-x86-64-win32; }
+# The preloader reserves the addresses that Windows fixes. Without it, Linux's randomly placed heap sometimes covers
+# one, and about one program in 3,000 fails to start, with error 1359.
+need_wine() { need_packages wine wine64 wine64-preloader gcc-mingw-w64-x86-64-win32; }
 
 # Debian's `wine` script would complain at each call that wine32 is missing.
 in_wine() { inside /usr/lib/wine/wine64 "$@"; }
