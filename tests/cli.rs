@@ -203,6 +203,39 @@ fn a_link_put_in_place_of_a_file_never_costs_the_node_what_it_leads_to() {
 }
 
 #[test]
+fn a_rollback_spares_what_a_link_leads_to_even_if_it_cannot_read_it() {
+    const CONFIG: &str = "/var/lib/kubelet/config.yaml";
+    let too_large = "# Not ours.\n".repeat(100_000);
+    let targets = [("/dev/null", ""), ("/etc/site", "not: [ours\n"), ("/etc/large", &too_large)];
+    // Before 1.30 the main config is edited, and from then on a file is created.
+    for (version, path) in [("1.29", CONFIG), ("1.33", "/etc/nodeconfig/kubelet.conf.d/zz-nodeconfig.conf")] {
+        for (target, content) in targets {
+            let bench = Bench::new("kubeadm");
+            bench.manifest(format!("{HEAD}  kubelet: {{args: {{v: '4'}}, config: {{podPidsLimit: 900}}}}\n"));
+            let flags = || fs::read_to_string(bench.node("/etc/default/kubelet")).unwrap();
+            let original = flags();
+            bench.ok(&format!("apply -f nc.yaml --root root --kubelet-version {version}"));
+            // The journal as a process leaves it that dies before its commit.
+            let file = bench.node("/var/lib/nodeconfig/journal.json");
+            let mut journal: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+            let writes = std::mem::replace(&mut journal["files"], json!({}));
+            assert!(writes[path].is_object() && flags() != original, "{writes:#}");
+            journal["transaction"] =
+                json!({"step": "applying", "writes": writes, "timeoutSeconds": 30, "wasHealthy": true});
+            fs::write(&file, journal.to_string()).unwrap();
+            fs::create_dir(bench.node("/dev")).unwrap();
+            fs::write(bench.node(target), content).unwrap();
+            fs::remove_file(bench.node(path)).unwrap();
+            symlink(target, bench.node(path)).unwrap();
+
+            let case = format!("{path} -> {target}: {}", bench.run("restore --root root").err);
+            assert!(fs::read_to_string(bench.node(target)).is_ok_and(|now| now == content), "{case}");
+            assert_eq!((flags(), file.exists()), (original, false), "{case}");
+        }
+    }
+}
+
+#[test]
 fn no_link_leads_out_of_the_root() {
     let bench = Bench::new("kubeadm");
     let outside = bench.0.path().join("outside");

@@ -26,7 +26,12 @@ pub fn without_our_changes<'a>(files: &'a dyn Files, owned: &Edits) -> Result<Ov
 /// Whether `path` has become a link to something that was never ours, which undoing `edit` would destroy.
 pub fn is_displaced(files: &dyn Files, path: &str, edit: &Edit, now: &Option<Vec<u8>>) -> bool {
     let would_be_removed = edit.before.is_none() && now.is_some() && *now != edit.after;
-    files.resolve(path).is_ok_and(|real| real == DEV_NULL || would_be_removed && !real.eq_ignore_ascii_case(path))
+    files.resolve(path).is_ok_and(|real| real == DEV_NULL) || would_be_removed && leads_elsewhere(files, path)
+}
+
+/// Edits are recorded under resolved paths, so a link on the way to one has been put there since.
+pub fn leads_elsewhere(files: &dyn Files, path: &str) -> bool {
+    files.resolve(path).is_ok_and(|real| !real.eq_ignore_ascii_case(path))
 }
 
 /// What the file that holds `now` would hold had `edit` never been made.

@@ -112,12 +112,16 @@ impl<'a, D: Disk> Transaction<'a, D> {
         let _ = self.save();
         let mut edits = Edits::new();
         for (path, edit) in &self.open.writes {
-            let before = self.disk.read(path).unwrap_or_else(|_| edit.after.clone());
-            if plan::is_displaced(self.disk, path, edit, &before) {
-                continue;
-            }
+            let now = self.disk.read(path);
+            let is_unreadable = now.is_err();
+            let before = now.unwrap_or_else(|_| edit.after.clone());
             let merged =
                 plan::undo(path, edit, before.clone()).ok().filter(|_| !is_half_overwritten(edit, before.as_deref()));
+            // A file that cannot be read or merged gets its old bytes back whole, which must not happen to another's.
+            let is_anothers = (is_unreadable || merged.is_none()) && plan::leads_elsewhere(self.disk, path);
+            if is_anothers || plan::is_displaced(self.disk, path, edit, &before) {
+                continue;
+            }
             let after = merged.unwrap_or_else(|| edit.before.clone());
             if before != after {
                 edits.insert(path.clone(), Edit { before, after });
