@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use changes::Change;
 #[cfg(test)]
 pub use changes::between;
-pub use undo::{is_displaced, leads_elsewhere, undo, without_our_changes};
+pub use undo::{is_displaced, undo, without_our_changes};
 
 use self::draft::Draft;
 use crate::files::Files;

@@ -16,22 +16,18 @@ pub fn without_our_changes<'a>(files: &'a dyn Files, owned: &Edits) -> Result<Ov
     let mut original = Overlay::new(files);
     for (path, edit) in owned {
         let now = files.read(path)?;
-        if !is_displaced(files, path, edit, &now) {
+        if !is_displaced(files, path, edit, &now, false) {
             original.put(path, undo(path, edit, now)?)?;
         }
     }
     Ok(original)
 }
 
-/// Whether `path` has become a link to something that was never ours, which undoing `edit` would destroy.
-pub fn is_displaced(files: &dyn Files, path: &str, edit: &Edit, now: &Option<Vec<u8>>) -> bool {
-    let would_be_removed = edit.before.is_none() && now.is_some() && *now != edit.after;
-    files.resolve(path).is_ok_and(|real| real == DEV_NULL) || would_be_removed && leads_elsewhere(files, path)
-}
-
-/// Edits are recorded under resolved paths, so a link on the way to one has been put there since.
-pub fn leads_elsewhere(files: &dyn Files, path: &str) -> bool {
-    files.resolve(path).is_ok_and(|real| !real.eq_ignore_ascii_case(path))
+/// Whether `path` has become a link to something that was never ours, which undoing `edit` would destroy. A `blind`
+/// undo puts the old bytes back whole. Edits are recorded under resolved paths, so any link is newer than `edit`.
+pub fn is_displaced(files: &dyn Files, path: &str, edit: &Edit, now: &Option<Vec<u8>>, blind: bool) -> bool {
+    let would_be_lost = blind || edit.before.is_none() && now.is_some() && *now != edit.after;
+    files.resolve(path).is_ok_and(|real| real == DEV_NULL || would_be_lost && !real.eq_ignore_ascii_case(path))
 }
 
 /// What the file that holds `now` would hold had `edit` never been made.

@@ -117,9 +117,8 @@ impl<'a, D: Disk> Transaction<'a, D> {
             let before = now.unwrap_or_else(|_| edit.after.clone());
             let merged =
                 plan::undo(path, edit, before.clone()).ok().filter(|_| !is_half_overwritten(edit, before.as_deref()));
-            // A file that cannot be read or merged gets its old bytes back whole, which must not happen to another's.
-            let is_anothers = (is_unreadable || merged.is_none()) && plan::leads_elsewhere(self.disk, path);
-            if is_anothers || plan::is_displaced(self.disk, path, edit, &before) {
+            let blind = is_unreadable || merged.is_none();
+            if plan::is_displaced(self.disk, path, edit, &before, blind) {
                 continue;
             }
             let after = merged.unwrap_or_else(|| edit.before.clone());
