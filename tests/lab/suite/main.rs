@@ -7,6 +7,8 @@ mod argocd;
 mod cloud;
 mod cluster;
 mod commands;
+mod differential;
+mod drains;
 mod drift;
 mod failures;
 mod faults;

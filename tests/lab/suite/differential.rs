@@ -1,0 +1,1 @@
+//! `validate` beside real kubelets, on values.

@@ -1,0 +1,1 @@
+//! Drains and restarts, as pods and their budgets meet them.
