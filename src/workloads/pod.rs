@@ -30,7 +30,17 @@ pub struct Metadata {
     pub uid: String,
     pub deletion_timestamp: Option<Timestamp>,
     labels: BTreeMap<String, String>,
+    annotations: Annotations,
     owner_references: Vec<Owner>,
+}
+
+/// Only these are held, since `last-applied-configuration` has the environment.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Annotations {
+    /// On a static pod's mirror, the uid that the pod has on its node.
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    mirror_of: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -47,9 +57,42 @@ pub struct Spec {
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,
     overhead: Quantities,
-    resources: Resources,
+    pub resources: Resources,
     node_selector: BTreeMap<String, String>,
     affinity: Affinity,
+    pub security_context: SecurityContext,
+    pub host_users: Option<bool>,
+    pub resource_claims: Vec<IgnoredAny>,
+    pub image_pull_secrets: Vec<IgnoredAny>,
+    pub volumes: Vec<Volume>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SecurityContext {
+    pub sysctls: Vec<Sysctl>,
+    pub app_armor_profile: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Sysctl {
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Volume {
+    pub name: String,
+    pub empty_dir: Option<IgnoredAny>,
+    pub image: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Probe {
+    pub period_seconds: u32,
+    pub success_threshold: u32,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -69,8 +112,12 @@ struct NodeAffinity {
 pub struct Container {
     pub name: String,
     pub resources: Resources,
-    pub readiness_probe: Option<IgnoredAny>,
+    pub image: String,
+    pub readiness_probe: Option<Probe>,
+    pub startup_probe: Option<Probe>,
+    pub security_context: SecurityContext,
     restart_policy: Option<String>,
+    pub restart_policy_rules: Vec<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -124,6 +171,16 @@ impl Container {
 impl Pod {
     pub fn name(&self) -> String {
         format!("{}/{}", self.metadata.namespace, self.metadata.name)
+    }
+
+    /// The uid in the kubelet's metrics and directories.
+    pub fn uid_on_the_node(&self) -> &str {
+        self.metadata.annotations.mirror_of.as_ref().unwrap_or(&self.metadata.uid)
+    }
+
+    /// The init containers too.
+    pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
+        self.spec.init_containers.iter().chain(&self.spec.containers)
     }
 
     pub fn has_ended(&self) -> bool {
