@@ -45,6 +45,9 @@ use super::service::Service;
 pub struct NodeConfigSpec {
     /// Selects nodes by their labels. An empty selector, `{}`, selects every node.
     pub node_selector: NodeSelector,
+    /// Whether it is `Ready` while its selector has yet to match a node, as for a pool that starts with none.
+    #[serde(default)]
+    pub allow_empty: bool,
     /// Where two NodeConfigs set the same key on a node, the higher priority wins.
     #[serde(default)]
     #[schemars(range(min = i32::MIN, max = i32::MAX))]
@@ -73,7 +76,8 @@ pub struct NodeConfigSpec {
     /// While true, no node begins to change for this NodeConfig. Nodes that join still get its last good settings.
     #[serde(default)]
     pub suspend: bool,
-    /// What happens to a node's settings when this NodeConfig is deleted or stops selecting it.
+    /// What happens to a node's settings when this NodeConfig is deleted or stops selecting it. A cloud provider stays
+    /// either way, with the services that are declared beside it.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
     /// What happens when something else changes these settings on a node.

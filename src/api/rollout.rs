@@ -31,8 +31,18 @@ pub struct Rollout {
     /// How long a verified kubelet must stay up before the change is committed and the next node goes.
     #[schemars(range(min = 0, max = 3600))]
     pub min_ready_seconds: i32,
+    /// The least `minReadySeconds` of the first node that moves to an external cloud provider, which goes alone. A
+    /// cloud controller rewrites a Node's addresses every five minutes, and the node is rolled back if they change.
+    #[schemars(range(min = 0, max = 3600))]
+    pub migration_ready_seconds: i32,
+    /// How long a rollout may stand still, as behind a dead node or a PodDisruptionBudget, before it is `Stalled`. It
+    /// still goes on by itself once the cause has gone.
+    #[schemars(range(min = 10, max = 86400))]
+    pub progress_deadline_seconds: i32,
     /// Whether a node is cordoned and its pods evicted before its kubelet restarts.
     pub drain: DrainPolicy,
+    /// What a drain for this NodeConfig's change may do, and for how long.
+    pub drain_options: DrainOptions,
     /// A node label, such as `topology.kubernetes.io/zone`. Only nodes with one value of it change at a time.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^([a-z0-9.-]{1,253}/)?[A-Za-z0-9._-]{1,63}$"))]
@@ -64,7 +74,10 @@ impl Default for Rollout {
             max_failures: IntOrString::Int(0),
             timeout_seconds: 120,
             min_ready_seconds: 0,
+            migration_ready_seconds: 330,
+            progress_deadline_seconds: 600,
             drain: DrainPolicy::IfNeeded,
+            drain_options: DrainOptions::default(),
             topology_key: None,
             windows: Vec::new(),
             retry: None,
@@ -106,6 +119,24 @@ pub enum DrainPolicy {
     #[default]
     IfNeeded,
     Always,
+}
+
+/// The limits of a drain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct DrainOptions {
+    /// Whether pods may be evicted that lose the data in an `emptyDir` or ephemeral volume by it.
+    pub delete_empty_dir_data: bool,
+    /// How long the node may stay cordoned before the drain gives up.
+    #[schemars(range(min = 10, max = 86400))]
+    pub timeout_seconds: i32,
+}
+
+impl Default for DrainOptions {
+    fn default() -> Self {
+        Self { delete_empty_dir_data: false, timeout_seconds: 600 }
+    }
 }
 
 #[cfg(test)]
