@@ -12,10 +12,13 @@ mod view;
 
 pub use names::{kubelet_objects, trial_arguments};
 pub use restart::{Registration, Situation, facts};
+pub use security::{decides, unsafe_name};
 pub use view::View;
 
+use crate::api::node_config::NodeConfigSpec;
+use crate::files::Files;
 use crate::kubelet::effective::Effective;
-use crate::kubelet::settings::Setting;
+use crate::kubelet::settings::{Setting, flatten};
 use crate::kubelet::tables::MINORS;
 use crate::kubelet::version::KubeletVersion;
 use crate::refusal::{Refusal, refuse};
@@ -68,6 +71,17 @@ pub fn declared(settings: &[Setting], allow_unsafe: &[String], target: Target) -
     findings.warnings.extend(on_defaults.map(|fault| format!("on a node with the kubelet's defaults, {fault}")));
     findings.warnings.extend(security::declared(settings, allow_unsafe)?);
     Ok(findings)
+}
+
+/// Every mistake of a NodeConfig, or else its warnings.
+pub fn all_faults(spec: &NodeConfigSpec, target: Target) -> Result<Vec<String>, Vec<Refusal>> {
+    let findings = declared(&flatten(&spec.declared()), &spec.allow_unsafe, target);
+    findings.and_then(Findings::trusting_the_tables).map_err(|fault| vec![fault])
+}
+
+/// Why a kubelet would exit on these files.
+pub fn fatal(_files: &dyn Files, kubelet: &Effective, minor: Option<u32>) -> Option<String> {
+    combinations::faults(&View::of(kubelet, minor)).into_iter().next()
 }
 
 pub fn on_their_own(settings: &[Setting], target: Target) -> Result<Findings, Refusal> {

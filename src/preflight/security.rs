@@ -69,6 +69,17 @@ fn allows(entry: &str, name: &str) -> bool {
     plain(entry) == plain(name) || fields::by_flag(plain(entry)).is_some_and(|field| field.name == name)
 }
 
+/// The unsafe setting that an entry of `allowUnsafe` names.
+pub fn unsafe_name(entry: &str) -> Option<&'static str> {
+    UNSAFE.iter().map(|(name, ..)| *name).find(|name| allows(entry, name))
+}
+
+/// Whether `setting` sets or removes the unsafe setting `name`.
+pub fn decides(setting: &Setting, name: &str) -> bool {
+    setting.flags().into_iter().any(|(flag, _)| allows(flag, name))
+        || setting.config_path().is_some_and(|at| overlap(&at, &dotted(name)))
+}
+
 fn permit(name: &str, why: &str, allowed: &[String]) -> Result<(), Refusal> {
     match allowed.iter().any(|entry| allows(entry, name)) {
         true => Ok(()),
@@ -80,21 +91,16 @@ fn permit(name: &str, why: &str, allowed: &[String]) -> Result<(), Refusal> {
 pub fn declared(settings: &[Setting], allowed: &[String]) -> Result<Vec<String>, Refusal> {
     let view = View::of_settings(settings, None);
     for (name, when, why) in UNSAFE {
-        let is_named = |setting: &Setting| {
-            let path = dotted(name);
-            let by_flag = |(flag, _): (&str, _)| allows(flag, name);
-            setting.flags().into_iter().any(by_flag) || setting.config_path().is_some_and(|at| overlap(&at, &path))
-        };
         let is_unsafe = match when {
             When::Becomes(test) => view.get(name).is_some_and(|value| test(&value)),
-            When::Changes => settings.iter().any(is_named),
+            When::Changes => settings.iter().any(|setting| decides(setting, name)),
             When::TurnsOff => false,
         };
         if is_unsafe {
             permit(name, why, allowed)?;
         }
     }
-    let needless = allowed.iter().filter(|entry| UNSAFE.iter().all(|(name, ..)| !allows(entry, name)));
+    let needless = allowed.iter().filter(|entry| unsafe_name(entry).is_none());
     let names = UNSAFE.map(|(name, ..)| plain(name));
     Ok(needless
         .map(|entry| format!("allowUnsafe: {entry:?} names no unsafe setting{}", did_you_mean(entry, names)))
