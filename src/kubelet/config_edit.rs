@@ -1,14 +1,20 @@
-//! Changes one value in the text of a config file, and leaves every other byte alone. The result is
+//! Changes values in the text of a config file, and leaves every other byte alone. The result is
 //! parsed again, so an edit is either exact or refused.
 
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StructureStyle};
 
-use super::{config_file, list_edit, values};
+use super::values::{self, Path};
+use super::{config_file, list_edit};
 use crate::refusal::{Refusal, refusal};
 use crate::text::{BOM, line_ending};
+
+/// With more changes than this to one file, a list is written anew, which takes no reading of its own.
+const FEW: usize = 64;
 
 /// Sets the value at `path`, or removes it.
 pub fn edit(name: &str, text: &str, path: &[String], value: Option<&Value>) -> Result<String, Refusal> {
@@ -22,10 +28,7 @@ pub fn edit(name: &str, text: &str, path: &[String], value: Option<&Value>) -> R
     let bom = text.strip_suffix(body).unwrap_or_default();
     let lists = values::get(&before, path).and_then(Value::as_array).zip(value.and_then(Value::as_array));
     let by_item = lists.and_then(|(old, new)| list_edit::edit(body, path, old, new));
-    let whole = || {
-        let (range, new) = splice(body, &outline(body)?, path, value)?;
-        Some([body.get(..range.start)?, &new, body.get(range.end..)?].concat())
-    };
+    let whole = || spliced(body, [splice(body, line_ending(body), &outline(body)?, path, value)?]);
     let is_exact = |edited: &String| config_file::document(name, edited).as_ref() == Ok(&expected);
     by_item.filter(is_exact).or_else(|| whole().filter(is_exact)).map(|edited| format!("{bom}{edited}")).ok_or_else(
         || {
@@ -36,6 +39,83 @@ pub fn edit(name: &str, text: &str, path: &[String], value: Option<&Value>) -> R
             )
         },
     )
+}
+
+/// As `edit` for one change after another, none of which lies within another, without a reading for each.
+pub fn edit_all(name: &str, text: &str, changes: &[(Path, Option<Value>)]) -> Result<String, Refusal> {
+    let mut expected = config_file::document(name, text)?;
+    let (mut by_item, mut whole) = (Vec::new(), Vec::new());
+    for change @ (path, value) in changes {
+        match (values::get(&expected, path), value) {
+            (old, new) if old == new.as_ref() => {}
+            (Some(Value::Array(_)), Some(Value::Array(_))) if changes.len() <= FEW => by_item.push(change),
+            _ => whole.push(change),
+        }
+    }
+    // The last key of a map is the cheapest to take out.
+    for (path, value) in whole.iter().rev() {
+        values::put(&mut expected, path, value.clone());
+    }
+    let body = text.trim_start_matches(BOM);
+    let at_once = splice_all(body, whole.clone())
+        .filter(|edited| config_file::document(name, edited).as_ref() == Ok(&expected))
+        .map(|edited| format!("{}{edited}", text.strip_suffix(body).unwrap_or_default()));
+    let (text, rest) = match at_once {
+        Some(edited) => (edited, by_item),
+        None => (text.to_owned(), [whole, by_item].concat()),
+    };
+    rest.into_iter().try_fold(text, |text, (path, value)| edit(name, &text, path, value.as_ref()))
+}
+
+/// Each round makes the changes that do not get in one another's way.
+fn splice_all(text: &str, mut changes: Vec<&(Path, Option<Value>)>) -> Option<String> {
+    let mut text = text.to_owned();
+    while !changes.is_empty() {
+        let (top, newline) = (outline(&text)?, line_ending(&text));
+        let (mut splices, mut later) = (Vec::new(), Vec::new());
+        let (mut begun, mut losing) = (BTreeSet::new(), BTreeSet::new());
+        for change @ (path, value) in changes {
+            let (depth, map) = deepest_map(&top, path)?;
+            let (parent, key) = (path.get(..depth)?, path.get(..=depth)?);
+            let is_an_end = map.entries.last().is_some_and(|last| Some(&last.key) == key.last());
+            let must_wait = match value {
+                // The last entry goes by itself: it may take a comma along, or leave the map empty.
+                None => is_an_end && losing.contains(parent) || begun.contains(parent),
+                Some(_) if map.entries.is_empty() => begun.contains(parent),
+                Some(_) => begun.contains(key) || begun.contains(parent) || losing.contains(parent),
+            };
+            if must_wait {
+                later.push(change);
+                continue;
+            }
+            let changes_the_end = map.entries.is_empty() || value.is_none() && is_an_end;
+            begun.insert(if changes_the_end { parent } else { key });
+            losing.extend(value.is_none().then_some(parent));
+            splices.push((depth, splice(&text, newline, &top, path, value.as_ref())?));
+        }
+        // Where two maps end on one line, the inner one's new keys come first.
+        splices.sort_by_key(|(depth, (range, _))| (range.start, Reverse(*depth)));
+        text = spliced(&text, splices.into_iter().map(|(_, splice)| splice))?;
+        changes = later;
+    }
+    Some(text)
+}
+
+/// The innermost map on the way to `path`, after the number of keys that lead to it.
+fn deepest_map<'a>(node: &'a Node, path: &[String]) -> Option<(usize, &'a Mapping)> {
+    let (map, (key, rest)) = (node.map.as_ref()?, path.split_first()?);
+    let inner = map.places.get(key).and_then(|index| deepest_map(&map.entries.get(*index)?.value, rest));
+    Some(inner.map_or((0, map), |(depth, map)| (depth + 1, map)))
+}
+
+/// `None` unless the ranges are in order and apart.
+pub(super) fn spliced(text: &str, splices: impl IntoIterator<Item = (Range<usize>, String)>) -> Option<String> {
+    let (mut result, mut done) = (String::with_capacity(text.len()), 0);
+    for (range, new) in splices {
+        result.extend([text.get(done..range.start)?, &new]);
+        done = range.end;
+    }
+    Some(result + text.get(done..)?)
 }
 
 /// Where the items of the list at `path` lie in the text.
@@ -55,6 +135,8 @@ struct Node {
 struct Mapping {
     is_flow: bool,
     entries: Vec<Entry>,
+    /// Where each key last stands among them.
+    places: BTreeMap<String, usize>,
 }
 
 struct Entry {
@@ -100,7 +182,8 @@ fn node<'a>(text: &str, (event, range): (Event<'a>, Range<usize>), events: &mut 
         match events.next()? {
             (Event::MappingEnd | Event::SequenceEnd, closing) => {
                 let end = if is_flow { closing.start + 1 } else { end };
-                let map = is_map.then_some(Mapping { is_flow, entries });
+                let places = entries.iter().map(|entry: &Entry| entry.key.clone()).zip(0..).collect();
+                let map = is_map.then_some(Mapping { is_flow, entries, places });
                 return Some(Node { range: range.start..end, map, items });
             }
             (Event::Scalar(key, ..), at) if is_map => {
@@ -121,9 +204,15 @@ fn node<'a>(text: &str, (event, range): (Event<'a>, Range<usize>), events: &mut 
 }
 
 /// The bytes to replace, and what to put there.
-fn splice(text: &str, parent: &Node, path: &[String], value: Option<&Value>) -> Option<(Range<usize>, String)> {
+fn splice(
+    text: &str,
+    newline: &str,
+    parent: &Node,
+    path: &[String],
+    value: Option<&Value>,
+) -> Option<(Range<usize>, String)> {
     let (map, (key, rest)) = (parent.map.as_ref()?, path.split_first()?);
-    let index = map.entries.iter().rposition(|entry| entry.key == *key);
+    let index = map.places.get(key).copied();
     let entry = index.and_then(|index| map.entries.get(index));
     if let Some(entry) = entry.filter(|entry| !rest.is_empty() && entry.value.map.is_some()) {
         let inner = entry.value.map.as_ref()?;
@@ -132,13 +221,13 @@ fn splice(text: &str, parent: &Node, path: &[String], value: Option<&Value>) -> 
             let (lines, _) = remove(text, inner, 0)?;
             return Some((entry.colon..lines.end, format!(" {{}}{}", text.get(entry.colon..lines.start)?)));
         }
-        return splice(text, &entry.value, rest, value);
+        return splice(text, newline, &entry.value, rest, value);
     }
     let Some(value) = value else { return remove(text, map, index?) };
     let mut nested = Map::new();
     values::put(&mut nested, path, Some(value.clone()));
     let value = nested.get(key)?;
-    let Some(entry) = entry else { return insert(text, parent, key, value) };
+    let Some(entry) = entry else { return insert(text, newline, parent, key, value) };
 
     let old = &entry.value.range;
     let on_its_line = !old.is_empty() && text.get(entry.colon..old.start)?.trim_matches(' ').is_empty();
@@ -146,15 +235,14 @@ fn splice(text: &str, parent: &Node, path: &[String], value: Option<&Value>) -> 
         Some((old.clone(), inline(value, map.is_flow)))
     } else if old.is_empty() && value.is_object() {
         let end = line_end(text, entry.colon);
-        Some((end..end, block(value, indent(text, entry.start), line_ending(text))))
+        Some((end..end, block(value, indent(text, entry.start), newline)))
     } else {
-        Some((entry.colon..entry.end(), block(value, indent(text, entry.start), line_ending(text))))
+        Some((entry.colon..entry.end(), block(value, indent(text, entry.start), newline)))
     }
 }
 
-fn insert(text: &str, parent: &Node, key: &str, value: &Value) -> Option<(Range<usize>, String)> {
+fn insert(text: &str, newline: &str, parent: &Node, key: &str, value: &Value) -> Option<(Range<usize>, String)> {
     let map = parent.map.as_ref()?;
-    let newline = line_ending(text);
     let key = inline(&key.into(), map.is_flow);
     let (at, new) = match map.entries.last() {
         None => (parent.range.start + 1, format!("{key}: {}", inline(value, true))),
@@ -232,4 +320,32 @@ pub(super) fn inline(value: &Value, must_be_json: bool) -> String {
         c => c.to_string(),
     };
     value.to_string().chars().map(escape).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(300))]
+
+        #[test]
+        fn many_changes_at_once_give_the_bytes_of_one_after_another(
+            text in proptest::sample::select(vec![
+                "x: 1 # One.\na:\n  k: 1\n  l: 2 # Two.\nb:\n  k: 1\n",
+                "\u{feff}a: {k: 1, l: 2}\r\nb: {}\r\nc:\r\n",
+                "{\n  \"x\": 1,\n  \"a\": {\n    \"k\": 1,\n    \"l\": 2\n  }\n}",
+            ]),
+            paths in proptest::sample::subsequence(vec!["a.k", "a.l", "a.m", "b.k", "b.l", "c.k", "c.l", "x", "z"], 0..9),
+            removes in any::<bool>(),
+        ) {
+            let changes: Vec<_> = paths.into_iter().map(|path| (values::dotted(path), (!removes).then(|| json!(7)))).collect();
+            let one_by_one = changes.iter().fold(text.to_owned(), |text, (path, value)| edit("file", &text, path, value.as_ref()).unwrap());
+            prop_assert_eq!(edit_all("file", text, &changes).unwrap(), one_by_one);
+        }
+    }
 }

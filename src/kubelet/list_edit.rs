@@ -2,23 +2,23 @@
 
 use serde_json::Value;
 
-use super::config_edit::{inline, items, line_end, line_start};
+use super::config_edit::{inline, items, line_end, line_start, spliced};
 use crate::text::line_ending;
 
 /// `None` where the list has to be written anew. The caller checks the result.
 pub fn edit(text: &str, path: &[String], old: &[Value], new: &[Value]) -> Option<String> {
+    let mut kept = new.iter().peekable();
+    let gone: Vec<usize> =
+        old.iter().zip(0..).filter(|(item, _)| kept.next_if_eq(item).is_none()).map(|(_, index)| index).collect();
+    if kept.next().is_none() {
+        return remove(text, path, &gone);
+    }
     let head = old.iter().zip(new).take_while(|(old, new)| old == new).count();
     let (old_rest, new_rest) = (old.get(head..)?, new.get(head..)?);
     let tail = old_rest.iter().rev().zip(new_rest.iter().rev()).take_while(|(old, new)| old == new).count();
     let added = new_rest.get(..new_rest.len() - tail)?;
-    let mut text = text.to_owned();
-    for (offset, value) in added.iter().enumerate() {
-        insert(&mut text, path, head + offset, value)?;
-    }
-    for _ in tail..old_rest.len() {
-        remove(&mut text, path, head + added.len())?;
-    }
-    Some(text)
+    let first_gone = head + added.len();
+    remove(&insert(text, path, head, added)?, path, &Vec::from_iter(first_gone..first_gone + old_rest.len() - tail))
 }
 
 /// What stands before an item on its line.
@@ -26,33 +26,42 @@ fn margin(text: &str, item: usize) -> Option<&str> {
     text.get(line_start(text, item)..item)
 }
 
-fn insert(text: &mut String, path: &[String], index: usize, value: &Value) -> Option<()> {
+fn insert(text: &str, path: &[String], index: usize, values: &[Value]) -> Option<String> {
     let (all, newline) = (items(text, path)?, line_ending(text));
     let (neighbour, goes_first) = (all.get(index.saturating_sub(1))?, index == 0);
     let margin = margin(text, neighbour.start)?;
-    let gap = if margin.trim().is_empty() { format!("{newline}{margin}") } else { " ".to_owned() };
-    let (at, new) = match (margin.trim() == "-", goes_first) {
-        (true, true) => (neighbour.start, format!("{}{newline}{margin}", inline(value, false))),
-        (true, false) => (line_end(text, neighbour.end), format!("{newline}{margin}{}", inline(value, false))),
-        (false, true) => (neighbour.start, format!("{},{gap}", inline(value, true))),
-        (false, false) => (neighbour.end, format!(",{gap}{}", inline(value, true))),
+    let is_block = margin.trim() == "-";
+    let gap = match margin.trim() {
+        "-" => format!("{newline}{margin}"),
+        "" => format!(",{newline}{margin}"),
+        _ => ", ".to_owned(),
     };
-    *text = [text.get(..at)?, &new, text.get(at..)?].concat();
-    Some(())
+    let at = match (goes_first, is_block) {
+        (true, _) => neighbour.start,
+        (false, true) => line_end(text, neighbour.end),
+        (false, false) => neighbour.end,
+    };
+    let spelled = values.iter().map(|value| inline(value, !is_block));
+    spliced(text, spelled.map(|item| (at..at, if goes_first { item + &gap } else { format!("{gap}{item}") })))
 }
 
-fn remove(text: &mut String, path: &[String], index: usize) -> Option<()> {
-    let all = items(text, path)?;
-    let item = all.get(index)?;
-    let range = if margin(text, item.start)?.trim() == "-" {
-        line_end(text, line_start(text, item.start).checked_sub(line_ending(text).len())?)..line_end(text, item.end)
-    } else if let Some(next) = all.get(index + 1) {
-        item.start..next.start
-    } else {
-        all.get(index.checked_sub(1)?)?.end..item.end
+/// The `indices` rise.
+fn remove(text: &str, path: &[String], indices: &[usize]) -> Option<String> {
+    let (all, newline) = (items(text, path)?, line_ending(text));
+    let is_block = margin(text, all.first()?.start)?.trim() == "-";
+    let last_kept = (0..all.len()).rfind(|index| indices.binary_search(index).is_err());
+    let cut = |index: &usize| {
+        let item = all.get(*index)?;
+        let range = if is_block {
+            line_end(text, line_start(text, item.start).checked_sub(newline.len())?)..line_end(text, item.end)
+        } else if *index < last_kept? {
+            item.start..all.get(index + 1)?.start
+        } else {
+            all.get(index.checked_sub(1)?)?.end..item.end
+        };
+        Some((range, String::new()))
     };
-    *text = [text.get(..range.start)?, text.get(range.end..)?].concat();
-    Some(())
+    spliced(text, indices.iter().map(cut).collect::<Option<Vec<_>>>()?)
 }
 
 #[cfg(test)]
@@ -72,6 +81,8 @@ mod tests {
             ("a:\n  - x\n  - 'z' # Two.\nb: 1\n", json!(["z"]), "a:\n  - 'z' # Two.\nb: 1\n"),
             ("{\"a\": [\n  1,\n  {\"b\": 2}\n]}", json!([0, {"b": 2}]), "{\"a\": [\n  0,\n  {\"b\": 2}\n]}"),
             ("a: ['x', z]\n", json!(["x"]), "a: ['x']\n"),
+            ("a: [w, 'x', v, z]\n", json!(["x"]), "a: ['x']\n"),
+            ("a:\n- x\n- 'v' # Stays.\n- z\n", json!(["v"]), "a:\n- 'v' # Stays.\n"),
             ("a:\n- x\n", json!([]), "a: []\n"),
         ] {
             assert_eq!(edit("file", text, &["a".to_owned()], Some(&list)).unwrap(), expected);

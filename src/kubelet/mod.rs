@@ -8,6 +8,7 @@ pub mod effective;
 pub mod evidence;
 pub mod fields;
 pub mod flags;
+pub mod index;
 pub mod last_words;
 pub mod launch;
 mod list_edit;

@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::api::paths::BindMount;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::fields;
+use crate::kubelet::index::SettingIndex;
 use crate::kubelet::secrets::show;
 use crate::kubelet::settings::{PathSetting, Setting, config_name};
 use crate::kubelet::values::{self, overlap};
@@ -73,11 +74,21 @@ impl Change {
     }
 }
 
+/// What differs, less what follows from one of the settings.
+pub fn unasked(base: &Effective, target: &Effective, settings: &[Setting]) -> Vec<Change> {
+    let (config, others): (Vec<_>, Vec<_>) =
+        settings.iter().cloned().partition(|it| matches!(it, Setting::Config { .. }));
+    let config = SettingIndex::of(&config);
+    let mut changes = between(base, target);
+    changes.retain(|change| !config.overlaps(&change.setting) && !change.is_asked_for(&others));
+    changes
+}
+
 /// A warning for each undeclared value that moves.
 pub fn side_effects(base: &Effective, target: &Effective, settings: &[Setting]) -> Vec<String> {
-    between(base, target)
+    unasked(base, target, settings)
         .into_iter()
-        .filter(|change| !change.is_asked_for(settings) && !["args.config", "args.config-dir"].contains(&&*change.name))
+        .filter(|change| !["args.config", "args.config-dir"].contains(&&*change.name))
         .map(|change| format!("an undeclared value follows the declared ones: {change}"))
         .collect()
 }
