@@ -46,6 +46,11 @@ pub trait Files {
         Ok(names.filter(|name| name.ends_with(ending)).collect())
     }
 
+    /// Whether a file has a permission to be run. `None` where that cannot be seen.
+    fn is_executable(&self, _path: &str) -> Option<bool> {
+        None
+    }
+
     fn read_text(&self, path: &str) -> Result<Option<String>, Refusal> {
         let Some(bytes) = self.read(path)? else { return Ok(None) };
         let line_at = |bytes: &[u8], end: usize| 1 + bytes.iter().take(end).filter(|byte| **byte == b'\n').count();

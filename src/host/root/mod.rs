@@ -193,6 +193,13 @@ impl Files for Root {
         self.read_up_to(path, files::MAX_BYTES)
     }
 
+    #[cfg(unix)]
+    fn is_executable(&self, path: &str) -> Option<bool> {
+        use std::os::unix::fs::PermissionsExt;
+        let metadata = fs::metadata(self.locate(path).ok()?).ok().filter(|_| self.layout == Layout::Linux)?;
+        Some(metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
+    }
+
     fn list(&self, path: &str) -> Result<Option<Vec<Entry>>, Refusal> {
         let entry = |entry: io::Result<fs::DirEntry>| {
             let entry = entry?;
