@@ -15,11 +15,11 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-# Apart from the rest, since a kubelet's own credentials allow this for its own node and no other.
+# Apart from the rest, since a kubelet's own credentials allow this for its own node and no other. An agent reads its
+# node's pods with those.
 metadata: {name: nodeconfig-agent-workloads}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -84,6 +84,12 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
             - {name: NODECONFIG_LOG, value: info }
             - {name: NODECONFIG_LOG_FORMAT, value: text }
           resources: {"requests":{"cpu":"5m","memory":"16Mi"}}

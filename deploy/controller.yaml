@@ -23,6 +23,7 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 ---
@@ -37,6 +38,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: nodeconfig-controller, namespace: "nodeconfig-system" }
 rules:
+  # The agents' pods, to notice one that has died.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodeconfig-controller], verbs: [update]}
 ---
@@ -63,16 +66,35 @@ spec:
       nodeSelector: {"kubernetes.io/os":"linux"}
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+        - {key: node-role.kubernetes.io/controlplane, operator: Exists}
+        - {key: node-role.kubernetes.io/master, operator: Exists}
+        - {key: node-role.kubernetes.io/etcd, operator: Exists}
+        - {key: CriticalAddonsOnly, operator: Exists}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
         - {key: nodeconfig.dev/unverified, operator: Exists}
+      # Root on a node that runs it can change every node, and root on the control plane can already.
       affinity:
-        podAntiAffinity:
+        nodeAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels: {app.kubernetes.io/name: nodeconfig-controller}
+              preference:
+                matchExpressions:
+                  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - {key: node-role.kubernetes.io/controlplane, operator: Exists}
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - {key: node-role.kubernetes.io/master, operator: Exists}
+      # Gently, so that the standby shares a lone control-plane node before it goes to a worker.
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 5
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: nodeconfig-controller}
       containers:
         - name: controller
           image: "nodeconfig"

@@ -18,7 +18,7 @@ hostServices: false
 
 controller:
   replicas: 2
-  # Root on a node that runs the controller can change every node.
+  # Root on a node that runs the controller can change every node. It prefers the control plane; this can insist.
   nodeSelector: {}
   # Beside those for the control plane and for nodes that are starting.
   tolerations: []
@@ -28,6 +28,9 @@ controller:
     requests: {cpu: 10m, memory: 64Mi}
 
 agent:
+  # Agents read their own node's pods with its kubelet's credentials. Where they cannot use those, this lets each
+  # agent's own token read every pod in the cluster, environment values included.
+  readAllPods: false
   nodeSelector: {}
   podLabels: {}
   podAnnotations: {}

@@ -36,6 +36,12 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
             - {name: NODECONFIG_LOG, value: info }
             - {name: NODECONFIG_LOG_FORMAT, value: text }
           resources: {"requests":{"cpu":"5m","memory":"32Mi"}}

@@ -14,3 +14,12 @@ annotations: {{ toJson . }}
 - {name: NODECONFIG_LOG, value: {{ .Values.log.level }} }
 - {name: NODECONFIG_LOG_FORMAT, value: {{ .Values.log.format }} }
 {{- end }}
+
+{{- define "nodeconfig.ownPod" -}}
+- name: POD_NAME
+  valueFrom:
+    fieldRef: {fieldPath: metadata.name}
+- name: POD_NAMESPACE
+  valueFrom:
+    fieldRef: {fieldPath: metadata.namespace}
+{{- end }}

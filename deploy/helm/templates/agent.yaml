@@ -20,11 +20,14 @@ subjects:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-# Apart from the rest, since a kubelet's own credentials allow this for its own node and no other.
+# Apart from the rest, since a kubelet's own credentials allow this for its own node and no other. An agent reads its
+# node's pods with those.
 metadata: {name: nodeconfig-agent-workloads}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  {{- if .Values.agent.readAllPods }}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -88,6 +91,7 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            {{- include "nodeconfig.ownPod" . | nindent 12 }}
             {{- include "nodeconfig.log" . | nindent 12 }}
           resources: {{ toJson .Values.agent.resources }}
           securityContext:

@@ -15,6 +15,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 ---
@@ -29,6 +30,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: nodeconfig-controller, namespace: {{ .Release.Namespace | quote }} }
 rules:
+  # The agents' pods, to notice one that has died.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodeconfig-controller], verbs: [update]}
 ---
@@ -66,19 +69,32 @@ spec:
       nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .Values.controller.nodeSelector | toJson }}
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+        - {key: node-role.kubernetes.io/controlplane, operator: Exists}
+        - {key: node-role.kubernetes.io/master, operator: Exists}
+        - {key: node-role.kubernetes.io/etcd, operator: Exists}
+        - {key: CriticalAddonsOnly, operator: Exists}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
         - {key: nodeconfig.dev/unverified, operator: Exists}
         {{- range .Values.controller.tolerations }}
         - {{ toJson . }}
         {{- end }}
+      # Root on a node that runs it can change every node, and root on the control plane can already.
       affinity:
-        podAntiAffinity:
+        nodeAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
+            {{- range list "control-plane" "controlplane" "master" }}
             - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels: {app.kubernetes.io/name: nodeconfig-controller}
+              preference:
+                matchExpressions:
+                  - {key: node-role.kubernetes.io/{{ . }}, operator: Exists}
+            {{- end }}
+      # Gently, so that the standby shares a lone control-plane node before it goes to a worker.
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 5
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: nodeconfig-controller}
       containers:
         - name: controller
           image: {{ include "nodeconfig.image" . }}

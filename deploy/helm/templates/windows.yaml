@@ -41,6 +41,7 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            {{- include "nodeconfig.ownPod" . | nindent 12 }}
             {{- include "nodeconfig.log" . | nindent 12 }}
           resources: {{ toJson .Values.windows.resources }}
 {{- end }}
