@@ -116,7 +116,7 @@ impl StatusSink for &Api<'_> {
 async fn live(api: &Api<'_>) -> bool {
     let host = api.host;
     let agent = async || {
-        let mut worker = Worker::new(host.node(), api, None);
+        let mut worker = Worker::new(host.node(), api);
         for _ in 0..200 {
             worker.follow(Some(api.state.borrow().clone()));
             worker.step().await;
@@ -240,4 +240,41 @@ fn without_the_guard_or_the_journals_sync_nodes_are_lost() {
         println!("ending: (runs, first seed) {tally:?}");
         assert!(tally.contains_key(&Err("node lost")), "{tally:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_that_was_rolled_back_is_not_tried_again_whenever_the_agent_dies() {
+    let (mut struck_after_the_rollback, mut at) = (0, 0);
+    loop {
+        let host = Simulated::new();
+        let api = Api::of(&host);
+        api.release(Some("{config: {podPidsLimit: 1}}"));
+        host.faults.borrow_mut().insert(at, Fault::Kill);
+        let mut worker = Worker::new(host.node(), &api);
+        worker.follow(Some(api.state.borrow().clone()));
+        if host.survives(worker.step()).await.is_some() {
+            break;
+        }
+        // Once for the change, and once for its rollback.
+        if host.restarts.get() == 2 {
+            struck_after_the_rollback += 1;
+            live(&api).await;
+            assert_eq!((api.verdict(), host.restarts.get()), (Some(Reason::RolledBack), 2), "struck at {at}");
+        }
+        at += 1;
+    }
+    assert!(struck_after_the_rollback > 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_verdict_on_one_turn_is_not_taken_for_the_next() {
+    let host = Simulated::new();
+    let (api, mut node) = (Api::of(&host), host.node());
+    node.turn = Some("/0".to_owned());
+    let bad = crate::transaction::Request::Local(from_yaml("config: {podPidsLimit: 1}"));
+    assert!(node.converge(&bad, &Default::default()).await.is_err());
+    assert!(node.unreported_verdict().await.unwrap().is_some());
+    api.release(Some("args: {v: '4'}"));
+    live(&api).await;
+    assert_eq!(api.verdict(), Some(Reason::Verified));
 }

@@ -47,16 +47,16 @@ impl StatusSink for Api<NodeConfigState> {
 
 pub async fn run(machine: LocalMachine, node_name: &str, kubeconfig: Option<&Path>, only_observes: bool) -> Result<()> {
     let mut shutdown = pin!(host::shutdown_signal()?);
-    let (offline, mut recovery) = (Node::new(machine, NetworkProbe(None)), None);
+    let offline = Node::new(machine, NetworkProbe(None));
     if !only_observes {
         offline.machine.stage_guard().await.unwrap_or_else(|fault| warn!("{fault}"));
-        recovery = offline.recover().await.inspect_err(|failure| warn!("{failure}")).ok().flatten();
+        offline.unreported_verdict().await.map(drop).unwrap_or_else(|failure| warn!("{failure}"));
     }
     let (config, client) = cluster::connect(kubeconfig).await?;
     let api: Api<NodeConfigState> = Api::all(client.clone());
-    let probe = NetworkProbe(Some(Access { config, client, node: node_name.to_owned() }));
+    let probe = NetworkProbe(Some(Access::new(config, client, node_name)));
     let node = Node::new(offline.machine, probe).named(Some(node_name.to_owned()));
-    let mut worker = Worker::new(node, api.clone(), recovery).only_observing(only_observes);
+    let mut worker = Worker::new(node, api.clone()).only_observing(only_observes);
     let mut updates = pin!(watcher::watch_object(api, node_name).default_backoff());
     info!("nodeconfig agent {} is running for node {node_name}", env!("CARGO_PKG_VERSION"));
     let events = Events::new();

@@ -17,7 +17,7 @@ impl StatusSink for &RefCell<Vec<NodeConfigStateStatus>> {
 /// Every status that an agent writes which is released with `spec`, and then looks again.
 pub async fn release(host: &Simulated, spec: &NodeConfigStateSpec, only_observes: bool) -> Vec<NodeConfigStateStatus> {
     let written = RefCell::new(Vec::new());
-    let mut worker = Worker::new(host.node(), &written, None).only_observing(only_observes);
+    let mut worker = Worker::new(host.node(), &written).only_observing(only_observes);
     worker.follow(Some(NodeConfigState::new("n1", NodeConfigStateSpec { release: 1, ..spec.clone() })));
     worker.step().await;
     worker.step().await;
@@ -27,7 +27,7 @@ pub async fn release(host: &Simulated, spec: &NodeConfigStateSpec, only_observes
 #[tokio::test(start_paused = true)]
 async fn a_kubelet_that_was_still_starting_is_asked_again() {
     let (host, written) = (Simulated::new(), RefCell::new(Vec::new()));
-    let mut worker = Worker::new(host.node(), &written, None);
+    let mut worker = Worker::new(host.node(), &written);
     worker.follow(Some(NodeConfigState::new("n1", NodeConfigStateSpec::default())));
     for is_silent in [true, true, false, false] {
         host.is_silent.set(is_silent);

@@ -47,7 +47,7 @@ impl VolumeWatch {
             return;
         }
         self.next = now + BETWEEN_LOOKS;
-        let Ok(Some(workloads)) = node.probe.workloads().await else { return };
+        let Ok(Some(workloads)) = node.workloads().await else { return };
         let log = match workloads.pods.iter().any(volumes::may_be_stuck) {
             true => node.machine.log(&kubelet.launch, SystemTime::now() - LOG_SPAN, SystemTime::now()).await,
             false => String::new(),

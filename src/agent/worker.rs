@@ -56,14 +56,15 @@ pub struct Worker<M, P, S> {
     status: NodeConfigStateStatus,
     written: Option<NodeConfigStateStatus>,
     basis: Option<Basis>,
-    recovery: Option<Recovery>,
+    /// Whether the journal may hold a verdict, which is to stay there until the API server has it.
+    has_a_verdict: bool,
     wants_a_look: bool,
     volumes: VolumeWatch,
     only_observes: bool,
 }
 
 impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
-    pub fn new(node: Node<M, P>, sink: S, recovery: Option<Recovery>) -> Self {
+    pub fn new(node: Node<M, P>, sink: S) -> Self {
         Self {
             node,
             sink,
@@ -71,7 +72,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             status: NodeConfigStateStatus::default(),
             written: None,
             basis: None,
-            recovery,
+            has_a_verdict: false,
             wants_a_look: false,
             volumes: VolumeWatch::new(),
             only_observes: false,
@@ -100,13 +101,18 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
     }
 
     pub async fn step(&mut self) {
-        if self.recovery.is_none() && !self.only_observes {
-            self.recovery = self.node.recover().await.ok().flatten();
-        }
+        let note = if self.only_observes { None } else { self.node.unreported_verdict().await.ok().flatten() };
         let Some(state) = self.state.clone() else { return };
-        let recovery = self.recovery.take();
+        // One that this process has taken in already is in its status.
+        let note = note.filter(|_| !std::mem::replace(&mut self.has_a_verdict, true));
+        let recovery = note.clone().map(|note| note.recovery);
         if state.spec.release > self.status.release {
-            let finding = self.take_turn(&state, recovery).await;
+            self.node.turn = Some(format!("{}/{}", state.uid().unwrap_or_default(), state.spec.release));
+            let is_of_this_turn = note.is_some_and(|note| note.turn.is_none() || note.turn == self.node.turn);
+            let finding = self.take_turn(&state, recovery.filter(|_| is_of_this_turn)).await;
+            self.node.turn = None;
+            self.has_a_verdict |=
+                matches!(finding, Finding::Failed(Failure::RolledBack(_) | Failure::RollbackFailed(_)));
             let is_busy = matches!(finding, Finding::Failed(Failure::Busy(_)));
             if !is_busy {
                 self.note(&state, &finding, true);
@@ -127,6 +133,9 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             None => {}
         }
         self.publish().await;
+        if self.written.as_ref() == Some(&self.status) && std::mem::take(&mut self.has_a_verdict) {
+            self.node.forget_verdict();
+        }
     }
 
     /// Whether the last step changed the node, so that the next should follow at once.
@@ -246,7 +255,12 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             Verdict::NeedsRestart(_) | Verdict::NeedsServices(_) => (Some(BEFORE_RETRY), Vec::new()),
             _ => (None, Vec::new()),
         };
-        let expires = lifetime.into_iter().chain(pause).min().map(|lifetime| Instant::now() + lifetime);
+        let expires = lifetime
+            .into_iter()
+            .chain(pause)
+            .chain(self.node.until_asked_again())
+            .min()
+            .map(|lifetime| Instant::now() + lifetime);
         let lasts = kubelet.is_some() && !matches!(assessment.verdict, Verdict::Unhealthy(_));
         let paths =
             if matches!(assessment.verdict, Verdict::Holds(_)) { assessment.prepared.paths } else { Vec::new() };

@@ -2,16 +2,17 @@
 //! must not change, what is lost, and whether the provider is in effect. Pure.
 
 mod identity;
+mod losses;
 mod providers;
 #[cfg(test)]
 mod tests;
 
 pub use identity::{Identity, pins};
+pub use losses::{harm, losses, require_same_name};
 pub use providers::{PROVIDERS, Provider};
 
 use crate::api::conditions::Reason;
 use crate::api::node_config::{CloudProvider, CloudProviderMode};
-use crate::kubelet::effective::Effective;
 use crate::refusal::{Refusal, refuse};
 use crate::workloads::NodeRecord;
 
@@ -70,34 +71,6 @@ pub fn check(provider: &CloudProvider, from: &str, node: Option<&NodeRecord>, in
         );
     }
     Ok(())
-}
-
-/// What the node loses with the in-tree provider of `own`, its files without nodeconfig.
-pub fn losses(own: &Effective, target: &Effective, node: Option<&NodeRecord>) -> Vec<String> {
-    let gone = Provider::named(&own.cloud_provider()).filter(|from| from.name != target.cloud_provider());
-    let Some(from) = gone else { return Vec::new() };
-    let mut warnings = Vec::new();
-    if let Some(registry) = from.registry.filter(|_| target.path_flag("image-credential-provider-config").is_none()) {
-        warnings.push(format!(
-            "the kubelet's built-in credentials for {registry} end with the in-tree provider, so later image pulls \
-             may fail; set --image-credential-provider-config and --image-credential-provider-bin-dir"
-        ));
-    }
-    for (plugin, driver) in from.volumes {
-        let in_use = |node: &NodeRecord| node.volumes.iter().any(|volume| volume.starts_with(&format!("{plugin}/")));
-        warnings.extend(match node {
-            None => Some(format!("{plugin} volumes need the CSI driver {driver} from now on; check that it runs here")),
-            Some(node) if in_use(node) => Some(format!(
-                "a {plugin} volume is attached through the in-tree provider; install the CSI driver {driver}, and \
-                 move its pod"
-            )),
-            Some(node) if node.csi_drivers.iter().any(|has| has == driver) => None,
-            Some(_) => {
-                Some(format!("{plugin} volumes cannot be mounted here without the CSI driver {driver}; install it"))
-            }
-        });
-    }
-    warnings
 }
 
 /// What a move from one `--cloud-provider` to another may bring about that a rollback does not undo.

@@ -13,6 +13,8 @@ pub struct Provider {
     pub reselects_address: bool,
     /// The registry that the kubelet had credentials for.
     pub registry: Option<&'static str>,
+    /// The patterns of that registry's hosts.
+    hosts: &'static [&'static str],
     /// Each volume plugin, with the CSI driver that takes its place.
     pub volumes: &'static [(&'static str, &'static str)],
 }
@@ -25,6 +27,7 @@ pub const PROVIDERS: [Provider; 5] = [
         name_comes_from_the_cloud: true,
         reselects_address: false,
         registry: Some("Amazon ECR"),
+        hosts: &["*.dkr.ecr*.*"],
         volumes: &[("kubernetes.io/aws-ebs", "ebs.csi.aws.com")],
     },
     Provider {
@@ -34,6 +37,7 @@ pub const PROVIDERS: [Provider; 5] = [
         name_comes_from_the_cloud: false,
         reselects_address: false,
         registry: Some("Azure Container Registry"),
+        hosts: &["*.azurecr.*"],
         volumes: &[
             ("kubernetes.io/azure-disk", "disk.csi.azure.com"),
             ("kubernetes.io/azure-file", "file.csi.azure.com"),
@@ -46,6 +50,7 @@ pub const PROVIDERS: [Provider; 5] = [
         name_comes_from_the_cloud: false,
         reselects_address: false,
         registry: Some("Google's registries"),
+        hosts: &["gcr.io", "*.gcr.io", "*.pkg.dev", "container.cloud.google.com"],
         volumes: &[("kubernetes.io/gce-pd", "pd.csi.storage.gke.io")],
     },
     Provider {
@@ -55,6 +60,7 @@ pub const PROVIDERS: [Provider; 5] = [
         name_comes_from_the_cloud: true,
         reselects_address: true,
         registry: None,
+        hosts: &[],
         volumes: &[("kubernetes.io/cinder", "cinder.csi.openstack.org")],
     },
     Provider {
@@ -64,11 +70,20 @@ pub const PROVIDERS: [Provider; 5] = [
         name_comes_from_the_cloud: false,
         reselects_address: true,
         registry: None,
+        hosts: &[],
         volumes: &[("kubernetes.io/vsphere-volume", "csi.vsphere.vmware.com")],
     },
 ];
 
+/// They need no credentials.
+const PUBLIC: [&str; 2] = ["k8s.gcr.io", "gke.gcr.io"];
+
 impl Provider {
+    pub fn has_credentials_for(&self, image: &str) -> bool {
+        let host = image.split_once('/').map_or("", |(host, _)| host);
+        !PUBLIC.contains(&host) && self.hosts.iter().any(|pattern| wildmatch::WildMatch::new(pattern).matches(host))
+    }
+
     pub fn named(name: &str) -> Option<&'static Self> {
         PROVIDERS.iter().find(|provider| provider.name == name)
     }

@@ -1,5 +1,6 @@
 use super::*;
 use crate::files::Files;
+use crate::kubelet::effective::Effective;
 use crate::kubelet::launch::{Arg, Launch};
 use crate::kubelet::settings::Setting;
 use crate::testing::{Memory, from_yaml};
@@ -33,7 +34,7 @@ fn only_what_would_otherwise_move_is_pinned() {
         ("vsphere", "--hostname-override=cloud-name", one, "args.node-ip"),
     ] {
         let from = Provider::named(provider).unwrap();
-        let pins = pins(from, CloudProviderMode::External, &kubelet(line), &node(addresses, ""), "host");
+        let pins = pins(from, CloudProviderMode::External, &kubelet(line), &node(addresses, ""), "host", Some(29));
         assert_eq!(pins.iter().map(Setting::name).collect::<Vec<_>>().join(" "), expected, "{provider} {line}");
     }
 }
@@ -91,7 +92,49 @@ fn credentials_and_volumes_that_leave_with_the_provider_are_named() {
     )
     .csi_drivers;
     assert_eq!(losses(&own, &prepared, Some(&node)), [""; 0]);
-    node.volumes.push("kubernetes.io/aws-ebs/vol-1".to_owned());
-    assert!(losses(&own, &prepared, Some(&node))[0].contains("is attached through the in-tree provider"));
     assert_eq!(losses(&own, &own, Some(&node)), [""; 0]);
+}
+
+#[test]
+fn a_dual_stack_node_is_pinned_to_both_families_or_to_none_and_must_keep_both() {
+    let (vsphere, both) = (Provider::named("vsphere").unwrap(), node(&["192.0.2.1", "192.0.2.2", "2001:db8::1"], ""));
+    let pinned = |minor| pins(vsphere, CloudProviderMode::External, &kubelet(""), &both, "cloud-name", Some(minor));
+    assert_eq!(pinned(29), [Setting::Flag { name: "node-ip".into(), value: Some("192.0.2.1,2001:db8::1".into()) }]);
+    assert_eq!(pinned(28), []);
+    let mismatch = Identity::of(&both, EXTERNAL).mismatch(&node(&["192.0.2.1"], "")).unwrap();
+    assert_eq!(mismatch, "the Node's InternalIP IPv6 address changed from 2001:db8::1 to none");
+}
+
+#[test]
+fn pods_that_use_what_leaves_with_the_provider_are_drained_or_refused() {
+    use crate::workloads::Workloads;
+    use crate::workloads::admission::Risk;
+    let disk = Memory::default();
+    disk.set("/pods/sharing/volumes/kubernetes.io~azure-file/share/data", "");
+    let judge = |uid: &str, spec: &str, drivers: &[&str], flags: &str| {
+        let pods = vec![from_yaml(&format!("{{metadata: {{namespace: a, name: web, uid: {uid}}}, spec: {{{spec}}}}}"))];
+        let node = NodeRecord { csi_drivers: drivers.iter().map(|it| it.to_string()).collect(), ..node(&[], "") };
+        harm(
+            "azure",
+            &kubelet(&format!("--cloud-provider=external {flags}")),
+            &Workloads { node, pods },
+            &disk,
+            "/pods",
+        )
+    };
+    let private = "containers: [{image: 'team.azurecr.io/web:1'}]";
+    assert!(judge("plain", private, &[], "").unwrap_err().0.contains("pod a/web pulls from Azure Container Registry"));
+    assert_eq!(judge("plain", private, &[], "--image-credential-provider-config=/a"), Ok(None));
+    assert_eq!(judge("plain", &format!("{private}, imagePullSecrets: [{{name: own}}]"), &[], ""), Ok(None));
+    assert_eq!(judge("plain", "containers: [{image: 'docker.io/azurecr.io:1'}]", &[], ""), Ok(None));
+    assert!(judge("sharing", "", &[], "").unwrap_err().0.contains("file.csi.azure.com is not on this node"));
+    assert!(matches!(judge("sharing", "", &["file.csi.azure.com"], ""), Ok(Some(Risk::ToPods(_)))));
+}
+
+#[test]
+fn a_provider_that_would_rename_the_node_is_refused() {
+    assert!(require_same_name("", "aws", "worker-1", "worker-1").is_err());
+    assert!(require_same_name(EXTERNAL, "vsphere", "worker-1", "vm-7").is_err());
+    assert_eq!(require_same_name(EXTERNAL, "aws", "ip-10-0-0-1.ec2.internal", "ip-10-0-0-1"), Ok(()));
+    assert_eq!(require_same_name("", "gce", "worker-1", "vm-7"), Ok(()));
 }

@@ -1,12 +1,17 @@
 //! What a transaction needs of a live node, whichever operating system it runs.
 
+use std::net::{IpAddr, UdpSocket};
 use std::time::SystemTime;
 
+use super::child::NoAnswer;
 use super::root::Disk;
+use crate::kubelet::effects::Effect;
 use crate::kubelet::launch::Launch;
+use crate::kubelet::trial::Trial;
 use crate::kubelet::version::KubeletVersion;
 use crate::mounts::Sight;
 use crate::refusal::{Refusal, refuse};
+use crate::workloads::pressure::Usage;
 
 /// One run of the kubelet, or of a companion.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +35,11 @@ pub enum ServiceState {
     Down,
     /// Somebody stopped it, and it is not ours to start.
     Stopped,
+}
+
+/// A socket can be bound only to one of the host's own addresses. Nothing is sent.
+pub fn has_address(address: IpAddr) -> bool {
+    UdpSocket::bind((address, 0)).is_ok()
 }
 
 pub trait Machine {
@@ -84,8 +94,16 @@ pub trait Machine {
         None
     }
 
-    /// What the kubelet prints when it is run with these arguments and no privileges.
-    async fn try_kubelet(&self, launch: &Launch, arguments: &[String]) -> String;
+    /// What the kubelet prints in this trial, which it runs with no privileges.
+    async fn try_kubelet(&self, launch: &Launch, trial: &Trial) -> Result<String, NoAnswer>;
+
+    /// The standard output of one of the node's programs, if it succeeds.
+    async fn output_of(&self, program: &str, arguments: &[String], environment: &[(String, String)]) -> Option<String>;
+
+    fn usage(&self, kubelet_directory: &str) -> Usage;
+
+    /// Without a `kubelet`, only an effect that is the host's can be seen.
+    async fn has_effect(&self, effect: Effect, kubelet: Option<&Process>) -> bool;
 
     /// Has the host run the guard soon, and at its next boot: if it can, before the kubelet and these services.
     async fn arm_guard(&self, launch: &Launch, services: &[String]) -> Result<(), Refusal>;

@@ -13,6 +13,8 @@ mod platform;
 #[path = "other.rs"]
 mod platform;
 
+pub mod child;
+mod credentials;
 mod download;
 mod launchers;
 pub mod machine;

@@ -3,11 +3,15 @@
 use std::path::Path;
 use std::time::SystemTime;
 
+use super::child::NoAnswer;
 use super::machine::{Machine, Process, ServiceState};
 use super::root::{Disk, Root};
+use crate::kubelet::effects::Effect;
 use crate::kubelet::launch::Launch;
+use crate::kubelet::trial::Trial;
 use crate::kubelet::version::KubeletVersion;
 use crate::refusal::{Refusal, refuse};
+use crate::workloads::pressure::Usage;
 
 pub mod fs {
     use std::fs::{File, Metadata};
@@ -161,7 +165,19 @@ impl Machine for LocalMachine {
         match self.never {}
     }
 
-    async fn try_kubelet(&self, _: &Launch, _: &[String]) -> String {
+    async fn try_kubelet(&self, _: &Launch, _: &Trial) -> Result<String, NoAnswer> {
+        match self.never {}
+    }
+
+    async fn output_of(&self, _: &str, _: &[String], _: &[(String, String)]) -> Option<String> {
+        match self.never {}
+    }
+
+    fn usage(&self, _: &str) -> Usage {
+        match self.never {}
+    }
+
+    async fn has_effect(&self, _: Effect, _: Option<&Process>) -> bool {
         match self.never {}
     }
 

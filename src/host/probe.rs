@@ -1,5 +1,6 @@
 //! Asks a running kubelet about itself over HTTP, and the API server about its Lease.
 
+use std::cell::RefCell;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -18,19 +19,24 @@ use rustls::{DigitallySignedStruct, SignatureScheme};
 use serde_json::Value;
 use tokio::time::timeout;
 
+use super::credentials;
+use super::machine::Machine;
 use crate::cluster;
 use crate::files::{self, Files};
 use crate::kubelet::effective::Effective;
 use crate::text::causes;
-use crate::workloads::Workloads;
+use crate::workloads::{Pod, Workloads};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const SILENT_API: &str = "the API server does not answer";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
     Body(String),
     /// Asking again will not help: the page is off, or we may not read it.
     Closed,
+    /// It does not know who we are, which is also how it answers while it cannot reach the API server.
+    Unauthenticated,
     /// It may yet answer.
     Silent(String),
 }
@@ -47,15 +53,45 @@ pub trait Probe {
     async fn lease_renewed(&self) -> Result<Option<SystemTime>, String>;
 
     /// The Node and its pods. `None` if there is no cluster to ask.
-    async fn workloads(&self) -> Result<Option<Workloads>, String>;
+    async fn workloads(&self, machine: &impl Machine) -> Result<Option<Workloads>, String>;
+
+    /// The same where there is no cluster to ask, with the kubelet's own credentials.
+    async fn workloads_as_the_kubelet(&self, machine: &impl Machine, node: &str) -> Result<Workloads, String>;
 }
 
 /// A way into the cluster, whose credentials also open the kubelet.
-#[derive(Clone)]
 pub struct Access {
-    pub config: Config,
-    pub client: Client,
-    pub node: String,
+    config: Config,
+    client: Client,
+    node: String,
+    /// The one that last read the node's pods. At first that is tried with our own credentials.
+    for_pods: RefCell<Client>,
+}
+
+impl Access {
+    pub fn new(config: Config, client: Client, node: &str) -> Self {
+        Self { config, for_pods: RefCell::new(client.clone()), client, node: node.to_owned() }
+    }
+
+    async fn pods(&self, machine: &impl Machine) -> Result<Vec<Pod>, String> {
+        let known = self.for_pods.borrow().clone();
+        match cluster::pods_on(&known, &self.node).await {
+            Err(kube::Error::Api(status)) if matches!(status.code, 401 | 403) => {}
+            // An expired certificate may also end the connection.
+            Err(error) if is_tls_failure(&error) => {}
+            answer => return answer.map_err(|error| causes(&error)),
+        }
+        let client = as_the_kubelet(machine).await.map_err(|why| {
+            format!("{why}; see the chart's value agent.readAllPods for a node where that cannot be mended")
+        })?;
+        self.for_pods.replace(client.clone());
+        cluster::pods_on(&client, &self.node).await.map_err(|error| causes(&error))
+    }
+}
+
+async fn as_the_kubelet(machine: &impl Machine) -> Result<Client, String> {
+    let client = credentials::of_the_kubelet(machine).await;
+    client.map_err(|error| format!("the kubelet's credentials cannot be used: {error:#}"))
 }
 
 pub struct NetworkProbe(pub Option<Access>);
@@ -79,7 +115,8 @@ async fn get(client: Client, url: String) -> Answer {
         let body = kube::client::Body::collect_bytes(response.into_body()).await?;
         Ok::<_, kube::Error>(match status.as_u16() {
             200 => Answer::Body(String::from_utf8_lossy(&body).into_owned()),
-            401 | 403 | 404 | 405 => Answer::Closed,
+            401 => Answer::Unauthenticated,
+            403..=405 => Answer::Closed,
             _ => Answer::Silent(format!("it answers {status}")),
         })
     };
@@ -143,8 +180,10 @@ impl Probe for NetworkProbe {
             return Answer::Closed;
         };
         // Most tries come before the kubelet listens, and must not take its CPU.
-        if let Err(error) = tokio::net::TcpStream::connect(address).await {
-            return Answer::Silent(error.to_string());
+        match timeout(PATIENCE, tokio::net::TcpStream::connect(address)).await {
+            Ok(Ok(_)) => {}
+            Ok(Err(error)) => return Answer::Silent(error.to_string()),
+            Err(_) => return Answer::Silent("it takes no connection".to_owned()),
         }
         get(Client::new(http_client().build(connector()), "default"), format!("http://{address}/healthz")).await
     }
@@ -166,15 +205,22 @@ impl Probe for NetworkProbe {
         Ok(lease.and_then(|lease| Some(lease.spec?.renew_time?.0.into())))
     }
 
-    async fn workloads(&self) -> Result<Option<Workloads>, String> {
-        let Some(Access { client, node, .. }) = &self.0 else { return Ok(None) };
-        let both = async { tokio::try_join!(cluster::node(client, node), cluster::pods_on(client, node)) };
-        from_the_api(both).await.map(|(node, pods)| Some(Workloads { node, pods }))
+    async fn workloads(&self, machine: &impl Machine) -> Result<Option<Workloads>, String> {
+        let Some(access) = &self.0 else { return Ok(None) };
+        let pods = async { timeout(2 * PATIENCE, access.pods(machine)).await.map_err(|_| SILENT_API.to_owned())? };
+        let (node, pods) = tokio::try_join!(from_the_api(cluster::node(&access.client, &access.node)), pods)?;
+        Ok(Some(Workloads { node, pods }))
+    }
+
+    async fn workloads_as_the_kubelet(&self, machine: &impl Machine, node: &str) -> Result<Workloads, String> {
+        let client = as_the_kubelet(machine).await?;
+        let both = async { tokio::try_join!(cluster::node(&client, node), cluster::pods_on(&client, node)) };
+        from_the_api(both).await.map(|(node, pods)| Workloads { node, pods })
     }
 }
 
 async fn from_the_api<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
-    let answer = timeout(PATIENCE, request).await.map_err(|_| "the API server does not answer".to_owned())?;
+    let answer = timeout(PATIENCE, request).await.map_err(|_| SILENT_API.to_owned())?;
     answer.map_err(|error| causes(&error))
 }
 

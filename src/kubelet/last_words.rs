@@ -24,10 +24,20 @@ fn weight(line: &str) -> u8 {
     }
 }
 
+/// The likeliest cause, however unsure.
 pub fn find(log: &str) -> Option<String> {
+    heaviest(log, 1)
+}
+
+/// A line with which the kubelet itself gave up.
+pub fn fatal(log: &str) -> Option<String> {
+    heaviest(log, 4)
+}
+
+fn heaviest(log: &str, least: u8) -> Option<String> {
     let lines: Vec<&str> = log.lines().collect();
     let weighed = lines.iter().enumerate().map(|(index, line)| (weight(line), index, *line));
-    let (_, index, line) = weighed.filter(|(weight, ..)| *weight > 0).max()?;
+    let (_, index, line) = weighed.filter(|(weight, ..)| *weight >= least).max()?;
     let mut words = klog(line).map_or(line, |(_, message)| message).to_owned();
     // klog writes a value of several lines between `=<` and `>`.
     if words.ends_with("=<") {

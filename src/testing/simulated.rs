@@ -14,19 +14,26 @@ use super::Memory;
 use crate::api::service::Download;
 use crate::files::{Entry, Files, Os};
 use crate::host;
+use crate::host::child::NoAnswer;
 use crate::host::machine::{Machine, Process, ServiceState};
 use crate::host::probe::{Answer, Probe};
 use crate::host::root::Disk;
 use crate::kubelet::effective::Effective;
+use crate::kubelet::effects::Effect;
 use crate::kubelet::flags::CommandLine;
 use crate::kubelet::launch::Launch;
+use crate::kubelet::trial::{AT_THE_DEAD_END, Trial};
 use crate::kubelet::values;
 use crate::kubelet::version::KubeletVersion;
 use crate::refusal::{Refusal, refuse};
 use crate::transaction::Node;
+use crate::workloads::pressure::Usage;
 use crate::workloads::{NodeRecord, Workloads};
 
 const BOOT_UNIT: &str = "/etc/guard";
+
+/// The kubelet's own validation rejects any setting with this in it, and nodeconfig's rules do not.
+pub const REJECTED: &str = "rejected";
 
 /// The kubelet misbehaves as `podPidsLimit` tells it to.
 pub mod limit {
@@ -74,6 +81,18 @@ pub struct Simulated {
     pub dependents: RefCell<Vec<String>>,
     /// The Node, as JSON, by the kubelet's command line.
     pub node: Cell<Option<NodeByFlags>>,
+    pub trials: Cell<u32>,
+    pub usage: RefCell<Usage>,
+    pub lacks: Cell<Option<Effect>>,
+    pub hides_its_version: Cell<bool>,
+    pub has_closed_pages: Cell<bool>,
+    /// Until when its pages answer 401.
+    pub knows_nobody_until: Cell<Option<Instant>>,
+    /// How long after a start that pod's readiness probe first runs.
+    pub probed_after: Cell<Duration>,
+    pub never_posts: Cell<bool>,
+    /// The spec of its one pod.
+    pub pod: RefCell<Map<String, Value>>,
     without_guard: bool,
     without_journal_sync: bool,
     /// What each path held before a write that is not yet synced.
@@ -299,7 +318,7 @@ impl Machine for &Simulated {
     }
 
     async fn kubelet_version(&self, _: &Launch) -> Option<KubeletVersion> {
-        "1.33".parse().ok()
+        "1.33".parse().ok().filter(|_| !self.hides_its_version.get())
     }
 
     fn dependents(&self, _: &Launch) -> Result<Vec<String>, Refusal> {
@@ -355,9 +374,25 @@ impl Machine for &Simulated {
         Some(self.limit() != Some(limit::HANGS_AFTER_HEALTHZ))
     }
 
-    async fn try_kubelet(&self, _: &Launch, arguments: &[String]) -> String {
-        let knows_them = arguments.iter().any(|word| word.contains("VendorsOwn"));
-        if knows_them { format!("failed to load {arguments:?}") } else { "failed to set feature gates".to_owned() }
+    async fn try_kubelet(&self, _: &Launch, trial: &Trial) -> Result<String, NoAnswer> {
+        self.trials.set(self.trials.get() + 1);
+        let files = trial.files.iter().map(|file| String::from_utf8_lossy(&file.content).into_owned());
+        let all: String = files.chain(trial.arguments("")).collect();
+        let objection = ["KubletPSI", REJECTED].into_iter().find(|word| all.contains(word));
+        let error = objection.map_or(AT_THE_DEAD_END.to_owned(), |word| format!("invalid configuration: {word}"));
+        Ok(format!("E1225 08:00:00.000000 7 run.go:72] \"command failed\" err=\"{error}\""))
+    }
+
+    async fn output_of(&self, _: &str, _: &[String], _: &[(String, String)]) -> Option<String> {
+        None
+    }
+
+    fn usage(&self, _: &str) -> Usage {
+        self.usage.borrow().clone()
+    }
+
+    async fn has_effect(&self, effect: Effect, _: Option<&Process>) -> bool {
+        self.lacks.get() != Some(effect)
     }
 
     async fn arm_guard(&self, _: &Launch, _: &[String]) -> Result<(), Refusal> {
@@ -399,6 +434,17 @@ impl Probe for &Simulated {
         if self.is_silent.get() {
             return Answer::Silent("connection refused".to_owned());
         }
+        if self.has_closed_pages.get() {
+            return Answer::Closed;
+        }
+        if self.knows_nobody_until.get().is_some_and(|until| Instant::now() < until) {
+            return Answer::Unauthenticated;
+        }
+        if path == "/metrics/probes" {
+            let has_run = self.running.borrow().as_ref().is_some_and(|it| it.2.elapsed() >= self.probed_after.get());
+            let labels = r#"container="c",pod_uid="",probe_type="Readiness",result="successful""#;
+            return Answer::Body(format!("prober_probe_total{{{labels}}} {}", u8::from(has_run)));
+        }
         if path == "/metrics" {
             let gate = "kubernetes_feature_enabled{name=\"GracefulNodeShutdown\",stage=\"BETA\"} 1";
             return Answer::Body(format!("{gate}\nkubelet_pod_start_duration_seconds_count 1"));
@@ -421,18 +467,23 @@ impl Probe for &Simulated {
         Ok(Some(if self.limit() == Some(limit::LOSES_THE_API) { SystemTime::UNIX_EPOCH } else { self.disk.tick() }))
     }
 
-    async fn workloads(&self) -> Result<Option<Workloads>, String> {
+    async fn workloads_as_the_kubelet(&self, machine: &impl Machine, _: &str) -> Result<Workloads, String> {
+        self.workloads(machine).await.map(Option::unwrap)
+    }
+
+    async fn workloads(&self, _: &impl Machine) -> Result<Option<Workloads>, String> {
         self.reach_the_api().await?;
         let status = match self.limit() {
             Some(limit::ENDS_A_POD) => json!({"phase": "Failed", "reason": "OutOfpods"}),
             _ => json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}),
         };
-        let pod = json!({"metadata": {"namespace": "default", "name": "web"}, "status": status});
+        let pod =
+            json!({"metadata": {"namespace": "default", "name": "web"}, "spec": *self.pod.borrow(), "status": status});
         let process = self.process();
         let line = CommandLine::parse(process.as_ref().map_or(&[][..], |process| &process.argv));
         let mut node: NodeRecord =
             serde_json::from_value(self.node.get().map_or(json!({}), |node| node(&line))).unwrap();
-        node.heartbeat = process.map(|process| process.started.try_into().unwrap());
+        node.heartbeat = process.filter(|_| !self.never_posts.get()).map(|process| process.started.try_into().unwrap());
         Ok(Some(Workloads { pods: vec![serde_json::from_value(pod).unwrap()], node }))
     }
 }

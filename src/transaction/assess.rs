@@ -3,15 +3,17 @@
 use tokio::time::Instant;
 use tracing::debug;
 
-use super::verify::Lease;
+use super::verify::{FOR_EFFECTS, Lease};
 use super::{Failure, Given, Node, Prepared, Proof, Request, Survey, Terms};
 use crate::host::machine::{Machine, Process, ServiceState};
 use crate::host::probe::Probe;
 use crate::kubelet::effective::Effective;
+use crate::kubelet::effects;
 use crate::kubelet::evidence::{self, Seen};
-use crate::kubelet::settings::{Setting, cloud_provider};
+use crate::kubelet::settings::{Declared, Setting, assemble, cloud_provider};
 use crate::kubelet::version::KubeletVersion;
 use crate::plan::Plan;
+use crate::refusal::refusal;
 use crate::workloads::Workloads;
 
 #[derive(Clone, Debug)]
@@ -40,6 +42,8 @@ pub struct Assessment {
     pub healthy: bool,
     /// The companions and the mounts to stop, and if they are still declared to start again.
     pub services: Vec<String>,
+    /// The settings that the running kubelet lacks and would get, so that a rollback can be seen to take them away.
+    pub(super) tried: Declared,
     /// Read only where they bear on the verdict.
     pub(super) workloads: Result<Option<Workloads>, String>,
 }
@@ -62,6 +66,10 @@ impl<M: Machine, P: Probe> Node<M, P> {
             tokio::join!(self.kubelet_version(&survey.launch), self.machine.service_state(&survey.launch));
         // A service manager that does not answer, as while the node shuts down, says nothing against the settings.
         let state = state.map_err(|fault| Failure::Unhealthy(fault.0))?;
+        let version = match version {
+            None if !request.settings().is_empty() => Some(self.version_by_the_node().await?),
+            version => version,
+        };
         debug!("found the kubelet");
         let process = if let ServiceState::Running(process) = &state { Some(process.clone()) } else { None };
 
@@ -74,7 +82,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
             (None, _) => (Err(format!("{service} is not running")), None),
         };
         let has_provider = cloud_provider(&request.settings()).is_some();
-        let workloads = if has_provider { Some(self.probe.workloads().await) } else { None };
+        let workloads = if has_provider { Some(self.workloads().await) } else { None };
         let node = workloads.iter().flatten().flatten().next().map(|workloads| &workloads.node);
         let (node_name, hostname) = (self.name.as_deref(), self.machine.hostname());
         let sights = match request.paths() {
@@ -90,6 +98,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
         let prepared = survey.prepare(request, given)?;
         debug!("planned");
         let verdict = judge(&prepared, process.as_ref().zip(seen.as_ref()), &health);
+        let verdict = self.judge_effects(&prepared, verdict).await?;
         let (verdict, services) = self.judge_services(&prepared, verdict).await?;
         let (verdict, steps) = match sights {
             Some(sights) => prepared.judge_paths(self.machine.disk(), sights, verdict)?,
@@ -97,6 +106,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
         };
         let services = [steps, services].concat();
         let mut assessment = Assessment {
+            tried: tried(&prepared, seen.as_ref()),
             verdict,
             prepared,
             version,
@@ -109,6 +119,30 @@ impl<M: Machine, P: Probe> Node<M, P> {
         };
         self.clear(&mut assessment, &state, seen.as_ref(), workloads, terms).await?;
         Ok(assessment)
+    }
+
+    /// For where the kubelet's binary does not tell it. No check that needs the version is ever skipped.
+    async fn version_by_the_node(&self) -> Result<KubeletVersion, Failure> {
+        const UNKNOWN: &str = "the kubelet does not tell its version";
+        match self.workloads().await {
+            Ok(None) => Err(refusal!("{UNKNOWN}; pass --kubelet-version").into()),
+            Ok(Some(found)) => {
+                found.node.kubelet_version.parse().map_err(|_| Failure::Busy(format!("{UNKNOWN}, nor does its Node")))
+            }
+            Err(fault) => Err(Failure::Busy(format!("{UNKNOWN}, and its Node cannot be read: {fault}"))),
+        }
+    }
+
+    /// A restart would not mend a feature that the kubelet has given up on, so none is asked for.
+    async fn judge_effects(&self, prepared: &Prepared, verdict: Verdict) -> Result<Verdict, Failure> {
+        let Verdict::Holds(Proof { process, .. }) = &verdict else { return Ok(verdict) };
+        match self.prove_effects(&effects::of(&prepared.asked, &prepared.plan.target), Some(process)).await {
+            Ok(()) => Ok(verdict),
+            Err(lack) if process.started.elapsed().is_ok_and(|age| age < 2 * FOR_EFFECTS) => {
+                Ok(Verdict::Unhealthy(lack))
+            }
+            Err(lack) => Err(refusal!("{lack}; then restart the kubelet").into()),
+        }
     }
 
     /// Adds the companions to a verdict on the kubelet, and names those that need work.
@@ -159,8 +193,21 @@ impl<M: Machine, P: Probe> Node<M, P> {
 /// Whether the running kubelet is seen to have all that the plan changes in its files.
 pub(super) fn runs_with_the_changes(plan: &Plan, seen: &Seen) -> bool {
     let outcome: Vec<Setting> = plan.changes.iter().map(|change| change.setting.clone()).collect();
-    let shown = evidence::prove(&outcome, &plan.target, seen);
+    are_shown(&outcome, &plan.target, seen)
+}
+
+/// Whether the kubelet itself shows them, and not only its files.
+pub(super) fn are_shown(settings: &[Setting], files: &Effective, seen: &Seen) -> bool {
+    let shown = evidence::prove(settings, files, seen);
     shown.is_ok_and(|all| !all.is_empty() && all.iter().all(|one| one.evidence != ["files"]))
+}
+
+fn tried(prepared: &Prepared, seen: Option<&Seen>) -> Declared {
+    let Some((files, seen)) = prepared.current.as_ref().zip(seen) else { return Declared::default() };
+    let is_new = |setting: &&Setting| {
+        setting.path().is_none() && !files.has(setting) && !are_shown(std::slice::from_ref(setting), files, seen)
+    };
+    assemble(prepared.plan.changes.iter().map(|change| &change.setting).filter(is_new))
 }
 
 fn judge(

@@ -1,20 +1,23 @@
 //! The preflight of a live node: gathers what `preflight` and `workloads` need, and refuses a change
 //! that a rollback could not make good.
 
-use super::{Assessment, Node, Prepared, Terms, Verdict};
+use super::{Assessment, Failure, Node, Prepared, Terms, Verdict};
 use crate::api::rollout::DrainPolicy;
 use crate::cloud::{self, Lack};
 use crate::files;
+use crate::files::Files;
 use crate::host::machine::{Machine, ServiceState};
 use crate::host::owners;
 use crate::host::probe::Probe;
 use crate::host::root::Disk;
+use crate::kubelet::effects;
 use crate::kubelet::evidence::{self, Difference, Seen};
 use crate::kubelet::settings::{Setting, cloud_provider};
-use crate::preflight::{self, Registration, View};
+use crate::kubelet::version::KubeletVersion;
+use crate::preflight::{Registration, View};
 use crate::refusal::{Refusal, refuse};
-use crate::workloads::Workloads;
 use crate::workloads::admission::{self, Risk};
+use crate::workloads::{Workloads, pressure, user_namespaces};
 
 impl<M: Machine, P: Probe> Node<M, P> {
     pub(super) async fn clear(
@@ -24,7 +27,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
         seen: Option<&Seen>,
         read_already: Option<Result<Option<Workloads>, String>>,
         terms: &Terms,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Failure> {
         let restarts = assessment.restarts();
         let prepared = &mut assessment.prepared;
         let asked = View::of_settings(&prepared.asked, None);
@@ -38,11 +41,13 @@ impl<M: Machine, P: Probe> Node<M, P> {
         }
         if restarts {
             refuse_untried(prepared, state, seen)?;
-            self.ask_about_names(prepared).await?;
+            let mut needs = effects::of(&prepared.asked, &prepared.plan.target);
+            needs.retain(|effect| effect.is_the_hosts());
+            self.prove_effects(&needs, None).await.map_err(Refusal)?;
         }
         assessment.workloads = match read_already {
             Some(workloads) => workloads,
-            None => self.probe.workloads().await,
+            None => self.workloads().await,
         };
         let workloads = match &assessment.workloads {
             Ok(workloads) => workloads.as_ref(),
@@ -62,35 +67,95 @@ impl<M: Machine, P: Probe> Node<M, P> {
             None => Registration::NotInUse,
         };
         let (before, after) = prepared.preflight(disk, assessment.version.as_ref(), seen, registration, terms)?;
-        if restarts {
-            assessment.drain = need_for_drain(workloads, &before, &after, terms)?;
-        }
         if let Verdict::Holds(proof) = &mut assessment.verdict {
             proof.lack = lack(prepared, workloads);
         }
-        if workloads.is_none() && has_joined && admission::could_shrink(&before, &after) {
-            let warning = "the kubelet ends for good any pod that no longer fits, and without the cluster that cannot be \
-                           foreseen; drain the node first";
-            prepared.plan.warnings.push(warning.to_owned());
-        }
-        Ok(())
-    }
-
-    /// The kubelet has the last word, since it may be newer than the tables or a vendor's own. Running it
-    /// takes as long as a third of a restart, so it is asked only where the tables do not vouch.
-    async fn ask_about_names(&self, prepared: &Prepared) -> Result<(), Refusal> {
-        if prepared.doubt.is_none() && !prepared.unjudged {
+        if !restarts {
             return Ok(());
         }
-        let target = &prepared.plan.target;
-        let output = self.machine.try_kubelet(&target.launch, &preflight::trial_arguments(target)).await;
-        match (preflight::kubelet_objects(&output), &prepared.doubt) {
-            (Ok(true), _) | (Ok(false), None) => Ok(()),
-            (_, Some(doubt)) => Err(doubt.clone()),
-            (Err(objection), None) => {
-                refuse!("this node's kubelet rejects the settings: {}", prepared.secrets.hide(&objection))
-            }
+        let version = assessment.version.as_ref();
+        let restart = Restart { prepared, version, before: &before, after: &after, hostname: &self.machine.hostname() };
+        assessment.drain = match workloads {
+            Some(workloads) => need_for_drain(self.risk(&restart, Some(workloads), terms)?, terms)?,
+            None => self.refuse_without_a_cluster(&restart, has_joined, terms).await.map(|()| None)?,
+        };
+        // It is the slowest check, and so the last.
+        self.ask_the_kubelet(prepared, version, seen).await
+    }
+
+    /// What only the node itself can tell, along with what its pods do.
+    fn risk(&self, restart: &Restart, workloads: Option<&Workloads>, terms: &Terms) -> Result<Option<Risk>, Refusal> {
+        let (disk, Restart { before, after, .. }) = (self.machine.disk(), restart);
+        let pods = workloads.map_or(&[][..], |workloads| &workloads.pods);
+        let foreseen = workloads.map_or(Ok(None), |workloads| restart.risk(workloads, disk))?;
+        let mapped = user_namespaces::predict(disk, &restart.pods_directory(), pods, before, after)?;
+        let risk = foreseen.max(mapped);
+        if matches!(risk, Some(Risk::ToTheNode(_))) || !pressure::matters(before, after) {
+            return Ok(risk);
         }
+        let usage = self.machine.usage(&restart.root_directory());
+        pressure::check(&usage, before, after, workloads.map(|workloads| &workloads.node))?;
+        let squeezed =
+            pressure::squeeze(&usage, before, after).map(if terms.drained { Risk::ToTheNode } else { Risk::ToPods });
+        Ok(risk.or(squeezed))
+    }
+
+    /// The command line cannot drain, but it can read the pods as the kubelet does.
+    async fn refuse_without_a_cluster(
+        &self,
+        restart: &Restart<'_>,
+        has_joined: bool,
+        terms: &Terms,
+    ) -> Result<(), Refusal> {
+        if terms.drain == DrainPolicy::Always {
+            refuse!("rollout.drain is Always, which needs the cluster; drain the node yourself, and leave that out");
+        }
+        let name = restart.prepared.node_name.as_deref().unwrap_or_default();
+        let workloads = match has_joined {
+            true => Some(self.probe.workloads_as_the_kubelet(&self.machine, name).await),
+            false => None,
+        };
+        if let Some(Err(fault)) = &workloads
+            && admission::could_shrink(restart.before, restart.after)
+        {
+            refuse!(
+                "the kubelet ends for good any pod that no longer fits, and the pods of Node {name} cannot be read: \
+                 {fault}. Try again, or drain the node and use --root /"
+            );
+        }
+        match need_for_drain(self.risk(restart, workloads.and_then(Result::ok).as_ref(), terms)?, terms)? {
+            Some(why) => refuse!("a restart would end pods for good: {why}; drain the node first"),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A restart of the kubelet, as its pods meet it.
+pub(super) struct Restart<'a> {
+    pub prepared: &'a Prepared,
+    pub version: Option<&'a KubeletVersion>,
+    pub before: &'a View,
+    pub after: &'a View,
+    pub hostname: &'a str,
+}
+
+impl Restart<'_> {
+    fn root_directory(&self) -> String {
+        self.prepared.plan.target.launch.locate(&self.after.text("--root-dir").unwrap_or_default())
+    }
+
+    fn pods_directory(&self) -> String {
+        files::join(&self.root_directory(), "pods")
+    }
+
+    pub fn risk(&self, workloads: &Workloads, files: &dyn Files) -> Result<Option<Risk>, Refusal> {
+        let Prepared { provider, plan, .. } = self.prepared;
+        // The node's own provider is the one that gave it its name.
+        if plan.base.cloud_provider() != plan.target.cloud_provider() {
+            cloud::require_same_name(provider, &plan.target.cloud_provider(), &workloads.node.name, self.hostname)?;
+        }
+        let lost = cloud::harm(provider, &plan.target, workloads, files, &self.pods_directory())?;
+        Ok(admission::predict(workloads, self.before, self.after, self.version).max(lost))
     }
 }
 
@@ -98,23 +163,19 @@ pub(super) fn lack(prepared: &Prepared, workloads: Option<&Workloads>) -> Option
     cloud::lack(cloud_provider(&prepared.asked)?, &workloads?.node)
 }
 
-pub(super) fn need_for_drain(
-    workloads: Option<&Workloads>,
-    before: &View,
-    after: &View,
-    terms: &Terms,
-) -> Result<Option<String>, Refusal> {
-    match (workloads.and_then(|workloads| admission::predict(workloads, before, after)), terms.drain) {
+pub(super) fn need_for_drain(risk: Option<Risk>, terms: &Terms) -> Result<Option<String>, Refusal> {
+    match (risk, terms.drain) {
         (Some(Risk::ToTheNode(why)), _) => {
-            refuse!("even after a drain the kubelet would end pods: {why}; leave them more room")
+            refuse!("even after a drain the kubelet would end pods: {why}; change the setting, or those pods")
         }
+        (Some(Risk::ToTheWorkload(why)), DrainPolicy::Never | DrainPolicy::IfNeeded) => refuse!(
+            "a restart would end pods for good: {why}; change that pod first, or set rollout.drain to Always if it \
+             can run elsewhere"
+        ),
         (Some(Risk::ToPods(why)), DrainPolicy::Never) => {
             refuse!("a restart would end pods for good: {why}; move them, or set rollout.drain to IfNeeded")
         }
-        (Some(Risk::ToPods(why)), _) => Ok(Some(why)),
-        (None, DrainPolicy::Always) if workloads.is_none() => {
-            refuse!("rollout.drain is Always, which needs the cluster; drain the node yourself, and leave that out")
-        }
+        (Some(Risk::ToPods(why) | Risk::ToTheWorkload(why)), _) => Ok(Some(why)),
         (None, DrainPolicy::Always) if !terms.drained => Ok(Some("rollout.drain is Always".to_owned())),
         (None, _) => Ok(None),
     }

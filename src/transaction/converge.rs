@@ -7,9 +7,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{debug, info};
 
 use super::clearance::lack;
-use super::companions::fetch_programs;
 use super::journal::{Open, Step};
-use super::rollback::report;
+use super::rollback::{recovery, report};
 use super::verify::Setback;
 use super::write::Transaction;
 use super::{Assessment, Failure, Node, Proof, Request, Terms, Verdict, is_step};
@@ -57,7 +56,12 @@ impl<M: Machine, P: Probe> Node<M, P> {
     }
 
     /// Journals the change and arms the guard, so that from here on somebody will finish or undo it.
-    async fn begin(&self, assessment: &Assessment, terms: &Terms) -> Result<Transaction<'_, impl Disk>, Failure> {
+    async fn begin(
+        &self,
+        assessment: &Assessment,
+        terms: &Terms,
+        for_probes: Duration,
+    ) -> Result<Transaction<'_, impl Disk>, Failure> {
         let Assessment { prepared, process, healthy, services, .. } = assessment;
         let (launch, restarts) = (&prepared.plan.target.launch, assessment.restarts());
         let mut running = if restarts { self.machine.dependents(launch)? } else { Vec::new() };
@@ -73,6 +77,9 @@ impl<M: Machine, P: Probe> Node<M, P> {
             writes: prepared.plan.writes.clone(),
             timeout_seconds: terms.timeout.as_secs(),
             min_ready_seconds: terms.min_ready.as_secs(),
+            probe_seconds: for_probes.as_secs(),
+            turn: self.turn.clone(),
+            tried: assessment.tried.clone(),
             instance: process.as_ref().map(|process| process.instance.clone()),
             was_healthy: *healthy,
             holder: self.machine.own_instance(),
@@ -80,7 +87,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
             services: services.clone(),
             running,
         };
-        let mut transaction = Transaction::begin(self.machine.disk(), prepared, open)?;
+        let mut transaction = Transaction::begin(self.machine.disk(), prepared, open, terms).await?;
         debug!("journalled");
         if (!prepared.plan.writes.is_empty() || restarts || !services.is_empty())
             && let Err(fault) = self.machine.arm_guard(launch, services).await
@@ -99,7 +106,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
             return Ok(());
         }
         let terms = Terms::default();
-        let mut transaction = self.begin(assessment, &terms).await?;
+        let mut transaction = self.begin(assessment, &terms, Duration::ZERO).await?;
         let written = async {
             transaction.write()?;
             self.machine.reload(&prepared.plan.target.launch, &transaction.paths()).await?;
@@ -123,15 +130,16 @@ impl<M: Machine, P: Probe> Node<M, P> {
         let baseline = workloads.filter(|_| assessment.restarts()).map(|all| {
             Baseline::of(all, Timestamp::now()).keeping(provider.map(|provider| Identity::of(&all.node, &provider)))
         });
-        fetch_programs(self.machine.disk(), prepared, terms).await?;
+        let baseline = baseline.unwrap_or_default();
         info!(
             "{}: {why}",
             if assessment.restarts() { "restarting the kubelet" } else { "changing services or mounts" }
         );
-        let mut transaction = self.begin(assessment, terms).await?;
+        let mut transaction = self.begin(assessment, terms, baseline.time_to_probe()).await?;
         let began = SystemTime::now();
+        self.unknown_since.set(None);
         self.lost_the_api.set(false);
-        let tried = self.attempt(&transaction, assessment, &baseline.unwrap_or_default(), terms).await;
+        let tried = self.attempt(&transaction, assessment, &baseline, terms).await;
         let setback = match tried.and_then(|proof| Ok(transaction.commit(prepared).map(|()| proof)?)) {
             Ok(proof) => {
                 self.machine.disarm_guard().await;
@@ -145,7 +153,9 @@ impl<M: Machine, P: Probe> Node<M, P> {
         info!("rolling back: {cause}");
         // The request that the deadline cut short may have been the first to meet an outage.
         let unproven = is_late && (self.lost_the_api.get() || self.probe.lease_renewed().await.is_err());
-        let outcome = self.roll_back(&mut transaction, &cause, |_| None).await;
+        // An agent that dies before it has reported this must not try the change again.
+        let verdict = |outcome: &_| (self.turn.is_some() && !unproven).then(|| recovery(&cause, outcome));
+        let outcome = self.roll_back(&mut transaction, &cause, verdict).await;
         if unproven && outcome.is_ok() {
             return Err(Failure::Inconclusive(format!(
                 "the API server was out of reach, so the change was undone unproven: {cause}"
@@ -170,7 +180,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
         terms: &Terms,
     ) -> Result<Proof, Setback> {
         let (prepared, open, deadline) = (&assessment.prepared, &transaction.open, Instant::now() + terms.timeout);
-        let (target, paths) = (&prepared.plan.target, transaction.paths());
+        let (target, paths, version) = (&prepared.plan.target, transaction.paths(), assessment.version.as_ref());
         debug!("the guard is armed");
         self.stop_services(&open.services, deadline).await?;
         self.carry_checkpoint(prepared, assessment.process.as_ref())?;
@@ -193,10 +203,10 @@ impl<M: Machine, P: Probe> Node<M, P> {
             return Err(if self.machine.is_alive(&process) { fault.into() } else { Setback::Exited });
         }
         let (began, companions) = (Instant::now(), self.find_companions(prepared).await?);
-        let mut proof = self.verify(prepared, process, baseline, deadline).await?;
+        let mut proof = self.verify(prepared, process, version, baseline, deadline).await?;
         if !terms.min_ready.is_zero() {
             self.stays_up(target, &proof.process, terms.min_ready).await?;
-            proof = self.verify(prepared, proof.process, baseline, deadline + terms.min_ready).await?;
+            proof = self.verify(prepared, proof.process, version, baseline, deadline + terms.min_ready).await?;
         }
         proof.add(self.stayed_up(prepared, &companions, began).await?);
         Ok(proof)

@@ -2,7 +2,7 @@
 //! Pure.
 
 use super::assess::runs_with_the_changes;
-use super::clearance::{need_for_drain, refuse_unloaded};
+use super::clearance::{Restart, need_for_drain, refuse_unloaded};
 use super::intent::Intent;
 use super::{Given, Prepared, Request, Survey, Terms};
 use crate::files::{Files, Overlay};
@@ -71,6 +71,8 @@ pub fn forecast(
         files.write(&path, String::new())?;
     }
     let (before, after) = prepared.preflight(&files, version, Some(&seen), Registration::Known(node), terms)?;
-    let drain = if restarts { need_for_drain(Some(workloads), &before, &after, terms)? } else { None };
+    let restart =
+        Restart { prepared: &prepared, version, before: &before, after: &after, hostname: inventory.hostname() };
+    let drain = if restarts { need_for_drain(restart.risk(workloads, &replica)?, terms)? } else { None };
     Ok(Forecast { prepared, seen, restarts, drain })
 }

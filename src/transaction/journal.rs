@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::intent::Intent;
 use crate::files::{self, Files};
 use crate::host::root::Disk;
+use crate::kubelet::settings::Declared;
 use crate::plan::Edits;
 use crate::refusal::{Refusal, refusal, refuse};
 
@@ -29,8 +30,18 @@ pub struct Journal {
     /// Those that nodeconfig made. Each is removed once it is empty.
     pub directories: Vec<String>,
     pub transaction: Option<Open>,
-    /// From the guard, until somebody has read it.
+    /// The verdict of a rollback, until somebody has reported it.
     pub note: Option<Recovery>,
+    /// The `Open::turn` that the note is about.
+    #[serde(default, rename = "noteTurn", skip_serializing_if = "Option::is_none")]
+    pub note_turn: Option<String>,
+}
+
+/// A verdict that has yet to be reported.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Note {
+    pub recovery: Recovery,
+    pub turn: Option<String>,
 }
 
 /// What became of a transaction that its holder left open.
@@ -56,6 +67,15 @@ pub struct Open {
     pub was_healthy: bool,
     #[serde(default)]
     pub min_ready_seconds: u64,
+    /// How much longer the pods' probes may take.
+    #[serde(default)]
+    pub probe_seconds: u64,
+    /// Names the agent's turn that it belongs to.
+    #[serde(default)]
+    pub turn: Option<String>,
+    /// What the kubelet must no longer have after a rollback.
+    #[serde(default)]
+    pub tried: Declared,
     /// The process that the guard ends if it misses its deadline.
     #[serde(default)]
     pub holder: String,

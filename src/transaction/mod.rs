@@ -8,6 +8,7 @@ mod converge;
 mod forecast;
 mod intent;
 mod journal;
+mod judge;
 mod paths;
 mod prepare;
 mod request;
@@ -31,6 +32,8 @@ pub use write::apply_to_tree;
 
 use std::cell::{Cell, RefCell};
 
+use tokio::time::Instant;
+
 use crate::api::conditions::Reason;
 use crate::host::machine::Machine;
 use crate::host::probe::Probe;
@@ -38,6 +41,7 @@ use crate::kubelet::flags::CommandLine;
 use crate::kubelet::launch::Launch;
 use crate::kubelet::version::KubeletVersion;
 use crate::refusal::Refusal;
+use crate::workloads::Workloads;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
@@ -86,6 +90,11 @@ pub struct Node<M, P> {
     name: Option<String>,
     /// Whether a request to the API server has failed during this change.
     lost_the_api: Cell<bool>,
+    /// When the kubelet was last found not to know us, however long it was given.
+    unknown_since: Cell<Option<Instant>>,
+    precedents: RefCell<Vec<judge::Precedent>>,
+    /// Names the agent's turn that a change belongs to.
+    pub turn: Option<String>,
 }
 
 impl<M: Machine, P: Probe> Node<M, P> {
@@ -98,6 +107,9 @@ impl<M: Machine, P: Probe> Node<M, P> {
             assumed_version: None,
             name: None,
             lost_the_api: Cell::default(),
+            unknown_since: Cell::default(),
+            precedents: RefCell::default(),
+            turn: None,
         }
     }
 
@@ -109,6 +121,11 @@ impl<M: Machine, P: Probe> Node<M, P> {
     /// Gives the version to use if the kubelet does not tell its own.
     pub fn assuming(self, version: Option<KubeletVersion>) -> Self {
         Self { assumed_version: version, ..self }
+    }
+
+    /// The Node and its pods. `None` if there is no cluster to ask.
+    pub async fn workloads(&self) -> Result<Option<Workloads>, String> {
+        self.probe.workloads(&self.machine).await
     }
 
     pub async fn kubelet_version(&self, launch: &Launch) -> Option<KubeletVersion> {

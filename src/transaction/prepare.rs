@@ -71,7 +71,8 @@ pub struct Prepared {
     pub(super) companions: Vec<Companion>,
     /// As in `Findings`.
     pub(super) doubt: Option<Refusal>,
-    pub(super) unjudged: bool,
+    /// As the kubelet chooses it, where nobody has said.
+    pub(super) node_name: Option<String>,
 }
 
 impl<'a> Survey<'a> {
@@ -133,7 +134,7 @@ impl<'a> Survey<'a> {
         host::require_changeable(&self.files)?;
         let (asked_services, mut asked): (Vec<_>, Vec<_>) =
             request.settings().into_iter().partition(|it| it.service().is_some());
-        let Findings { mut warnings, doubt, unjudged } = preflight::on_their_own(&asked, version.into())?;
+        let Findings { mut warnings, doubt, .. } = preflight::on_their_own(&asked, version.into())?;
         asked.retain(|setting| setting.path().is_none());
         if version.is_none() && !asked.is_empty() {
             warnings.push(
@@ -145,7 +146,7 @@ impl<'a> Survey<'a> {
         let provider = running.map(|line| self.launch.provider(line)).unwrap_or_default();
         let pins = |to: &CloudProvider| match (Provider::named(&provider), &current, given.node) {
             (Some(from), Some(files), Some(node)) => {
-                cloud::pins(from, to.mode, files, node, given.hostname.unwrap_or_default())
+                cloud::pins(from, to.mode, files, node, given.hostname.unwrap_or_default(), version.map(|it| it.minor))
             }
             _ => Vec::new(),
         };
@@ -205,7 +206,7 @@ impl<'a> Survey<'a> {
             asked,
             paths: request.paths(),
             doubt,
-            unjudged,
+            node_name,
         })
     }
 

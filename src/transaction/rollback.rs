@@ -6,7 +6,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use super::journal::{Journal, Open, Recovery, Step};
+use super::assess::are_shown;
+use super::journal::{Journal, Note, Open, Recovery, Step};
 use super::verify::Lease;
 use super::write::{self, Transaction};
 use super::{Failure, Node, Survey};
@@ -14,6 +15,7 @@ use crate::host::machine::{Machine, ServiceState};
 use crate::host::probe::Probe;
 use crate::host::root::Disk;
 use crate::kubelet::effective::Effective;
+use crate::kubelet::settings::{Setting, flatten};
 use crate::refusal::Refusal;
 
 /// A short timeout may be why the change failed, and must not fail its rollback too.
@@ -30,7 +32,7 @@ type Outcome = Result<&'static str, String>;
 fn allowance(open: &Open) -> Duration {
     let seconds = |count: u64| Duration::from_secs(count.min(3600));
     match open.step {
-        Step::Applying => seconds(open.timeout_seconds) + seconds(open.min_ready_seconds),
+        Step::Applying => seconds(open.timeout_seconds) + seconds(open.min_ready_seconds) + seconds(open.probe_seconds),
         Step::RollingBack { .. } => seconds(open.timeout_seconds).max(LEAST_FOR_ROLLBACK),
     }
 }
@@ -56,7 +58,7 @@ pub fn report(cause: &str, outcome: Outcome) -> Failure {
     }
 }
 
-fn recovery(cause: &str, outcome: &Outcome) -> Recovery {
+pub fn recovery(cause: &str, outcome: &Outcome) -> Recovery {
     let message = report(cause, outcome.clone()).to_string();
     match outcome {
         Ok(_) if cause == INTERRUPTED => Recovery::Interrupted,
@@ -132,20 +134,40 @@ impl<M: Machine, P: Probe> Node<M, P> {
             }
             _ => self.restart(launch, &transaction.paths(), deadline).await.map_err(|setback| setback.to_string())?,
         };
-        self.await_health(kubelet, &process, &[], Lease::Ignored, deadline)
+        let (_, seen) = self
+            .await_health(kubelet, &process, &[], Lease::Ignored, deadline)
             .await
             .map_err(|setback| setback.to_string())?;
-        Ok("The change was undone and the kubelet is healthy")
+        let remains =
+            |setting: &Setting| kubelet.has(setting) || are_shown(std::slice::from_ref(setting), kubelet, &seen);
+        match flatten(&open.tried).into_iter().find(remains) {
+            Some(setting) => Err(format!("the kubelet still has the new {}; see `nodeconfig inspect`", setting.name())),
+            None => Ok("The change was undone and the kubelet is healthy"),
+        }
     }
 
-    /// Rolls back a transaction that a dead process left open, or learns that the guard did.
-    pub async fn recover(&self) -> Result<Option<Recovery>, Failure> {
+    /// Rolls back a transaction that a dead process left open, or learns how one ended. That is given again until
+    /// `forget_verdict`.
+    pub async fn unreported_verdict(&self) -> Result<Option<Note>, Failure> {
         let Some(mut transaction) = Transaction::abandoned(self.machine.disk())? else {
-            return write::take_note(self.machine.disk());
+            let Journal { note, note_turn: turn, .. } = Journal::read(self.machine.disk())?;
+            return Ok(note.map(|recovery| Note { recovery, turn }));
         };
         let cause = cause_of(&transaction.open);
         info!("rolling back a change that was left open: {cause}");
-        Ok(Some(recovery(&cause, &self.roll_back(&mut transaction, &cause, |_| None).await)))
+        let outcome = self.roll_back(&mut transaction, &cause, |outcome| Some(recovery(&cause, outcome))).await;
+        Ok(Some(Note { recovery: recovery(&cause, &outcome), turn: transaction.open.turn.clone() }))
+    }
+
+    pub fn forget_verdict(&self) {
+        write::take_note(self.machine.disk()).map(drop).unwrap_or_else(|failure| warn!("{failure}"));
+    }
+
+    /// The same, for a caller that reports it at once.
+    pub async fn recover(&self) -> Result<Option<Recovery>, Failure> {
+        let note = self.unreported_verdict().await?;
+        self.forget_verdict();
+        Ok(note.map(|note| note.recovery))
     }
 
     /// Runs on the host while a transaction is open. It rolls back as soon as the holder has died, and

@@ -1,5 +1,7 @@
 //! Transactions on a simulated node, for the failures and timings that a real one cannot give on demand.
 
+mod harm;
+
 use serde_json::{Value, json};
 
 use super::*;

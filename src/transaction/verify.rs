@@ -17,16 +17,23 @@ use crate::host::machine::{Machine, Process};
 use crate::host::probe::{Answer, Probe};
 use crate::host::root::Disk;
 use crate::kubelet::effective::Effective;
+use crate::kubelet::effects::{self, Effect};
 use crate::kubelet::evidence::{self, Known, Seen};
 use crate::kubelet::settings::Setting;
+use crate::kubelet::version::KubeletVersion;
 use crate::preflight::View;
 use crate::refusal::Refusal;
-use crate::workloads::health::{Baseline, Progress, Trouble};
+use crate::workloads::health::{Baseline, Progress, Trouble, posts_only_changes};
 
 /// On a small node, every probe takes CPU from the kubelet that it waits for.
 const POLL: Duration = Duration::from_millis(150);
 /// For the container manager, which is cheap to ask and comes last, so that any delay is added to the change.
 const QUICK_POLL: Duration = Duration::from_millis(40);
+/// How long after its container manager a kubelet may take to set its other features up.
+pub const FOR_EFFECTS: Duration = Duration::from_secs(30);
+/// How long a kubelet may fail to know us before its pages count as closed, and how long that then stands.
+const TO_AUTHENTICATE: Duration = Duration::from_secs(8);
+const UNKNOWN_FOR: Duration = Duration::from_secs(300);
 
 /// Why a kubelet did not prove itself.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -131,11 +138,39 @@ async fn at_intervals<T>(
 
 impl<M: Machine, P: Probe> Node<M, P> {
     async fn page(&self, kubelet: &Effective, path: &str) -> Result<Option<String>, String> {
-        match self.probe.page(self.machine.disk(), kubelet, path).await {
-            Answer::Body(body) => Ok(Some(body)).inspect(|_| debug!("read {path}")),
-            Answer::Closed => Ok(None),
-            Answer::Silent(why) => Err(format!("the kubelet's {path} fails: {why}")),
+        let began = Instant::now();
+        // Without its webhook it knows no token, and that will not pass.
+        let is_settled = kubelet.get(&["authentication", "webhook", "enabled"]) == Some(&Value::Bool(false));
+        loop {
+            match self.probe.page(self.machine.disk(), kubelet, path).await {
+                Answer::Body(body) => {
+                    debug!("read {path}");
+                    self.unknown_since.set(None);
+                    return Ok(Some(body));
+                }
+                Answer::Closed => return Ok(None),
+                Answer::Silent(why) => return Err(format!("the kubelet's {path} fails: {why}")),
+                Answer::Unauthenticated if is_settled || self.until_asked_again().is_some() => return Ok(None),
+                Answer::Unauthenticated if began.elapsed() > TO_AUTHENTICATE => {
+                    self.unknown_since.set(Some(Instant::now()))
+                }
+                Answer::Unauthenticated => sleep(3 * POLL).await,
+            }
         }
+    }
+
+    /// Set while the evidence is weaker only because the kubelet did not know us.
+    pub fn until_asked_again(&self) -> Option<Duration> {
+        UNKNOWN_FOR.checked_sub(self.unknown_since.get()?.elapsed())
+    }
+
+    pub(super) async fn prove_effects(&self, effects: &[Effect], kubelet: Option<&Process>) -> Result<(), String> {
+        for effect in effects {
+            if !self.machine.has_effect(*effect, kubelet).await {
+                return Err(effect.lack());
+            }
+        }
+        Ok(())
     }
 
     /// What can be seen of `process` without asking it.
@@ -190,7 +225,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
     pub async fn healthz(&self, kubelet: &Effective) -> Result<Option<&'static str>, String> {
         match self.probe.healthz(kubelet).await {
             Answer::Body(_) => Ok(Some("healthz")),
-            Answer::Closed => Ok(None),
+            Answer::Closed | Answer::Unauthenticated => Ok(None),
             Answer::Silent(why) => Err(format!("the kubelet's /healthz fails: {why}")),
         }
     }
@@ -251,6 +286,7 @@ impl<M: Machine, P: Probe> Node<M, P> {
         &self,
         prepared: &Prepared,
         process: Process,
+        version: Option<&KubeletVersion>,
         baseline: &Baseline,
         deadline: Instant,
     ) -> Result<Proof, Setback> {
@@ -264,10 +300,18 @@ impl<M: Machine, P: Probe> Node<M, P> {
         if before.differs(&after, "serverTLSBootstrap") && after.is_set("serverTLSBootstrap") == Some(true) {
             until(alive, deadline, async || self.serving_certificate(kubelet)).await?;
         }
+        let (effects, soon) = (effects::of(&prepared.asked, kubelet), deadline.min(Instant::now() + FOR_EFFECTS));
+        match until(alive, soon, async || self.prove_effects(&effects, Some(&process)).await).await {
+            Err(Setback::Late(lack)) => return Err(Setback::Failed(lack)),
+            outcome => outcome?,
+        }
         if !baseline.evidence().is_empty() {
-            until(alive, deadline, async || self.workloads(kubelet, &process, baseline).await)
-                .await?
-                .map_err(Setback::Failed)?;
+            // It compares its Node's status once in each period, and the first may have begun before it was ready.
+            let period = after.nanoseconds("nodeStatusUpdateFrequency").and_then(|it| u64::try_from(it).ok());
+            let period = period.filter(|it| *it > 0).map_or(Duration::from_secs(10), Duration::from_nanos);
+            let silent_from = version.filter(|it| posts_only_changes(it)).map(|_| Instant::now() + 2 * period);
+            let ask = async || self.pods_are_well(kubelet, &process, baseline, silent_from).await;
+            until(alive, deadline + baseline.time_to_probe(), ask).await?.map_err(Setback::Failed)?;
             self.pages.borrow_mut().workloads = baseline.evidence();
             health.retain(|name| !baseline.evidence().contains(name));
             health.extend(baseline.evidence());
@@ -283,17 +327,23 @@ impl<M: Machine, P: Probe> Node<M, P> {
     }
 
     /// The outer error may yet pass, and the inner one will not.
-    async fn workloads(
+    async fn pods_are_well(
         &self,
         kubelet: &Effective,
         process: &Process,
         baseline: &Baseline,
+        silent_from: Option<Instant>,
     ) -> Result<Result<(), String>, String> {
+        let has_nothing_to_post = silent_from.is_some_and(|from| Instant::now() > from);
         let probes =
             async { if baseline.has_probes() { self.page(kubelet, "/metrics/probes").await } else { Ok(None) } };
         let (metrics, probes) = tokio::try_join!(self.page(kubelet, "/metrics"), probes)?;
-        let now = self.probe.workloads().await.inspect_err(|_| self.lost_the_api.set(true))?.unwrap_or_default();
-        match baseline.check(&now, &Progress { metrics, probes }, process.started.try_into().unwrap_or_default()) {
+        let now = self.workloads().await.inspect_err(|_| self.lost_the_api.set(true))?.unwrap_or_default();
+        match baseline.check(
+            &now,
+            &Progress { metrics, probes, has_nothing_to_post },
+            process.started.try_into().unwrap_or_default(),
+        ) {
             Ok(()) => Ok(Ok(())),
             Err(Trouble::ForGood(why)) => Ok(Err(why)),
             Err(Trouble::NotYet(why)) => {

@@ -54,30 +54,39 @@ pub fn take_note(disk: &impl Disk) -> Result<Option<Recovery>, Failure> {
     let mut lock = lock(disk)?;
     let mut journal = Journal::read(disk)?;
     let note = journal.note.take();
+    journal.note_turn = None;
     lock.directories.clone_from(&journal.directories);
     journal.write(disk)?;
     Ok(note)
 }
 
 impl<'a, D: Disk> Transaction<'a, D> {
-    pub fn begin(disk: &'a D, prepared: &Prepared, open: Open) -> Result<Self, Failure> {
+    pub async fn begin(disk: &'a D, prepared: &Prepared, open: Open, terms: &Terms) -> Result<Self, Failure> {
         let mut created = Vec::new();
         for path in prepared.plan.writes.keys() {
             created.extend(journal::missing_directories(disk, path)?);
         }
         let lock = lock(disk)?;
         let mut journal = Journal::read(disk)?;
+        // The store is another transaction's for as long as that is open.
+        let may_fetch = journal.transaction.is_none();
+        if may_fetch {
+            fetch_programs(disk, prepared, terms).await?;
+        }
         let changed = match journal == prepared.journal && journal.transaction.is_none() {
             true => prepared.reads.first_change(disk).map(str::to_owned),
             false => Some(journal::path(disk)),
         };
         if let Some(path) = changed {
+            if may_fetch {
+                disk.forget_programs();
+            }
             return Err(Failure::Busy(format!("{path} changed while nodeconfig was planning")));
         }
         journal.directories.extend(created.into_iter().chain(lock.directories.clone()));
         journal.directories.sort();
         journal.directories.dedup();
-        journal.note = None;
+        (journal.note, journal.note_turn) = (None, None);
         let this = Self { disk, lock, journal, open, unfinished: None };
         this.save()?;
         Ok(this)
@@ -159,7 +168,8 @@ impl<'a, D: Disk> Transaction<'a, D> {
     /// Ends a transaction whose files were put back. `kubelet` is what they give now.
     pub fn close(&mut self, kubelet: Option<&Effective>, note: Option<Recovery>) -> Result<(), Refusal> {
         self.unfinished.clone().map_or(Ok(()), Err)?;
-        self.finish(Journal { note, ..self.journal.clone() }, kubelet)
+        let note_turn = note.as_ref().and(self.open.turn.clone());
+        self.finish(Journal { note, note_turn, ..self.journal.clone() }, kubelet)
     }
 
     fn finish(&mut self, mut journal: Journal, kubelet: Option<&Effective>) -> Result<(), Refusal> {
@@ -193,9 +203,9 @@ pub async fn apply_to_tree(
     if !prepared.writes_anything() {
         return Ok(prepared);
     }
-    fetch_programs(disk, &prepared, terms).await?;
     let mut transaction =
-        Transaction::begin(disk, &prepared, Open { writes: prepared.plan.writes.clone(), ..Open::default() })?;
+        Transaction::begin(disk, &prepared, Open { writes: prepared.plan.writes.clone(), ..Open::default() }, terms)
+            .await?;
     let Err(cause) = transaction.write().and_then(|()| transaction.commit(&prepared)) else { return Ok(prepared) };
     Err(match transaction.put_back(&cause.0).and_then(|_| transaction.close(effective().as_ref(), None)) {
         Ok(()) => Failure::RolledBack(format!("{cause}. The files are as they were")),

@@ -3,19 +3,25 @@
 //! Just after a restart the API still shows what the old kubelet wrote. So the new one must first be
 //! seen to have taken up the pods, by its own metrics, or failing that by its first Node status.
 
+use std::time::Duration;
+
 use jiff::{SignedDuration, Timestamp};
 
+use super::pod::{Container, Probe};
 use super::{Pod, Workloads, amount, is_extended};
 use crate::cloud::Identity;
+use crate::kubelet::version::KubeletVersion;
 
 /// A pod that crashed this recently may well do so again, whatever the kubelet does.
 const SHAKY_FOR: SignedDuration = SignedDuration::from_mins(10);
+/// A pod whose probes take longer than this to come round is not waited for.
+const LONGEST_WAIT: Duration = Duration::from_secs(900);
 
 /// What was well before the change.
 #[derive(Clone, Debug, Default)]
 pub struct Baseline {
     pods: Vec<Pod>,
-    /// The agent's own pod and shaky ones, which the kubelet counts too.
+    /// The agent's own pod, shaky ones and slow ones, which the kubelet counts too.
     unwatched: Vec<String>,
     devices: Vec<(String, f64)>,
     node_was_ready: bool,
@@ -28,6 +34,21 @@ pub struct Baseline {
 pub struct Progress {
     pub metrics: Option<String>,
     pub probes: Option<String>,
+    /// Whether it has had time to post its Node's status, and is of a version that does so only if that has changed.
+    pub has_nothing_to_post: bool,
+}
+
+/// 1.32.0 to 1.32.2.
+pub fn posts_only_changes(version: &KubeletVersion) -> bool {
+    version.minor == 32 && version.patch().is_some_and(|patch| patch < 3)
+}
+
+/// A new kubelet first waits for up to one period, and runs a readiness probe only once the startup probe has passed.
+fn time_to_probe(pod: &Pod) -> Duration {
+    let seconds = |probe: &Probe| u64::from(probe.period_seconds) * u64::from(probe.success_threshold.max(1));
+    let both =
+        |it: &Container| it.readiness_probe.iter().chain(&it.startup_probe).map(seconds).fold(0, u64::saturating_add);
+    Duration::from_secs(pod.all_containers().map(both).max().unwrap_or_default())
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +62,7 @@ impl Baseline {
         let is_watched = |pod: &Pod| {
             !["nodeconfig-agent", "nodeconfig-agent-windows"].iter().any(|app| pod.is_app(app))
                 && pod.last_crash().is_none_or(|at| now.duration_since(at) > SHAKY_FOR)
+                && time_to_probe(pod) <= LONGEST_WAIT
         };
         let well = pods.iter().filter(|pod| pod.is_ready() && pod.metadata.deletion_timestamp.is_none());
         let (pods, others): (Vec<Pod>, Vec<Pod>) = well.cloned().partition(is_watched);
@@ -71,6 +93,11 @@ impl Baseline {
             .collect()
     }
 
+    /// How much longer than the kubelet itself its pods may take to be seen Ready.
+    pub fn time_to_probe(&self) -> Duration {
+        self.pods.iter().map(time_to_probe).max().unwrap_or_default()
+    }
+
     pub fn has_probes(&self) -> bool {
         self.pods.iter().flat_map(|pod| &pod.spec.containers).any(|container| container.readiness_probe.is_some())
     }
@@ -89,8 +116,9 @@ impl Baseline {
         let lives = |pod: &&Pod| !pod.has_ended() && pod.metadata.deletion_timestamp.is_none();
         let remaining: Vec<&Pod> = remaining.into_iter().filter(lives).collect();
         // The API keeps whole seconds.
-        let has_posted = now.node.heartbeat != self.heartbeat
-            && now.node.heartbeat.is_some_and(|at| at.as_second() >= started.as_second());
+        let has_posted = progress.has_nothing_to_post
+            || now.node.heartbeat != self.heartbeat
+                && now.node.heartbeat.is_some_and(|at| at.as_second() >= started.as_second());
         let expected = remaining.len() + self.unwatched.iter().filter_map(|uid| is_there(uid)).filter(lives).count();
         let taken_up =
             progress.metrics.as_deref().map(|page| samples(page, "kubelet_pod_start_duration_seconds_count", &[]));
@@ -117,15 +145,13 @@ impl Baseline {
 
 fn passes_probes(pod: &Pod, progress: &Progress) -> bool {
     let Some(page) = &progress.probes else { return true };
-    // A static pod has another uid on the node than in the API, so its name must do.
-    let (name, namespace) = (&pod.metadata.name, &pod.metadata.namespace);
+    // Some versions cut the generated part off the pod's name there.
     pod.spec.containers.iter().filter(|container| container.readiness_probe.is_some()).all(|container| {
         let labels = [
             ("probe_type", "Readiness"),
             ("result", "successful"),
             ("container", &container.name),
-            ("pod", name),
-            ("namespace", namespace),
+            ("pod_uid", pod.uid_on_the_node()),
         ];
         samples(page, "prober_probe_total", &labels) > 0.0
     })

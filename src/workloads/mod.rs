@@ -5,8 +5,10 @@ pub mod admission;
 pub mod health;
 mod node;
 mod pod;
+pub mod pressure;
 #[cfg(test)]
 mod tests;
+pub mod user_namespaces;
 pub mod volumes;
 
 pub use node::{CORDON_MARK, NodeRecord, taint_text};

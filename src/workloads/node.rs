@@ -32,6 +32,9 @@ pub struct NodeRecord {
     pub has_cordon_mark: bool,
     pub capacity: Quantities,
     pub allocatable: Quantities,
+    pub kubelet_version: String,
+    /// The size of the images that it lists.
+    pub image_bytes: f64,
     /// The status of its `Ready` condition, and when the kubelet last posted that.
     pub ready: String,
     pub heartbeat: Option<Timestamp>,
@@ -95,6 +98,20 @@ struct Status {
     capacity: Quantities,
     allocatable: Quantities,
     conditions: Vec<Condition>,
+    node_info: NodeInfo,
+    images: Vec<Image>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeInfo {
+    kubelet_version: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Image {
+    size_bytes: f64,
 }
 
 #[derive(Default, Deserialize)]
@@ -125,6 +142,8 @@ impl From<Wire> for NodeRecord {
             volumes: status.volumes_in_use,
             capacity: status.capacity,
             allocatable: status.allocatable,
+            kubelet_version: status.node_info.kubelet_version,
+            image_bytes: status.images.iter().map(|image| image.size_bytes).sum(),
             ready: ready.status,
             heartbeat: ready.last_heartbeat_time,
         }

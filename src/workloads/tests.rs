@@ -25,7 +25,7 @@ fn on_node(gpus: u8, heartbeat: u8, pods: &[Pod]) -> Workloads {
 
 fn risk(pods: &[Pod], change: &str) -> Option<Risk> {
     let view = |config: &str| View::of_settings(&settings(&format!("config: {{{config}}}")), None).with_defaults();
-    predict(&on_node(0, 0, pods), &view("kubeReserved: {memory: 1Gi}"), &view(change))
+    predict(&on_node(0, 0, pods), &view("kubeReserved: {memory: 1Gi}"), &view(change), None)
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn check(before: &Workloads, after: &Workloads, taken_up: Option<u8>, probes: &s
     let metrics = taken_up.map(|count| format!("kubelet_pod_start_duration_seconds_count {count}"));
     Baseline::of(before, started).check(
         after,
-        &Progress { probes: metrics.as_ref().map(|_| probes.to_owned()), metrics },
+        &Progress { probes: metrics.as_ref().map(|_| probes.to_owned()), metrics, ..Progress::default() },
         started,
     )
 }
@@ -96,8 +96,7 @@ fn check(before: &Workloads, after: &Workloads, taken_up: Option<u8>, probes: &s
 fn what_the_old_kubelet_wrote_proves_nothing() {
     let probed =
         [pod("web", "ReplicaSet", &format!("spec: {{containers: [{{name: c, readinessProbe: {{}}}}]}}, {READY}"))];
-    let passed =
-        r#"prober_probe_total{container="c",namespace="a",pod="web",probe_type="Readiness",result="successful"} 1"#;
+    let passed = r#"prober_probe_total{container="c",namespace="a",pod="w",pod_uid="web",probe_type="Readiness",result="successful"} 1"#;
     let before = on_node(0, 0, &probed);
     assert!(check(&before, &before, Some(0), passed).is_err());
     assert!(check(&before, &before, Some(1), &passed.replace("successful", "failed")).is_err());
@@ -140,4 +139,39 @@ fn only_a_pod_that_was_well_and_that_the_kubelet_harmed_counts() {
             "{was} to {is:?}"
         );
     }
+}
+
+fn risk_on(version: &str, spec: &str, before: &str, after: &str) -> Option<Risk> {
+    let version: crate::kubelet::version::KubeletVersion = version.parse().unwrap();
+    let view =
+        |kubelet: &str| View::of_settings(&settings(&format!("{{{kubelet}}}")), Some(version.minor)).with_defaults();
+    let pods = [pod("web", "ReplicaSet", &format!("spec: {{{spec}}}"))];
+    predict(&on_node(0, 0, &pods), &view(before), &view(after), Some(&version))
+}
+
+#[test]
+fn a_pod_that_no_node_with_the_settings_would_take_is_not_drained_away() {
+    let (list, wide) = (|list: &str| format!("config: {{allowedUnsafeSysctls: [{list}]}}"), "'net.*', 'kernel.msg*'");
+    for (version, sysctl, narrower, ends) in [
+        ("1.33", "net.core.somaxconn", "'kernel.msg*'", true),
+        ("1.33", "net/core/somaxconn", "net.core.somaxconn", false),
+        ("1.33", "net.core.somaxconn", "'net.core.*'", false),
+        ("1.33", "net.ipv4.tcp_rmem", "", false),
+        ("1.31", "net.ipv4.tcp_rmem", "", true),
+    ] {
+        let spec = format!("securityContext: {{sysctls: [{{name: {sysctl}}}]}}");
+        let risk = risk_on(version, &spec, &list(wide), &list(narrower));
+        assert_eq!(matches!(risk, Some(Risk::ToTheWorkload(_))), ends, "{version} {sysctl} {narrower}");
+    }
+    let (sidecar, off) = ("initContainers: [{restartPolicy: Always}]", "featureGates: {SidecarContainers: false}");
+    assert_eq!(risk_on("1.31", sidecar, "", off).unwrap().why(), "pod a/web needs the feature gate SidecarContainers");
+    assert_eq!(risk_on("1.31", "", "", off), None);
+}
+
+#[test]
+fn the_patches_that_lose_devices_are_drained() {
+    let gpu = "containers: [{resources: {requests: {example.com/gpu: '1'}}}]";
+    let drains =
+        ["1.25.9", "1.25.10", "1.26.5", "1.27.2", "1.27.6"].map(|version| risk_on(version, gpu, "", "").is_some());
+    assert_eq!(drains, [false, true, true, true, false]);
 }

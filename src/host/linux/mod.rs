@@ -1,36 +1,39 @@
 //! A live Linux node, seen from the host itself or from a pod that has the host's root mounted.
 
 mod agent_unit;
+mod effects;
 mod events;
 pub mod fs;
 mod guard;
 mod manager;
 mod namespace;
 mod process;
+mod programs;
+mod usage;
 
 use std::cell::{Cell, RefCell};
-use std::ffi::OsStr;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Output, Stdio};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustix::process::{Gid, Uid};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 pub use self::agent_unit::NAME as AGENT_SERVICE;
 pub use self::events::Events;
+use self::programs::{SEARCH_PATH, output};
+use super::child::NoAnswer;
 use super::machine::{Machine, Process, ServiceState};
 use super::root::{Disk, Root};
 use super::systemd::is_kubelet;
 use crate::files::Files;
+use crate::kubelet::effects::Effect;
 use crate::kubelet::launch::Launch;
+use crate::kubelet::trial::Trial;
 use crate::kubelet::version::KubeletVersion;
 use crate::mounts::Sight;
 use crate::refusal::{Refusal, refusal, refuse};
+use crate::workloads::pressure::Usage;
 
-const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const POLL: Duration = Duration::from_millis(100);
 
 /// A static glibc would load the host's name service modules, which are built for another glibc.
@@ -102,34 +105,6 @@ impl LocalMachine {
     }
 }
 
-/// Runs a program within `root`, as root or as nobody.
-async fn run(root: &Root, program: &str, arguments: &[impl AsRef<OsStr>], privileged: bool) -> Option<Output> {
-    const NOBODY: u32 = 65534;
-    let mut command = std::process::Command::new(program);
-    command.args(arguments).env_clear().env("PATH", SEARCH_PATH).stdin(Stdio::null());
-    let root = std::fs::File::open(root.directory()).ok()?;
-    let enter = move || {
-        rustix::process::fchdir(&root)?;
-        rustix::process::chroot(c".")?;
-        if !privileged {
-            rustix::thread::set_thread_groups(&[])?;
-            rustix::thread::set_thread_gid(Gid::from_raw(NOBODY))?;
-            rustix::thread::set_thread_uid(Uid::from_raw(NOBODY))?;
-        }
-        Ok(())
-    };
-    // SAFETY: between fork and exec this makes only system calls, and allocates nothing.
-    unsafe { command.pre_exec(enter) };
-    let output = tokio::process::Command::from(command).kill_on_drop(true).output();
-    timeout(Duration::from_secs(30), output).await.ok()?.ok()
-}
-
-/// Its standard output, or nothing if it fails.
-async fn output(root: &Root, program: &str, arguments: &[&str]) -> Option<String> {
-    let output = run(root, program, arguments, true).await.filter(|output| output.status.success())?;
-    Some(String::from_utf8_lossy(&output.stdout).into_owned())
-}
-
 /// The kubelet of a unit whose main process is `main`, or the program that holds it.
 fn find_kubelet(launch: &Launch, main: u32) -> Option<Process> {
     match launch {
@@ -193,7 +168,7 @@ impl Machine for LocalMachine {
         if let Some((_, version)) = known.filter(|(old, _)| *old == stamp) {
             return Some(version);
         }
-        let printed = output(&root, &program, &["--version"]).await?;
+        let printed = output(&root, &program, &["--version"], &[]).await?;
         let version: KubeletVersion = printed.split_whitespace().find_map(|word| word.parse().ok())?;
         self.version.replace(Some((stamp, version.clone())));
         Some(version)
@@ -265,12 +240,22 @@ impl Machine for LocalMachine {
         namespace::root_of(process.pid).ok()?.read(path).ok()?
     }
 
-    async fn try_kubelet(&self, launch: &Launch, arguments: &[String]) -> String {
+    async fn try_kubelet(&self, launch: &Launch, trial: &Trial) -> Result<String, NoAnswer> {
         let program = self.program(launch).filter(|(_, program)| launch.embedding.is_none() && is_kubelet(program));
-        let Some((root, program)) = program else { return String::new() };
-        let output = run(&root, &program, arguments, false).await;
-        String::from_utf8_lossy(&output.map(|output| [output.stderr, output.stdout].concat()).unwrap_or_default())
-            .into_owned()
+        let (root, program) = program.ok_or(NoAnswer::Unavailable)?;
+        programs::try_kubelet(&root, &program, trial).await
+    }
+
+    async fn output_of(&self, program: &str, arguments: &[String], environment: &[(String, String)]) -> Option<String> {
+        output(&self.root, program, arguments, environment).await
+    }
+
+    fn usage(&self, kubelet_directory: &str) -> Usage {
+        usage::measure(&self.root, kubelet_directory)
+    }
+
+    async fn has_effect(&self, effect: Effect, kubelet: Option<&Process>) -> bool {
+        self.shows(effect, kubelet).await
     }
 
     async fn arm_guard(&self, launch: &Launch, services: &[String]) -> Result<(), Refusal> {
@@ -300,7 +285,8 @@ impl Machine for LocalMachine {
             format!("@{}.{:06}", time.as_secs(), time.subsec_micros())
         };
         let (from, to) = (stamp(from), stamp(to));
-        let arguments = ["--unit", &launch.service, "--since", &from, "--until", &to, "--output=cat", "--no-pager"];
-        output(&self.root, "journalctl", &arguments).await.unwrap_or_default()
+        let arguments =
+            ["--unit", &launch.service, "--since", &from, "--until", &to, "--lines=5000", "--output=cat", "--no-pager"];
+        output(&self.root, "journalctl", &arguments, &[]).await.unwrap_or_default()
     }
 }

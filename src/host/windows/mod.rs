@@ -5,33 +5,43 @@ pub mod fs;
 mod install;
 mod manager;
 mod process;
+mod programs;
 mod service;
 mod sys;
+mod usage;
 
 use std::cell::RefCell;
 use std::path::Path;
-use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 pub use self::events::Events;
 pub use self::install::AGENT_SERVICE;
 use self::manager::Manager;
 pub use self::service::{run_as_service, shutdown_signal};
-use super::machine::{Machine, Process, ServiceState};
+use super::child::NoAnswer;
+use super::machine::{Machine, Process, ServiceState, has_address};
 use super::root::{Disk, Root};
 use super::scm::control::{self, POLL};
 use super::scm::disk::ServiceDisk;
 use super::scm::manager::{ServiceManager, State};
+use crate::files::Os;
+use crate::kubelet::effects::Effect;
 use crate::kubelet::launch::Launch;
+use crate::kubelet::trial::Trial;
 use crate::kubelet::version::KubeletVersion;
 use crate::refusal::{Refusal, refusal, refuse};
+use crate::workloads::pressure::Usage;
 
 /// It ignores `--root-dir`.
 const DEVICE_PLUGINS: &str = r"C:\var\lib\kubelet\device-plugins";
 
 pub fn prepare_process() {}
+
+fn binary(launch: &Launch) -> String {
+    launch.os.native(&launch.locate(&launch.binary))
+}
 
 pub struct LocalMachine {
     disk: ServiceDisk<Root, Manager>,
@@ -60,14 +70,6 @@ impl LocalMachine {
         &self.disk.manager
     }
 
-    /// What the kubelet prints, its errors first.
-    async fn run(&self, launch: &Launch, arguments: &[String]) -> Option<String> {
-        let mut command = tokio::process::Command::new(launch.os.native(&launch.locate(&launch.binary)));
-        let output = command.args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
-        let output = timeout(Duration::from_secs(30), output).await.ok()?.ok()?;
-        Some(String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned())
-    }
-
     fn kubelet_under(&self, pid: u32, launch: &Launch) -> Option<Process> {
         let process = process::find(pid, &launch.binary)?;
         let written = self.disk.changed_at(&launch.locate(&launch.binary));
@@ -90,7 +92,7 @@ impl Machine for LocalMachine {
         if let Some((_, version)) = known {
             return Some(version);
         }
-        let printed = self.run(launch, &["--version".to_owned()]).await?;
+        let printed = programs::run(&binary(launch), &["--version".to_owned()], &[]).await?.all();
         let version: KubeletVersion = printed.lines().last()?.parse().ok()?;
         self.version.replace(Some((stamp, version.clone())));
         Some(version)
@@ -169,11 +171,21 @@ impl Machine for LocalMachine {
         Some(made.is_some_and(|at| at >= process.started))
     }
 
-    async fn try_kubelet(&self, launch: &Launch, arguments: &[String]) -> String {
-        // Here any user could create the config that must not exist, but not under this name.
-        let spoil = |word: &String| if word.starts_with("--config=") { format!("{word}<") } else { word.clone() };
-        let printed = self.run(launch, &arguments.iter().map(spoil).collect::<Vec<_>>()).await.unwrap_or_default();
-        printed.replace(r"\\", "/").replace('\\', "/")
+    async fn try_kubelet(&self, launch: &Launch, trial: &Trial) -> Result<String, NoAnswer> {
+        programs::try_kubelet(&binary(launch), trial).await
+    }
+
+    async fn output_of(&self, program: &str, arguments: &[String], environment: &[(String, String)]) -> Option<String> {
+        programs::run(program, arguments, environment).await.filter(|ended| ended.succeeded).map(|ended| ended.output)
+    }
+
+    fn usage(&self, kubelet_directory: &str) -> Usage {
+        usage::measure(&Os::Windows.native(kubelet_directory))
+    }
+
+    /// The others are of logind, rlimits and cgroups, which a kubelet here does not use.
+    async fn has_effect(&self, effect: Effect, _: Option<&Process>) -> bool {
+        if let Effect::HasAddress(address) = effect { has_address(address) } else { true }
     }
 
     async fn arm_guard(&self, _: &Launch, _: &[String]) -> Result<(), Refusal> {

@@ -24,6 +24,18 @@ fn answer(port: u16) {
     }
 }
 
+/// As far as a kubelet gets in a trial. It takes every level of `--v` but 777, so long as it can read its config.
+pub fn judge() {
+    let is_readable = flag("config").is_none_or(|path| std::fs::read(path).is_ok());
+    let error = match flag("v").as_deref() {
+        _ if !is_readable => "failed to load kubelet config file",
+        Some("777") => "invalid configuration: the level is unlucky",
+        _ => "cannot exit on lock file contention: no lock file specified",
+    };
+    eprintln!("E1225 08:00:00.000000 1 run.go:74] \"command failed\" err=\"{error}\"");
+    std::process::exit(1);
+}
+
 pub fn run() {
     match flag("v").as_deref() {
         Some("666") => {

@@ -37,6 +37,7 @@ pub fn run() {
     let words: Vec<String> = std::env::args().skip(1).collect();
     match role().as_str() {
         "kubelet" if words == ["--version"] => println!("Kubernetes v1.24.3"),
+        "kubelet" if flag("exit-on-lock-contention").is_some() => kubelet::judge(),
         "kubelet" if !words.contains(&"--windows-service".to_owned()) => kubelet::run(),
         "kube-log-runner" => exit_with(Command::new(&words[1]).args(&words[2..]).stderr(log().unwrap())),
         // What the tests' start script would do.

@@ -1,0 +1,99 @@
+//! Thresholds that a node is already past. The kubelet acts on those within seconds, sooner than any rollback, and an
+//! evicted pod or a deleted image does not come back.
+
+use std::collections::BTreeMap;
+
+use super::NodeRecord;
+use crate::kubelet::values::quantity;
+use crate::preflight::View;
+use crate::refusal::{Refusal, refuse};
+
+pub const MEMORY: &str = "memory.available";
+const IMAGES: &str = "imagefs.available";
+const RESERVATIONS: [&str; 2] = ["kubeReserved", "systemReserved"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Level {
+    pub available: f64,
+    pub capacity: f64,
+}
+
+/// A node's real usage, as far as it can be measured there.
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    /// By the kubelet's name for the eviction signal.
+    pub signals: BTreeMap<String, Level>,
+    /// The working set of all pods, in bytes.
+    pub pods_memory: Option<f64>,
+}
+
+/// Whether the change touches anything that usage bears on.
+pub fn matters(before: &View, after: &View) -> bool {
+    let names = ["evictionHard", "evictionSoft", "imageGCHighThresholdPercent", "imageGCLowThresholdPercent"];
+    names.iter().chain(&RESERVATIONS).chain(&["enforceNodeAllocatable"]).any(|name| before.differs(after, name))
+}
+
+/// In the signal's own unit. The kubelet takes `100%` for none.
+pub fn threshold(view: &View, map: &str, signal: &str, capacity: f64) -> f64 {
+    let amount = |level: &str| match level.strip_suffix('%') {
+        Some("100") => None,
+        Some(percent) => Some(percent.parse::<f64>().ok()? * capacity / 100.0),
+        None => quantity(level),
+    };
+    view.entry(map, signal).flatten().and_then(amount).unwrap_or_default()
+}
+
+fn mebibytes(bytes: f64) -> String {
+    format!("{:.0}Mi", bytes.max(0.0) / 1_048_576.0)
+}
+
+pub fn check(usage: &Usage, before: &View, after: &View, node: Option<&NodeRecord>) -> Result<(), Refusal> {
+    for (signal, &Level { available, capacity }) in &usage.signals {
+        for map in ["evictionHard", "evictionSoft"] {
+            let [old, new] = [before, after].map(|view| threshold(view, map, signal, capacity));
+            if new > old && available < new {
+                let is_a_count = signal.ends_with("inodesFree") || signal.starts_with("pid");
+                let amount = if is_a_count { format!("{available:.0}") } else { mebibytes(available) };
+                refuse!(
+                    "{map}: this node has only {amount} ({:.0}%) of {signal}, so at {} the kubelet would begin to \
+                     evict its pods; lower the threshold, or make room first",
+                    100.0 * available / capacity,
+                    after.entry(map, signal).flatten().unwrap_or_default()
+                );
+            }
+        }
+    }
+    usage.signals.get(IMAGES).zip(node).map_or(Ok(()), |(disk, node)| image_cleanup(*disk, node, before, after))
+}
+
+fn image_cleanup(disk: Level, node: &NodeRecord, before: &View, after: &View) -> Result<(), Refusal> {
+    let percent = |bytes: f64| 100.0 * bytes / disk.capacity;
+    let (used, least) = (disk.capacity - disk.available, disk.capacity - disk.available - node.image_bytes);
+    let is_endless = |view: &View| {
+        let level = |name: &str| view.number(name).unwrap_or(100) as f64;
+        percent(used) >= level("imageGCHighThresholdPercent") && percent(least) > level("imageGCLowThresholdPercent")
+    };
+    if is_endless(after) && !is_endless(before) {
+        refuse!(
+            "imageGCHighThresholdPercent: this node's image file system is {:.0}% full, and would be {:.0}% full with \
+             no image at all, so the kubelet would keep deleting every image that is not in use; raise both thresholds",
+            percent(used),
+            percent(least)
+        );
+    }
+    Ok(())
+}
+
+/// Why the pods would be evicted or killed: a reservation shrinks their cgroup, whatever they requested.
+pub fn squeeze(usage: &Usage, before: &View, after: &View) -> Option<String> {
+    let (capacity, used) = (usage.signals.get(MEMORY)?.capacity, usage.pods_memory?);
+    let room = |view: &View| {
+        let reserved = RESERVATIONS.iter().filter_map(|map| quantity(view.entry(map, "memory")??));
+        let limit = capacity - reserved.sum::<f64>();
+        let is_enforced = view.list("enforceNodeAllocatable").is_some_and(|all| all.iter().any(|it| it == "pods"));
+        if is_enforced { limit - threshold(view, "evictionHard", MEMORY, limit) } else { f64::MAX }
+    };
+    (room(after) < room(before) && room(after) < used).then(|| {
+        format!("pods here use {} of memory, and {} would be left to them", mebibytes(used), mebibytes(room(after)))
+    })
+}
