@@ -1,110 +1,143 @@
-//! Reads NodeConfigs from a manifest as kubectl would, and as strictly as the API server.
+//! Reads NodeConfigs from a manifest as kubectl would, and as strictly as the API server. It goes on past a mistake,
+//! so that one run lists them all.
 
 use serde_json::Value;
 
 use super::node_config::{NodeConfig, NodeConfigSpec};
-use crate::refusal::{Refusal, refusal, refuse};
+use super::shape::{self, Fields, Repairs};
+use super::validate;
+use crate::refusal::{Refusal, refusal};
 use crate::text::{Encoding, did_you_mean};
 use crate::yaml::{self, DuplicateKeys};
 
 pub const MAX_BYTES: u64 = 4 << 20;
+const GROUP: &str = "nodeconfig.dev";
 const API_VERSION: &str = "nodeconfig.dev/v1alpha1";
+const KIND: &str = "NodeConfig";
 
-/// The NodeConfigs in a file called `name`. Documents of other kinds are passed over.
-pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<NodeConfig>, Refusal> {
+pub struct Loaded {
+    /// Where it has `faults`, only the settings that they leave sound.
+    pub config: NodeConfig,
+    /// The file and the NodeConfig, for messages.
+    pub place: String,
+    pub faults: Vec<Refusal>,
+}
+
+pub enum Document {
+    NodeConfig(Box<Loaded>),
+    /// It cannot be read, or is a NodeConfig with a mistyped `apiVersion` or `kind`.
+    Broken(Refusal),
+    /// Of our kind's name, in somebody else's group. The text is a warning.
+    Namesake(String),
+    /// No Kubernetes object at all, such as a chart's values.
+    Stray(Refusal),
+}
+
+/// What a file called `name` holds. Objects of other kinds are passed over.
+pub fn parse(name: &str, bytes: &[u8]) -> Vec<Document> {
     // PowerShell's `>` writes UTF-16, and kubectl reads it.
-    let (text, _) =
-        Encoding::decode(bytes).ok_or_else(|| refusal!("{name}: not UTF-8 or UTF-16 text; save it as UTF-8"))?;
-    // `kubectl get -o json` and jq print objects one after another, which is not YAML.
-    let json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
-    let documents = match json {
-        Ok(documents) if documents.len() > 1 => documents,
-        _ => yaml::documents(name, &text, DuplicateKeys::Refuse)?,
-    };
+    let text = Encoding::decode(bytes).ok_or_else(|| refusal!("{name}: not UTF-8 or UTF-16 text; save it as UTF-8"));
+    let documents =
+        match text.and_then(|(text, _)| yaml::documents(name, &yaml::separate_json(&text), DuplicateKeys::Refuse)) {
+            Ok(documents) => documents,
+            Err(fault) => return vec![Document::Broken(fault)],
+        };
     let schema = super::crds::spec_schema();
-    let mut configs = Vec::new();
-    for (index, document) in documents.into_iter().enumerate() {
-        let place = format!("{name}: document {}", index + 1);
-        for object in unlist(document) {
-            if is_node_config(&object).map_err(|cause| refusal!("{place}: {cause}"))? {
-                let place = match object.pointer("/metadata/name").and_then(Value::as_str) {
-                    Some(config) => format!("{name}: NodeConfig {config:?}"),
-                    None => place.clone(),
-                };
-                configs.push(node_config(object, &schema).map_err(|e| refusal!("{place}: {e}"))?);
-            }
-        }
-    }
-    Ok(configs)
+    let objects = (1..).zip(documents).flat_map(|(number, it)| unlist(it).into_iter().map(move |it| (number, it)));
+    objects.filter_map(|(number, object)| classify(object, name, number, &schema)).collect()
 }
 
 fn unlist(mut document: Value) -> Vec<Value> {
     let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
     match document.get_mut("items") {
-        Some(Value::Array(items)) if is_list => std::mem::take(items),
+        Some(Value::Array(items)) if is_list => std::mem::take(items).into_iter().flat_map(unlist).collect(),
         _ => vec![document],
     }
 }
 
+fn is_near(text: &str, word: &str, edits: usize) -> bool {
+    text.len() <= 64 && strsim::damerau_levenshtein(&text.to_lowercase(), &word.to_lowercase()) <= edits
+}
+
 /// A near miss is an error: passing over a mistyped NodeConfig would undo its settings on `apply`.
-fn is_node_config(object: &Value) -> Result<bool, Refusal> {
-    let (Some(version), Some(kind)) = (object["apiVersion"].as_str(), object["kind"].as_str()) else {
-        refuse!("not a Kubernetes object: give it an apiVersion and a kind");
+fn classify(object: Value, file: &str, number: usize, schema: &Value) -> Option<Document> {
+    let place = format!("{file}: document {number}");
+    let (version, kind) = (object["apiVersion"].as_str(), object["kind"].as_str());
+    let group = version.and_then(|version| version.split('/').next()).unwrap_or_default();
+    let has_our_kind = kind.is_some_and(|kind| is_near(kind, KIND, 2));
+    let has_our_group = is_near(group, GROUP, 3);
+    let (Some(version), Some(kind)) = (version, kind) else {
+        let fault = refusal!("{place}: not a Kubernetes object: give it an apiVersion and a kind");
+        let has_our_spec = ["/spec/nodeSelector", "/spec/kubelet"].iter().any(|field| object.pointer(field).is_some());
+        return Some(if has_our_kind || has_our_group || has_our_spec {
+            Document::Broken(fault)
+        } else {
+            Document::Stray(fault)
+        });
     };
-    let group = version.split('/').next().unwrap_or_default();
-    // EKS and Karpenter have kinds of this name in groups of their own.
-    let ours =
-        strsim::damerau_levenshtein(group, "nodeconfig.dev") <= 3 || (kind == "NodeConfig" && !group.contains('.'));
+    // EKS, Harvester and others have a kind of this name, and none of theirs has a nodeSelector.
+    let is_meant_for_us = !group.contains('.')
+        || group.to_lowercase().replace('-', "").contains("nodeconfig")
+        || object.pointer("/spec/nodeSelector").is_some();
     match (version, kind) {
-        (API_VERSION, "NodeConfig") => Ok(true),
-        (API_VERSION, "NodeConfigState") => Ok(false),
-        _ if ours => refuse!("{version} has no kind {kind}; write NodeConfig in {API_VERSION}"),
-        _ => Ok(false),
+        (API_VERSION, KIND) => {
+            let name = object.pointer("/metadata/name").and_then(Value::as_str);
+            let place = name.map_or(place, |name| format!("{file}: NodeConfig {name:?}"));
+            Some(Document::NodeConfig(Box::new(node_config(object, place, schema))))
+        }
+        (API_VERSION, "NodeConfigState") => None,
+        _ if has_our_group || has_our_kind && is_meant_for_us => {
+            Some(Document::Broken(refusal!("{place}: {version} has no kind {kind}; write {KIND} in {API_VERSION}")))
+        }
+        (_, KIND) => {
+            Some(Document::Namesake(format!("{place}: passed over, since it is of {version}, not {API_VERSION}")))
+        }
+        _ => None,
     }
 }
 
-fn node_config(mut object: Value, schema: &Value) -> Result<NodeConfig, Refusal> {
+fn node_config(mut object: Value, place: String, schema: &Value) -> Loaded {
     const TOP: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
-    let mut keys = object.as_object().into_iter().flat_map(|fields| fields.keys());
-    if let Some(key) = keys.find(|key| !TOP.contains(&key.as_str())) {
-        refuse!("unknown field {key:?}{}", did_you_mean(key, TOP));
+    let keys = object.as_object().into_iter().flat_map(|fields| fields.keys());
+    let unknown = keys.filter(|key| !TOP.contains(&key.as_str()));
+    let mut faults: Vec<Refusal> =
+        unknown.map(|key| refusal!("unknown field {key:?}{}", did_you_mean(key, TOP))).collect();
+
+    let mut spec = object.get_mut("spec").map(Value::take).unwrap_or_default();
+    let Repairs { faults: misshapen, mut spoiled } = shape::repair(&mut spec, schema);
+    faults.extend(misshapen);
+    let name = object["metadata"]["name"].as_str();
+    if name.is_none() {
+        faults.push(refusal!("metadata.name is missing or not a string; give it a name"));
+        spoiled.add("metadata.name");
     }
-    let Some(name) = object["metadata"]["name"].as_str().map(str::to_owned) else {
-        refuse!("metadata.name is missing or not a string; give it a name");
-    };
-    let Some(mut spec) = object.get_mut("spec").map(Value::take) else {
-        refuse!("spec is missing; add one, with a nodeSelector");
-    };
-    prune(&mut spec, schema, "spec")?;
-    let spec: NodeConfigSpec = serde_path_to_error::deserialize(spec).map_err(|error| {
-        let cause = error.inner().to_string();
-        let hint = if cause.ends_with("expected a string") { "; put the value in quotes" } else { "" };
-        refusal!("{}: {cause}{hint}", format!("spec.{}", error.path()).trim_end_matches('.'))
-    })?;
-    Ok(NodeConfig::new(&name, spec))
+    let spec = serde_path_to_error::deserialize(spec).unwrap_or_else(|error| {
+        faults.push(refusal!("spec.{}: {}", error.path(), error.inner()));
+        NodeConfigSpec::default()
+    });
+    let mut config = NodeConfig::new(name.unwrap_or_default(), spec);
+    let mut broken_rules = validate::faults(&config);
+    broken_rules.retain(|fault| !spoiled.covers(&fault.field));
+    for fault in broken_rules {
+        spoiled.add(&fault.field);
+        faults.push(fault.into());
+    }
+    keep_sound_settings(&mut config.spec, &spoiled);
+    Loaded { config, faults: faults.into_iter().map(|fault| refusal!("{place}: {fault}")).collect(), place }
 }
 
-/// Drops fields left empty, as the API server does, and refuses those that the schema lacks.
-fn prune(value: &mut Value, schema: &Value, path: &str) -> Result<(), Refusal> {
-    match (value, schema["properties"].as_object()) {
-        (Value::Object(fields), Some(known)) => {
-            for (key, field) in fields.iter_mut() {
-                let Some(schema) = known.get(key) else {
-                    let hint = did_you_mean(key, known.keys().map(String::as_str));
-                    refuse!("unknown field \"{path}.{key}\"{hint}");
-                };
-                prune(field, schema, &format!("{path}.{key}"))?;
-            }
-            fields.retain(|_, field| !field.is_null());
-        }
-        // serde would fill a struct from a list, in field order.
-        (Value::Array(_), Some(_)) => refuse!("{path}: expected a map, found a list"),
-        (Value::Array(items), None) => {
-            for (index, item) in items.iter_mut().enumerate() {
-                prune(item, &schema["items"], &format!("{path}[{index}]"))?;
-            }
-        }
-        _ => {}
+/// Leaves the preflight nothing that has been found wrong already.
+fn keep_sound_settings(spec: &mut NodeConfigSpec, spoiled: &Fields) {
+    fn keep_items<T>(items: &mut Vec<T>, list: &str, spoiled: &Fields) {
+        let mut indices = 0..;
+        items.retain(|_| indices.next().is_some_and(|index: usize| !spoiled.touches(&format!("spec.{list}[{index}]"))));
     }
-    Ok(())
+    let kubelet = &mut spec.kubelet;
+    kubelet.feature_gates.retain(|name, _| !spoiled.covers(&format!("spec.kubelet.featureGates.{name}")));
+    kubelet.args.retain(|name, _| !spoiled.covers(&format!("spec.kubelet.args.{name}")));
+    kubelet.cloud_provider.take_if(|_| spoiled.touches("spec.kubelet.cloudProvider"));
+    keep_items(&mut kubelet.remove_args, "kubelet.removeArgs", spoiled);
+    keep_items(&mut spec.services, "services", spoiled);
+    keep_items(&mut spec.bind_mounts, "bindMounts", spoiled);
+    keep_items(&mut spec.host_paths, "hostPaths", spoiled);
 }

@@ -281,7 +281,7 @@ pub enum Steer {
 
 #[derive(Args)]
 pub struct Manifests {
-    /// A manifest, a directory of them, or - for standard input. May be repeated
+    /// A manifest, a directory of them with its subdirectories, or - for standard input. May be repeated
     #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
     pub paths: Vec<PathBuf>,
 }

@@ -1,5 +1,6 @@
 //! Reads the NodeConfigs that `-f` names, and `validate`.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -9,34 +10,32 @@ use serde_json::json;
 
 use super::arguments::{Format, Manifests};
 use super::output;
-use crate::api::node_config::NodeConfig;
-use crate::api::{manifest, validate};
+pub use crate::api::manifest::Loaded;
+use crate::api::manifest::{self, Document};
 use crate::kubelet::settings::flatten;
 use crate::kubelet::version::KubeletVersion;
 use crate::preflight::{self, Findings, Target};
 use crate::refusal::{Refusal, refusal, refuse};
 
-pub struct Loaded {
-    pub config: NodeConfig,
-    /// The file and the NodeConfig, for messages.
-    pub place: String,
+/// All that is wrong with the manifests, one to a line.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", Vec::from_iter(.0.iter().map(ToString::to_string)).join("\n"))]
+pub struct Mistakes(pub Vec<Refusal>);
+
+/// What the paths of `-f` hold.
+#[derive(Default)]
+struct Found {
+    configs: Vec<Loaded>,
+    /// Those that are no one NodeConfig's.
+    faults: Vec<Refusal>,
+    warnings: Vec<String>,
+    names: BTreeSet<String>,
+    /// By their real paths, since links may lead to one twice, or in a circle.
+    visited: BTreeSet<PathBuf>,
 }
 
 fn unreadable(path: &Path, error: &std::io::Error) -> Refusal {
     refusal!("{}: cannot read it: {error}; check the path", path.display())
-}
-
-fn expand(path: &Path) -> Result<Vec<PathBuf>, Refusal> {
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<PathBuf> = entries.map_err(|error| unreadable(path, &error))?;
-    paths.retain(|path| {
-        path.extension().is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending == *known))
-    });
-    paths.sort();
-    Ok(paths)
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, Refusal> {
@@ -52,42 +51,129 @@ fn read(path: &Path) -> Result<Vec<u8>, Refusal> {
     Ok(bytes)
 }
 
-pub fn load(manifests: &Manifests) -> Result<Vec<Loaded>, Refusal> {
-    let mut loaded: Vec<Loaded> = Vec::new();
-    for path in manifests.paths.iter().map(|path| expand(path)).collect::<Result<Vec<_>, _>>()?.concat() {
-        let file = if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() };
-        for config in manifest::parse(&file, &read(&path)?)? {
-            let place = format!("{file}: NodeConfig {:?}", config.name_any());
-            validate::check(&config).map_err(|fault| refusal!("{place}: {fault}"))?;
-            if loaded.iter().any(|earlier| earlier.config.metadata.name == config.metadata.name) {
-                refuse!("{place}: an earlier one has that name; rename or remove one");
-            }
-            loaded.push(Loaded { config, place });
-        }
-    }
-    if loaded.is_empty() {
-        let paths: Vec<String> = manifests.paths.iter().map(|path| path.display().to_string()).collect();
-        refuse!("{}: holds no NodeConfig; check the path, and its apiVersion and kind", paths.join(", "));
-    }
-    Ok(loaded)
+fn has_a_manifests_ending(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known)))
 }
 
-/// Returns warnings.
-pub fn check_for(loaded: &[Loaded], target: Target) -> Result<Vec<String>, Refusal> {
-    let mut warnings = Vec::new();
-    for Loaded { config, place } in loaded {
-        let found = preflight::declared(&flatten(&config.spec.declared()), &config.spec.allow_unsafe, target)
-            .and_then(Findings::trusting_the_tables)
-            .map_err(|fault| refusal!("{place}: {fault}"))?;
-        warnings.extend(found.into_iter().map(|warning| format!("{place}: {warning}")));
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+/// One needs no `apiVersion` or `kind`.
+fn is_kustomization(path: &Path) -> bool {
+    path.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case("kustomization"))
+}
+
+impl Found {
+    fn in_all(manifests: &Manifests) -> Self {
+        let mut this = Self::default();
+        for path in &manifests.paths {
+            if path.is_dir() { this.add_directory(path) } else { this.add_file(path, true) }
+        }
+        if this.configs.is_empty() && this.faults.is_empty() {
+            let paths: Vec<String> = manifests.paths.iter().map(|path| path.display().to_string()).collect();
+            this.faults.push(refusal!(
+                "{}: holds no NodeConfig; check the path, and its apiVersion and kind",
+                paths.join(", ")
+            ));
+        }
+        this
     }
-    Ok(warnings)
+
+    fn is_new(&mut self, path: &Path) -> bool {
+        path.canonicalize().map_or(true, |real| self.visited.insert(real))
+    }
+
+    fn add_directory(&mut self, directory: &Path) {
+        if !self.is_new(directory) {
+            return;
+        }
+        let entries = directory.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let paths: BTreeSet<PathBuf> = match entries {
+            Ok(paths) => paths,
+            Err(error) => return self.faults.push(unreadable(directory, &error)),
+        };
+        for path in paths {
+            if is_hidden(&path) {
+                self.pass_over_hidden(&path);
+            } else if path.is_dir() {
+                self.add_directory(&path);
+            } else if has_a_manifests_ending(&path) {
+                self.add_file(&path, false);
+            }
+        }
+    }
+
+    /// Such files are an editor's or a tool's, and seldom readable.
+    fn pass_over_hidden(&mut self, path: &Path) {
+        let bytes = (has_a_manifests_ending(path) && path.is_file()).then(|| read(path).ok()).flatten();
+        if manifest::parse("", &bytes.unwrap_or_default()).iter().any(|it| matches!(it, Document::NodeConfig(_))) {
+            self.warnings
+                .push(format!("{}: passed over, since it is hidden; rename it, or name it with -f", path.display()));
+        }
+    }
+
+    fn add_file(&mut self, path: &Path, is_named: bool) {
+        let is_input = path == Path::new("-");
+        if !is_input && !self.is_new(path) {
+            return;
+        }
+        let file = if is_input { "standard input".to_owned() } else { path.display().to_string() };
+        let documents = read(path).map_or_else(|fault| vec![Document::Broken(fault)], |it| manifest::parse(&file, &it));
+        for document in documents {
+            match document {
+                Document::NodeConfig(loaded) => self.add_config(*loaded),
+                Document::Broken(fault) => self.faults.push(fault),
+                Document::Namesake(warning) => self.warnings.push(warning),
+                Document::Stray(_) if is_kustomization(path) => {}
+                Document::Stray(fault) if is_named => self.faults.push(fault),
+                Document::Stray(_) => self.warnings.push(format!("{file}: passed over what is no Kubernetes object")),
+            }
+        }
+        self.warnings.dedup();
+    }
+
+    fn add_config(&mut self, mut loaded: Loaded) {
+        let name = loaded.config.name_any();
+        if !name.is_empty() && !self.names.insert(name) {
+            loaded.faults.push(refusal!("{}: an earlier one has that name; rename or remove one", loaded.place));
+        }
+        self.configs.push(loaded);
+    }
+
+    fn into_configs(self) -> Result<Vec<Loaded>, Mistakes> {
+        output::warn(&self.warnings);
+        let of_configs = self.configs.iter().flat_map(|loaded| loaded.faults.iter().cloned());
+        let faults: Vec<Refusal> = self.faults.into_iter().chain(of_configs).collect();
+        if faults.is_empty() { Ok(self.configs) } else { Err(Mistakes(faults)) }
+    }
+}
+
+pub fn load(manifests: &Manifests) -> Result<Vec<Loaded>, Mistakes> {
+    Found::in_all(manifests).into_configs()
+}
+
+/// For settings that go on to a node, which may have what they lack on their own.
+pub fn check_for(loaded: &[Loaded], target: Target) -> Result<(), Mistakes> {
+    let fault = |Loaded { config, place, .. }: &Loaded| {
+        let found = preflight::declared(&flatten(&config.spec.declared()), &config.spec.allow_unsafe, target);
+        found.and_then(Findings::trusting_the_tables).err().map(|fault| refusal!("{place}: {fault}"))
+    };
+    let faults: Vec<Refusal> = loaded.iter().filter_map(fault).collect();
+    if faults.is_empty() { Ok(()) } else { Err(Mistakes(faults)) }
 }
 
 pub fn validate(manifests: &Manifests, version: Option<&KubeletVersion>, format: Format) -> Result<()> {
-    let loaded = load(manifests)?;
-    let warnings = check_for(&loaded, version.into())?;
-    output::warn(&warnings);
+    let mut found = Found::in_all(manifests);
+    for Loaded { config, place, faults } in &mut found.configs {
+        match preflight::all_faults(&config.spec, version.into()) {
+            Ok(warnings) => found.warnings.extend(warnings.iter().map(|warning| format!("{place}: {warning}"))),
+            Err(more) => faults.extend(more.iter().map(|fault| refusal!("{place}: {fault}"))),
+        }
+    }
+    let warnings = found.warnings.clone();
+    let loaded = found.into_configs()?;
     match format {
         Format::Json => {
             let names: Vec<String> = loaded.iter().map(|loaded| loaded.config.name_any()).collect();

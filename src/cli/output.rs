@@ -8,6 +8,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use super::arguments::Format;
+use super::manifests::Mistakes;
 use crate::text::{causes, printable};
 use crate::transaction::Failure;
 
@@ -42,10 +43,14 @@ pub fn warn(warnings: &[String]) {
 
 pub fn error(error: &anyhow::Error, format: Format) {
     let message = causes(error.as_ref());
-    let _ = writeln!(io::stderr(), "error: {}", printable(&message));
+    let listed = error.downcast_ref().map(|Mistakes(all)| Vec::from_iter(all.iter().map(ToString::to_string)));
+    let mistakes = listed.unwrap_or_else(|| vec![message.clone()]);
+    for mistake in &mistakes {
+        let _ = writeln!(io::stderr(), "error: {}", printable(mistake));
+    }
     if format == Format::Json {
         let reason = error.downcast_ref().map_or("Refused", |failure: &Failure| failure.reason().as_str());
-        let _ = print_json(&json!({"error": {"reason": reason, "message": message}}));
+        let _ = print_json(&json!({"error": {"reason": reason, "message": message, "mistakes": mistakes}}));
     }
 }
 
