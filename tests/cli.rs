@@ -17,6 +17,7 @@ use tempfile::TempDir;
 
 const HEAD: &str =
     "apiVersion: nodeconfig.dev/v1alpha1\nkind: NodeConfig\nmetadata: {name: test}\nspec:\n  nodeSelector: {}\n";
+const JOURNAL: &str = "/var/lib/nodeconfig/journal.json";
 const CHANGE: &str = "  kubelet:\n    featureGates: {KubeletPSI: false}\n    args: {v: '4'}\n    config: {maxPods: 250}\n    cloudProvider: {mode: External}\n";
 
 /// A directory that holds a fixture as `root`, and the manifest as `nc.yaml`.
@@ -87,6 +88,16 @@ impl Bench {
         let mut found = BTreeMap::new();
         walk(self.0.path(), &mut found);
         found
+    }
+
+    /// Leaves the journal as a process does that dies before its commit. Returns that one's writes.
+    fn reopen_the_transaction(&self) -> Value {
+        let mut journal: Value = serde_json::from_slice(&fs::read(self.node(JOURNAL)).unwrap()).unwrap();
+        let writes = std::mem::replace(&mut journal["files"], json!({}));
+        journal["transaction"] =
+            json!({"step": "applying", "writes": writes, "timeoutSeconds": 30, "wasHealthy": true});
+        fs::write(self.node(JOURNAL), journal.to_string()).unwrap();
+        writes
     }
 
     fn refuses(&self, cause: &str) -> String {
@@ -215,14 +226,8 @@ fn a_rollback_spares_what_a_link_leads_to_even_if_it_cannot_read_it() {
             let flags = || fs::read_to_string(bench.node("/etc/default/kubelet")).unwrap();
             let original = flags();
             bench.ok(&format!("apply -f nc.yaml --root root --kubelet-version {version}"));
-            // The journal as a process leaves it that dies before its commit.
-            let file = bench.node("/var/lib/nodeconfig/journal.json");
-            let mut journal: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
-            let writes = std::mem::replace(&mut journal["files"], json!({}));
+            let (file, writes) = (bench.node(JOURNAL), bench.reopen_the_transaction());
             assert!(writes[path].is_object() && flags() != original, "{writes:#}");
-            journal["transaction"] =
-                json!({"step": "applying", "writes": writes, "timeoutSeconds": 30, "wasHealthy": true});
-            fs::write(&file, journal.to_string()).unwrap();
             fs::create_dir(bench.node("/dev")).unwrap();
             fs::write(bench.node(target), content).unwrap();
             fs::remove_file(bench.node(path)).unwrap();
@@ -261,6 +266,8 @@ fn manifests_work_however_they_were_saved() {
         format!("---\n---\napiVersion: v1\nkind: Namespace\n---\n{clean}---\n# The end.\n").into_bytes(),
         format!("{object:#}").replace("  ", "\t").into_bytes(),
         json!({"apiVersion": "v1", "kind": "List", "items": [object]}).to_string().into_bytes(),
+        format!("{0}\r\n  {object:#}{0}\n", json!({"apiVersion": "v1", "kind": "Namespace"})).into_bytes(),
+        format!("{clean}  rollout:\n  services:\n  priority:\n").into_bytes(),
         format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ] {
         bench.manifest(saved);
@@ -288,11 +295,103 @@ fn a_bad_manifest_is_refused_by_name() {
         (String::new(), "holds no NodeConfig"),
         ("#".repeat((4 << 20) + 1), "limit of 4 MiB"),
         (format!("a: {}{}", "[".repeat(100), "]".repeat(100)), "may nest 64 deep"),
+        (format!("{{}}\n{}1{}", "{\"a\":".repeat(70), "}".repeat(70)), "may nest 64 deep"),
+        ("{}".repeat(10_001), "10000 documents"),
+        (format!("{{}}{{\"a\": [{}1]}}", "1,".repeat(250_000)), "250000 keys and values"),
+        ("{}\n{\"a\": 1,\n\"a\": 2}".to_owned(), "line 3"),
+        (HEAD.replace("{}", "{matchLabels: {pool: }}"), "spec.nodeSelector.matchLabels.pool: has no value"),
+        (HEAD.replace("{}", "{matchLabels: }"), "spec.nodeSelector.matchLabels: has no value"),
+        (HEAD.replace("{}", "{matchExpressions: }"), "spec.nodeSelector.matchExpressions: has no value"),
+        (format!("{HEAD}  kubelet: {{featureGates: {{KubeletPSI: }}}}"), "featureGates.KubeletPSI: has no value"),
+        (format!("{HEAD}  rollout: {{windows: }}"), "spec.rollout.windows: has no value"),
         (format!("a0: &a0 x\n{aliases}"), "simplify or split"),
     ] {
         bench.manifest(text);
         bench.refuses(cause);
     }
+}
+
+#[test]
+fn validate_lists_every_mistake_of_every_node_config_once() {
+    let bench = Bench::new("kubeadm");
+    let first = "  priority: high
+  suspnd: true
+  kubelet:
+    args: {v: 4, Bad: a}
+    cloudProvider: {mode: external, name: aws}
+    config: {maxPod: 1, syncFrequency: 1d}
+  services: [7, {name: a}, {name: kubelet, command: [/a]}]
+  rollout: {canary: -1, timeoutSeconds: 1}
+";
+    bench.manifest(format!("{HEAD}{first}---\n{}", HEAD.replace("test", "other").replace("{}", "{matchLabels: }")));
+    fs::write(bench.0.path().join("broken.yaml"), "a: [").unwrap();
+    let run = bench.run("validate -f broken.yaml -f nc.yaml -o json");
+    let expected = "broken.yaml spec.priority spec.suspnd args.v args.Bad cloudProvider.mode maxPod: syncFrequency \
+                    services[0] services[1].command services[2].name canary timeoutSeconds matchLabels";
+    for field in expected.split(' ') {
+        assert_eq!(run.err.lines().filter(|line| line.contains(field)).count(), 1, "{field} in {}", run.err);
+    }
+    let counts = [run.err.lines().count(), run.json()["error"]["mistakes"].as_array().unwrap().len()];
+    assert_eq!((run.code, counts), (1, [expected.split(' ').count(); 2]), "{}", run.err);
+}
+
+#[test]
+fn a_directory_is_read_whole_and_no_node_config_in_it_is_passed_over_in_silence() {
+    let bench = Bench::new("kubeadm");
+    let put = |name: &str, text: &str| {
+        let path = bench.0.path().join("repo").join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    };
+    put("B.YAML", &HEAD.replace("test", "upper"));
+    put("pools/gpu/a.yml", &HEAD.replace("test", "nested"));
+    put("kustomization.yaml", "resources: [B.YAML]\n");
+    put("._B.YAML", "\0\u{5}");
+    put(".git/a.yaml", "a: [");
+    symlink("me@host.1", bench.0.path().join("repo/.#B.YAML")).unwrap();
+    symlink("..", bench.0.path().join("repo/pools/up")).unwrap();
+    let run = bench.ok("validate -f repo -o json");
+    assert_eq!(run.json(), json!({"nodeConfigs": ["upper", "nested"], "warnings": []}));
+
+    put(".draft.yaml", HEAD);
+    put("eks.yaml", "{apiVersion: node.eks.aws/v1alpha1, kind: NodeConfig, spec: {kubelet: {}}}");
+    put("values.yaml", "replicas: 1\n");
+    assert_eq!(bench.ok("validate -f repo").err.matches("passed over").count(), 3);
+    for (right, wrong) in [
+        ("nodeconfig.dev", "nodeconfig.k8s.io"),
+        ("nodeconfig.dev", "example.com"),
+        ("kind: NodeConfig", "kind: Nodeconfig"),
+        ("apiVersion", "apiversion"),
+    ] {
+        put("pools/typo.yaml", &HEAD.replace(right, wrong));
+        let run = bench.run("validate -f repo");
+        assert!(run.code == 1 && run.err.contains("error: repo/pools/typo.yaml"), "{wrong}: {}", run.err);
+    }
+}
+
+#[test]
+fn k3s_keeps_no_copy_after_a_rollback_and_needs_no_restart_after_its_upgrade() {
+    const COPY: &str = "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d/10-cli-config.conf";
+    let bench = Bench::new("yaml-list");
+    fs::create_dir_all(bench.node(COPY).parent().unwrap()).unwrap();
+    fs::write(bench.node("/etc/site.yaml"), "{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration}")
+        .unwrap();
+    let original = bench.snapshot();
+    bench.manifest(format!("{HEAD}  kubelet: {{args: {{config: /etc/site.yaml}}}}"));
+    bench.ok("apply -f nc.yaml --root root --kubelet-version 1.33");
+    fs::copy(bench.node("/etc/site.yaml"), bench.node(COPY)).unwrap();
+    bench.reopen_the_transaction();
+    bench.ok("restore --root root");
+    assert!(bench.snapshot().keys().eq(original.keys()));
+
+    bench.manifest(format!(
+        "{HEAD}  kubelet: {{config: {{shutdownGracePeriod: 47s, evictionHard: {{pid.available: 1%}}}}}}"
+    ));
+    bench.ok("apply -f nc.yaml --root root --kubelet-version 1.31");
+    fs::copy(bench.node("/etc/nodeconfig/kubelet.yaml"), bench.node(COPY)).unwrap();
+    bench.ok("plan -f nc.yaml --root root --kubelet-version 1.32 --exit-code");
+    bench.ok("restore --root root");
+    assert!(bench.snapshot().keys().eq(original.keys()));
 }
 
 #[test]

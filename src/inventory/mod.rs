@@ -113,7 +113,7 @@ impl Picture {
         Self {
             arguments: words.map(|(word, index)| (word, kubelet.word_source(index))).collect(),
             files: kubelet.config_files().map(|file| (file.path.clone(), masked(&file.settings))).collect(),
-            directory: kubelet.config_dir.clone(),
+            directory: kubelet.path_flag("config-dir"),
         }
     }
 

@@ -8,6 +8,8 @@ use super::version::KubeletVersion;
 use crate::files::Os;
 
 pub const EVICTION_HARD: &str = "evictionHard";
+/// The kubelet acts on it as it loads its main config, before any drop-in or flag.
+pub const MERGE_THRESHOLDS: &str = "mergeDefaultEvictionSettings";
 
 /// As JSON. These are the ones that are not zero and that preflight needs.
 const FIXED: [(&str, &str); 19] = [
@@ -53,22 +55,28 @@ pub fn under(main: Option<&Map<String, Value>>, version: Option<&KubeletVersion>
         (path(&["nodeStatusReportFrequency"]), update_frequency.cloned().unwrap_or(json!("5m"))),
         (path(&["serializeImagePulls"]), json!(parallel_pulls < 2)),
     ];
-    let merges = minor >= 33 && set("mergeDefaultEvictionSettings") == Some(&json!(true));
+    let merges = minor >= 33 && set(MERGE_THRESHOLDS) == Some(&json!(true));
     let has_thresholds = if legacy { minor < 25 } else { set(EVICTION_HARD).is_none() || merges };
     if has_thresholds {
-        let thresholds = [
-            ("memory.available", if os == Os::Windows && minor >= 31 { "500Mi" } else { "100Mi" }, 0),
-            ("nodefs.available", "10%", 0),
-            ("nodefs.inodesFree", "5%", 0),
-            ("imagefs.available", "15%", 0),
-            ("imagefs.inodesFree", "5%", 30),
-        ];
-        let known = thresholds
-            .into_iter()
-            .filter(|(signal, _, since)| minor >= *since && (os == Os::Linux || !signal.ends_with("inodesFree")));
-        defaults.extend(known.map(|(signal, level, _)| (path(&[EVICTION_HARD, signal]), json!(level))));
+        defaults.extend(thresholds(version, os));
     }
     defaults
+}
+
+/// The default `evictionHard`.
+pub fn thresholds(version: Option<&KubeletVersion>, os: Os) -> Vec<(Path, Value)> {
+    let minor = version.map_or(u32::MAX, |version| version.minor);
+    let all = [
+        ("memory.available", if os == Os::Windows && minor >= 31 { "500Mi" } else { "100Mi" }, 0),
+        ("nodefs.available", "10%", 0),
+        ("nodefs.inodesFree", "5%", 0),
+        ("imagefs.available", "15%", 0),
+        ("imagefs.inodesFree", "5%", 30),
+    ];
+    let known = all
+        .into_iter()
+        .filter(|(signal, _, since)| minor >= *since && (os == Os::Linux || !signal.ends_with("inodesFree")));
+    known.map(|(signal, level, _)| (path(&[EVICTION_HARD, signal]), json!(level))).collect()
 }
 
 /// With any `--config-dir`, the kubelet passes its main config through JSON that omits empty lists,

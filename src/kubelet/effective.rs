@@ -1,21 +1,21 @@
 //! The settings that a kubelet would start with, and where each comes from: defaults, then
 //! `--config`, then `--config-dir`, then flags.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 
-use super::fields::{self, Kind};
+use super::defaults::MERGE_THRESHOLDS;
+use super::drop_ins::{self, Managed};
+use super::fields::{self, Field, Kind};
 use super::flags::{self, CommandLine};
 use super::launch::{Launch, Source};
 use super::settings::{GATES, Setting};
-use super::values::{self, Path, leaves, overlap};
+use super::values::{self, Path, leaves};
 use super::version::KubeletVersion;
 use super::{config_file, defaults};
 use crate::files::{self, Files};
-use crate::refusal::{Refusal, refusal, refuse};
-
-const MAX_DROP_IN_DEPTH: usize = 16;
+use crate::refusal::{Refusal, refusal};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sourced {
@@ -37,9 +37,15 @@ pub struct Effective {
     pub command_line: CommandLine,
     pub main: Option<ConfigFile>,
     pub config_dir: Option<String>,
+    /// The directory that k3s or RKE2 has the kubelet load in place of those two.
+    pub managed: Option<Managed>,
+    /// The copies that a start makes there, each with its source, which stands for it in `drop_ins`.
+    pub copies: BTreeMap<String, String>,
     pub drop_ins: Vec<ConfigFile>,
-    /// Files in `config_dir` that are no drop-ins.
+    /// Files among the drop-ins that are none.
     pub ignored: Vec<String>,
+    /// Whether `evictionHard` has every signal that it has by default.
+    has_default_signals: bool,
     /// Every config leaf that something sets, and the defaults that can move.
     pub config: BTreeMap<Path, Sourced>,
 }
@@ -47,32 +53,39 @@ pub struct Effective {
 impl Effective {
     pub fn read(files: &dyn Files, launch: Launch, version: Option<&KubeletVersion>) -> Result<Self, Refusal> {
         let command_line = CommandLine::parse(&launch.argv);
+        let managed = launch.embedding.as_ref().and_then(|it| it.managed.clone()).filter(|it| it.is_used_by(version));
         let mut this = Self {
             launch,
             command_line,
             main: None,
             config_dir: None,
+            managed: managed.clone(),
+            copies: BTreeMap::new(),
             drop_ins: Vec::new(),
             ignored: Vec::new(),
+            has_default_signals: false,
             config: BTreeMap::new(),
         };
-        if let Some(path) = this.path_flag("config") {
-            let settings = this.read_config(files, &path, "config")?;
-            this.main = Some(ConfigFile { path, settings });
-        }
-        this.config_dir = this.path_flag("config-dir");
-        if let Some(directory) = this.config_dir.clone() {
-            this.read_drop_ins(files, &directory, 0)?;
+        match &managed {
+            Some(managed) => this.read_managed(files, managed)?,
+            None => this.read_named(files)?,
         }
         this.merge_files(version);
+        this.merge_built_in_flags();
         this.merge_flags()?;
+        let thresholds = defaults::thresholds(version, this.launch.os);
+        this.has_default_signals = thresholds.iter().all(|(signal, _)| this.config.contains_key(signal));
         Ok(this)
     }
 
     /// The absolute path that a flag names.
     pub fn path_flag(&self, flag: &str) -> Option<String> {
-        let path = self.command_line.value(flag).filter(|path| !path.is_empty())?;
-        Some(self.launch.locate(&path))
+        self.launch.path_in(&self.command_line, flag)
+    }
+
+    /// Where the kubelet finds its drop-ins.
+    pub fn drop_in_directory(&self) -> Option<&str> {
+        self.managed.as_ref().map(|managed| managed.directory.as_str()).or(self.config_dir.as_deref())
     }
 
     pub fn certificate_directory(&self) -> String {
@@ -105,31 +118,50 @@ impl Effective {
         config_file::parse(path, &files.read_text(path)?.ok_or_else(|| self.missing(path, flag))?)
     }
 
-    fn read_drop_ins(&mut self, files: &dyn Files, directory: &str, depth: usize) -> Result<(), Refusal> {
-        if depth > MAX_DROP_IN_DEPTH {
-            refuse!("{directory}: lies more than {MAX_DROP_IN_DEPTH} directories deep; move it up");
+    fn list_config_dir(&self, files: &dyn Files, directory: &str) -> Result<Vec<String>, Refusal> {
+        drop_ins::walk(files, directory)?.ok_or_else(|| self.missing(directory, "config-dir"))
+    }
+
+    fn read_named(&mut self, files: &dyn Files) -> Result<(), Refusal> {
+        if let Some(path) = self.path_flag("config") {
+            let settings = self.read_config(files, &path, "config")?;
+            self.main = Some(ConfigFile { path, settings });
         }
-        for entry in files.list(directory)?.ok_or_else(|| self.missing(directory, "config-dir"))? {
-            let path = files::join(directory, &entry.name);
-            if entry.is_dir {
-                self.read_drop_ins(files, &path, depth + 1)?;
-            } else if path.ends_with(".conf") {
-                let settings = self.read_config(files, &path, "config-dir")?;
-                self.drop_ins.push(ConfigFile { path, settings });
-            } else {
+        self.config_dir = self.path_flag("config-dir");
+        let paths = self.config_dir.as_ref().map(|directory| self.list_config_dir(files, directory)).transpose()?;
+        self.read_drop_ins(files, paths.unwrap_or_default())
+    }
+
+    fn read_managed(&mut self, files: &dyn Files, managed: &Managed) -> Result<(), Refusal> {
+        let (config, config_dir) = (self.path_flag("config"), self.path_flag("config-dir"));
+        if let Some(directory) = config_dir.as_ref().filter(|it| **it != managed.directory) {
+            self.list_config_dir(files, directory)?;
+        }
+        self.copies = managed.copies(files, config.as_deref(), config_dir.as_deref())?;
+        let mut paths = drop_ins::walk(files, &managed.directory)?.unwrap_or_default();
+        paths.retain(|path| *path != managed.defaults_file && !self.copies.contains_key(path));
+        paths.extend(self.copies.keys().cloned());
+        paths.sort_by(|a, b| drop_ins::order(a, b));
+        self.read_drop_ins(files, paths)
+    }
+
+    fn read_drop_ins(&mut self, files: &dyn Files, paths: Vec<String>) -> Result<(), Refusal> {
+        for path in paths {
+            if !drop_ins::is_drop_in(&path) {
                 self.ignored.push(path);
+                continue;
             }
+            let is_config = self.managed.as_ref().is_some_and(|managed| managed.config_copy() == path);
+            let path = self.copies.get(&path).cloned().unwrap_or(path);
+            let settings = self.read_config(files, &path, if is_config { "config" } else { "config-dir" })?;
+            self.drop_ins.push(ConfigFile { path, settings });
         }
         Ok(())
     }
 
     fn merge_files(&mut self, version: Option<&KubeletVersion>) {
         let main = self.main.as_ref();
-        let mut defaults = defaults::under(main.map(|main| &main.settings), version, self.launch.os);
-        if let Some(built_in) = self.launch.built_in() {
-            defaults.retain(|(path, _)| built_in.iter().all(|(own, _)| own.first() != path.first()));
-            defaults.extend_from_slice(built_in);
-        }
+        let defaults = defaults::under(main.map(|main| &main.settings), version, self.launch.os);
         let mut layers = vec![(Source::default(), defaults)];
         if let Some(main) = main {
             let mut set = leaves(&main.settings);
@@ -140,8 +172,16 @@ impl Effective {
                 layers.push((Source::default(), lost.into_iter().collect()));
             }
         }
-        let drop_ins = self.drop_ins.iter();
-        layers.extend(drop_ins.map(|file| (Source::file(&file.path), leaves(&file.settings))));
+        let mut drop_ins = self.drop_ins.iter().peekable();
+        let layer = |file: &ConfigFile| (Source::file(&file.path), leaves(&file.settings));
+        if let Some(Managed { directory, defaults_file, defaults, .. }) = &self.managed {
+            let is_earlier = |file: &&ConfigFile| {
+                files::is_within(directory, &file.path) && drop_ins::order(&file.path, defaults_file).is_lt()
+            };
+            layers.extend(std::iter::from_fn(|| drop_ins.next_if(is_earlier)).map(layer));
+            layers.push((Source::default(), defaults.clone()));
+        }
+        layers.extend(drop_ins.map(layer));
         for (source, layer) in layers {
             for (path, value) in layer {
                 self.set(path, value, &source);
@@ -149,29 +189,63 @@ impl Effective {
         }
     }
 
+    fn built_in_flags(&self) -> &[(Path, Value)] {
+        self.managed.as_ref().map(|managed| &managed.flags[..]).or(self.launch.built_in()).unwrap_or_default()
+    }
+
+    /// They beat the files as any flag does, and count as defaults since nothing can take them away.
+    fn merge_built_in_flags(&mut self) {
+        let built_in = self.built_in_flags().to_vec();
+        for field in built_in.iter().filter_map(|(path, _)| fields::containing(path)).filter(|it| it.kind.is_map()) {
+            self.take_within(&field.path());
+        }
+        for (path, value) in built_in {
+            self.set(path, value, &Source::default());
+        }
+    }
+
+    fn extends_built_in(&self, field: &Field) -> bool {
+        let mut extended = self.launch.embedding.iter().flat_map(|embedding| &embedding.extended);
+        extended.any(|flag| field.flag == Some(flag))
+            && self.built_in_flags().iter().any(|(path, _)| path.starts_with(&field.path()))
+    }
+
     fn merge_flags(&mut self) -> Result<(), Refusal> {
-        for flag in self.command_line.flags.clone() {
+        let flags = self.command_line.flags.clone();
+        let last_uses: BTreeMap<&str, usize> = flags.iter().map(|flag| (&*flag.name, flag.words.start)).collect();
+        let mut used = BTreeSet::new();
+        for flag in &flags {
             let Some(field) = fields::by_flag(&flag.name) else { continue };
             let source = Source { flag: Some(flag.name.clone()), ..self.word_source(flag.words.start) };
-            let text = match self.command_line.value(&flag.name) {
-                Some(whole) if field.kind == Kind::TextList => whole,
-                _ => flag.value,
+            let is_last = last_uses.get(&*flag.name) == Some(&flag.words.start);
+            let text = match field.kind {
+                Kind::TextList if is_last => self.whole_list(field, &flag.name),
+                _ => flag.value.clone(),
             };
             let decoded = flags::decode(field, &text).map_err(|expected| {
                 refusal!("{source}: its value must be {expected}, or the kubelet exits; correct it")
             })?;
-            let mut whole_map = Vec::new();
-            if field.kind.is_map() && field.name != GATES {
-                let path = field.path();
-                let from_files = |key: &Path, old: &mut Sourced| overlap(key, &path) && old.source.flag.is_none();
-                whole_map.extend(self.config.extract_if(.., from_files));
-            }
+            let is_first = used.insert(&flag.name);
+            let replaces_map = is_first && field.kind.is_map() && field.name != GATES && !self.extends_built_in(field);
+            let mut replaced = if replaces_map { self.take_within(&field.path()) } else { BTreeMap::new() };
             for (path, value) in decoded {
-                self.config.extend(whole_map.iter().filter(|(key, _)| *key == path).cloned());
+                self.config.extend(replaced.remove_entry(&path));
                 self.set(path, value, &source);
             }
         }
         Ok(())
+    }
+
+    fn whole_list(&self, field: &Field, flag: &str) -> String {
+        let built_in = self.built_in_flags().iter().filter(|(path, _)| *path == field.path());
+        let kept = built_in.filter(|_| self.extends_built_in(field)).filter_map(|(_, list)| list.as_array()).flatten();
+        let kept = kept.map(|item| flags::encode_scalar(field, item));
+        kept.chain(self.command_line.value(flag)).collect::<Vec<_>>().join(",")
+    }
+
+    fn take_within(&mut self, path: &[String]) -> BTreeMap<Path, Sourced> {
+        let keys: Vec<Path> = self.within(path).map(|(key, _)| key.clone()).collect();
+        keys.iter().filter_map(|key| self.config.remove_entry(key)).collect()
     }
 
     fn set(&mut self, path: Path, value: Value, source: &Source) {
@@ -222,7 +296,8 @@ impl Effective {
         match setting {
             Setting::Config { path, value: Value::Null } => self.within(path).all(|(_, leaf)| leaf.source.is_default()),
             Setting::Config { path, value } => {
-                self.config.get(path).is_some_and(|leaf| values::same(path, &leaf.value, value))
+                let is_set = self.config.get(path).is_some_and(|leaf| values::same(path, &leaf.value, value));
+                is_set && (*path != [MERGE_THRESHOLDS] || self.merges_thresholds_as(value == true))
             }
             _ => {
                 let is_assumed = |flag: &str| self.launch.assumes(flag) && self.command_line.value(flag).is_none();
@@ -231,10 +306,21 @@ impl Effective {
         }
     }
 
-    /// A flag that stands for a config field is left out: it shows in `config`.
+    /// In a drop-in that field shows in `/configz` and does nothing, so it is judged by its effect.
+    fn merges_thresholds_as(&self, wanted: bool) -> bool {
+        let main_merges =
+            self.main.as_ref().is_some_and(|main| main.settings.get(MERGE_THRESHOLDS) == Some(&true.into()));
+        if wanted { self.has_default_signals } else { !main_merges }
+    }
+
+    /// A flag that stands for a config field is left out: it shows in `config`. So is a `config=` of our own that
+    /// never reaches the kubelet, where only its file's settings do.
     pub fn flag_only_values(&self) -> BTreeMap<String, String> {
+        let is_only_copied = |name: &str, value: &str| {
+            self.managed.is_some() && name == "config" && files::is_within(self.launch.os.own_directory(), value)
+        };
         let mut values = self.command_line.values();
-        values.retain(|name, _| fields::by_flag(name).is_none());
+        values.retain(|name, value| fields::by_flag(name).is_none() && !is_only_copied(name, value));
         values
     }
 

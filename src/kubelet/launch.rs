@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::container::{Container, HostStep, Mount};
+use super::drop_ins::Managed;
 use super::flags::CommandLine;
 use super::values::Path;
 use crate::files::{Files, Os, Overlay};
@@ -96,8 +97,19 @@ pub struct Script {
 pub struct Embedding {
     /// What else restarts with the kubelet.
     pub company: Cow<'static, str>,
-    /// What it gives the kubelet in place of the usual defaults, along with flags that no file shows.
+    /// What it gives the kubelet as flags that no file shows, unless it has a `managed` directory in use.
     pub built_in: Option<Vec<(Path, Value)>>,
+    /// The built-in flags that the arguments add to, where any other use would replace them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub extended: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub managed: Option<Managed>,
+    /// The kubelet's credentials, on the host.
+    #[serde(skip)]
+    pub kubeconfig: Option<String>,
+    /// Whether the kubelet is a child process, which the program starts again when it exits.
+    #[serde(skip)]
+    pub has_child: bool,
     /// The cloud provider that it may give a kubelet whose arguments name none.
     pub provider: Option<String>,
     pub version: Option<String>,
@@ -166,6 +178,11 @@ impl Launch {
         self.on_the_host(path).unwrap_or_else(|| format!("{IN_THE_CONTAINER}{path}"))
     }
 
+    /// The file that a flag of `line` names.
+    pub fn path_in(&self, line: &CommandLine, flag: &str) -> Option<String> {
+        line.value(flag).filter(|path| !path.is_empty()).map(|path| self.locate(&path))
+    }
+
     /// `None` where that file exists only in the kubelet's container.
     pub fn on_the_host(&self, path: &str) -> Option<String> {
         let path = self.os.locate(&self.working_directory, path);
@@ -216,6 +233,21 @@ pub trait Launcher {
 
     /// Takes the word at `index` off the command line.
     fn remove(&self, files: &mut Overlay, index: usize) -> Result<(), Refusal>;
+
+    /// Takes the words at these rising positions off the command line.
+    fn remove_all(&self, files: &mut Overlay, indices: &[usize]) -> Result<(), Refusal> {
+        indices.iter().rev().try_for_each(|index| self.remove(files, *index))
+    }
+
+    /// Takes out of the `original` files the copies that the node has made only because of what nodeconfig wrote.
+    fn forget_copies(&self, _now: &dyn Files, _original: &mut Overlay) -> Result<(), Refusal> {
+        Ok(())
+    }
+
+    /// Gives the kubelet's container the mounts at `target` that it has in the `original` files, and no others.
+    fn put_mount_back(&self, _files: &mut Overlay, _original: &dyn Files, target: &str) -> Result<(), Refusal> {
+        refuse!("{target}: this kubelet has no container to mount it in")
+    }
 
     /// Gives the kubelet's container this mount, in place of any at the same target.
     fn mount(&self, _files: &mut Overlay, mount: &Mount) -> Result<(), Refusal> {

@@ -4,6 +4,7 @@ pub mod config_edit;
 pub mod config_file;
 pub mod container;
 pub mod defaults;
+pub mod drop_ins;
 pub mod effective;
 pub mod effects;
 pub mod evidence;

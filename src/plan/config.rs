@@ -1,13 +1,15 @@
 //! Puts config values and feature gates where they take effect, and holds still the defaults that
 //! would otherwise move with them.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::{Map, Value, json};
 
 use super::changes;
 use super::draft::Draft;
 use crate::files::{self, Files, Os};
 use crate::kubelet::config_file::{API_VERSION, KIND};
-use crate::kubelet::defaults::{self, EVICTION_HARD};
+use crate::kubelet::defaults::{self, EVICTION_HARD, MERGE_THRESHOLDS};
 use crate::kubelet::effective::Effective;
 use crate::kubelet::fields::{self, Field, Kind};
 use crate::kubelet::launch::OWN_FILE_HEADER;
@@ -15,7 +17,7 @@ use crate::kubelet::settings::{GATES, Setting, config_name};
 use crate::kubelet::tables::FLAGS;
 use crate::kubelet::values::{self, Path};
 use crate::kubelet::version::CONFIG_DIR_SINCE;
-use crate::kubelet::{config_edit, config_file, flags};
+use crate::kubelet::{config_edit, config_file, drop_ins, flags};
 use crate::refusal::{Refusal, refuse};
 use crate::yaml;
 
@@ -25,19 +27,23 @@ const OWN_DROP_IN: &str = "zz-nodeconfig.conf";
 const OWN_MAIN: &str = "kubelet.yaml";
 const GATES_FLAG: &str = "feature-gates";
 
+/// Each use of a flag costs a reading of all the files, so more entries than this share one.
+const MAX_USES_OF_A_FLAG: usize = 16;
+
 type Leaf = (Path, Value);
 
 pub fn place(draft: &mut Draft, base: &Effective, settings: &[Setting]) -> Result<(), Refusal> {
-    for (path, _) in lacking(draft, settings).iter().filter(|(_, value)| value.is_null()) {
-        unset(draft, path)?;
-    }
+    drop_copies(draft, base)?;
+    let nulls = lacking(draft, settings).into_iter().filter(|(_, value)| value.is_null());
+    unset(draft, &nulls.map(|(path, _)| path).collect::<Vec<_>>())?;
+    place_in_main(draft, settings)?;
     place_gates(draft, settings)?;
-    for (path, value) in lacking(draft, settings) {
-        place_past_flag(draft, &path, &value)?;
+    for leaves in by_use_of_a_flag(&lacking(draft, settings)) {
+        place_past_flag(draft, leaves)?;
     }
     if prefers_flags(&draft.effective) {
-        for (path, value) in lacking(draft, settings) {
-            place_in_flag(draft, &path, &value)?;
+        for leaves in by_use_of_a_flag(&lacking(draft, settings)) {
+            place_in_flag(draft, leaves)?;
         }
     }
     // Each round can move defaults, declared or not: a first --config moves several.
@@ -48,7 +54,62 @@ pub fn place(draft: &mut Draft, base: &Effective, settings: &[Setting]) -> Resul
         }
         write(draft, &leaves, settings)?;
     }
+    require_merged_thresholds(draft, settings)?;
+    make_copies(draft, base)
+}
+
+/// k3s and RKE2 go on loading the copy of a config file after the flag that named it is gone.
+fn drop_copies(draft: &mut Draft, base: &Effective) -> Result<(), Refusal> {
+    let gone: Vec<&String> = base.copies.keys().filter(|copy| !draft.effective.copies.contains_key(*copy)).collect();
+    gone.iter().try_for_each(|copy| draft.files.put(copy, None))?;
+    if gone.is_empty() { Ok(()) } else { draft.read_config_back() }
+}
+
+/// A copy that the restart would make is made here first, so that the journal has it and any undo removes it.
+fn make_copies(draft: &mut Draft, base: &Effective) -> Result<(), Refusal> {
+    for (copy, source) in draft.effective.copies.iter().filter(|(copy, new)| base.copies.get(*copy) != Some(new)) {
+        let content = draft.files.read(source)?;
+        draft.files.put(copy, content)?;
+    }
     Ok(())
+}
+
+fn is_merge((path, _): &Leaf) -> bool {
+    *path == [MERGE_THRESHOLDS]
+}
+
+/// The one field that the kubelet acts on only in its main config.
+fn place_in_main(draft: &mut Draft, settings: &[Setting]) -> Result<(), Refusal> {
+    let leaf = lacking(draft, settings).into_iter().find(is_merge);
+    let (Some((path, value)), Some(main)) = (leaf, draft.effective.main.clone()) else { return Ok(()) };
+    if files::may_edit(&draft.files, &main.path)? && main.settings.get(MERGE_THRESHOLDS) != Some(&value) {
+        edit_in_place(draft, &main.path, &[(path, Some(value))])?;
+    }
+    draft.read_config_back()
+}
+
+fn require_merged_thresholds(draft: &Draft, settings: &[Setting]) -> Result<(), Refusal> {
+    if !lacking(draft, settings).iter().any(is_merge) {
+        return Ok(());
+    }
+    if draft.has_flag("eviction-hard") {
+        return Err(overridden_whole(draft, &values::path(&[MERGE_THRESHOLDS]), "eviction-hard"));
+    }
+    refuse!(
+        "config.{MERGE_THRESHOLDS}: would do nothing here, since the kubelet acts on it only in the file of its --config, \
+         before any drop-in; declare each threshold under {EVICTION_HARD} instead"
+    )
+}
+
+/// The leaves in the groups that one use of a flag carries: each alone, or all the entries of a large map.
+fn by_use_of_a_flag(leaves: &[Leaf]) -> impl Iterator<Item = &[Leaf]> {
+    let map_of = |(path, _): &Leaf| fields::containing(path).filter(|field| field.kind.is_map());
+    let maps = leaves.chunk_by(move |a, b| map_of(a).is_some() && map_of(a) == map_of(b));
+    maps.flat_map(|entries| entries.chunks(if entries.len() > MAX_USES_OF_A_FLAG { entries.len() } else { 1 }))
+}
+
+fn pairs(leaves: &[Leaf]) -> impl Iterator<Item = (&Path, &Value)> {
+    leaves.iter().map(|(path, value)| (path, value))
 }
 
 fn lacking(draft: &Draft, settings: &[Setting]) -> Vec<Leaf> {
@@ -63,11 +124,15 @@ fn lacking(draft: &Draft, settings: &[Setting]) -> Vec<Leaf> {
 fn moved_defaults(draft: &Draft, base: &Effective, settings: &[Setting]) -> Vec<Leaf> {
     let serialize = values::path(&["serializeImagePulls"]);
     let is_default = |side: &Effective, path: &Path| side.config.get(path).is_some_and(|leaf| leaf.source.is_default());
-    let mut leaves: Vec<Leaf> = changes::between(base, &draft.effective)
+    let merges = |side: &Effective| side.get(&[MERGE_THRESHOLDS]) == Some(&Value::Bool(true));
+    let stops_merging = merges(base) && !merges(&draft.effective);
+    let is_held = |path: &Path| {
+        let follows_the_merge = stops_merging && path.first().is_some_and(|field| field == EVICTION_HARD);
+        is_default(base, path) && *path != serialize && !follows_the_merge
+    };
+    let mut leaves: Vec<Leaf> = changes::unasked(base, &draft.effective, settings)
         .into_iter()
-        .filter(|change| !change.is_asked_for(settings))
-        .filter_map(|change| Some((change.setting.config_path()?, change.from)))
-        .filter(|(path, _)| is_default(base, path) && *path != serialize)
+        .filter_map(|change| Some((change.setting.config_path().filter(is_held)?, change.from)))
         .collect();
     // The kubelet exits on parallel pulls that are serialized, and derives one from the other only
     // within its main config.
@@ -91,20 +156,19 @@ fn place_gates(draft: &mut Draft, settings: &[Setting]) -> Result<(), Refusal> {
     let no_files = effective.main.is_none() && effective.config_dir.is_none() || prefers_flags(effective);
     match fields::by_flag(GATES_FLAG) {
         Some(field) if gates.iter().any(by_flag) || no_files && !gates.is_empty() => {
-            draft.append_flag(GATES_FLAG, &flags::encode_map(field, gates.iter().map(|(path, on)| (path, on))))
+            draft.append_flag(GATES_FLAG, &flags::encode_map(field, pairs(&gates)))
         }
         _ => Ok(()),
     }
 }
 
 /// A flag beats every config file, so the value goes into the flag, or the flag goes.
-fn place_past_flag(draft: &mut Draft, path: &Path, value: &Value) -> Result<(), Refusal> {
+fn place_past_flag(draft: &mut Draft, leaves: &[Leaf]) -> Result<(), Refusal> {
+    let [(path, value), ..] = leaves else { return Ok(()) };
     let Some(field @ Field { flag: Some(flag), .. }) = fields::containing(path) else { return Ok(()) };
     match field.kind {
         _ if !draft.has_flag(flag) || field.name == GATES => Ok(()),
-        Kind::TextMap | Kind::BoolMap => {
-            draft.append_flag(flag, &flags::encode_map(field, [(path, value)].into_iter()))
-        }
+        Kind::TextMap | Kind::BoolMap => draft.append_flag(flag, &flags::encode_map(field, pairs(leaves))),
         Kind::TextList | Kind::List => draft.set_flag(flag, None),
         Kind::ListMap => Err(overridden_whole(draft, path, flag)),
         _ => draft.set_flag(flag, Some(&flags::encode_scalar(field, value))),
@@ -118,18 +182,20 @@ fn prefers_flags(Effective { launch, main, config_dir, .. }: &Effective) -> bool
 }
 
 /// Does nothing for a value that this kubelet has no flag for.
-fn place_in_flag(draft: &mut Draft, path: &Path, value: &Value) -> Result<(), Refusal> {
+fn place_in_flag(draft: &mut Draft, leaves: &[Leaf]) -> Result<(), Refusal> {
+    let [(path, value), ..] = leaves else { return Ok(()) };
     let Some(field @ Field { flag: Some(flag), .. }) = fields::containing(path) else { return Ok(()) };
     if draft.version.zip(FLAGS.row(flag)).is_some_and(|(version, row)| row.is_absent_in(version.minor)) {
         return Ok(());
     }
     let text = match (field.kind, value) {
         (Kind::List | Kind::ListMap, _) | (_, Value::Null) => return Ok(()),
-        // The flag takes the place of the whole map.
+        // The flag takes the place of the whole map, where a drop-in leaves the site its own entries.
+        (Kind::TextMap | Kind::BoolMap, _) if draft.effective.managed.is_some() => return Ok(()),
         (Kind::TextMap | Kind::BoolMap, _) => {
-            let (map, is_first) = (field.path(), !draft.has_flag(flag));
-            let others = draft.effective.within(&map).filter(|(key, _)| is_first && *key != path);
-            flags::encode_map(field, others.map(|(key, leaf)| (key, &leaf.value)).chain([(path, value)]))
+            let (map, is_first, ours) = (field.path(), !draft.has_flag(flag), BTreeMap::from_iter(pairs(leaves)));
+            let others = draft.effective.within(&map).filter(|(key, _)| is_first && !ours.contains_key(key));
+            flags::encode_map(field, others.map(|(key, leaf)| (key, &leaf.value)).chain(pairs(leaves)))
         }
         (_, Value::Array(items)) => {
             items.iter().map(|item| flags::encode_scalar(field, item)).collect::<Vec<_>>().join(",")
@@ -144,42 +210,80 @@ fn overridden_whole(draft: &Draft, path: &[String], flag: &str) -> Refusal {
     Refusal(format!("{}: --{flag} in {source} overrides it; add {flag} to removeArgs", config_name(path)))
 }
 
-/// Takes a key out of every flag and file that sets it.
-fn unset(draft: &mut Draft, path: &Path) -> Result<(), Refusal> {
-    for field in fields::overlapping(path) {
-        let Some((flag, text)) = field.flag.and_then(|flag| Some((flag, draft.effective.command_line.value(flag)?)))
-        else {
-            continue;
-        };
-        if path.len() <= field.path().len() {
-            draft.set_flag(flag, None)?;
-        } else if field.kind == Kind::ListMap {
-            return Err(overridden_whole(draft, path, flag));
-        } else {
-            let entries = flags::decode(field, &text).unwrap_or_default();
-            let rest = flags::encode_map(field, entries.iter().filter(|(at, _)| at != path).map(|(at, v)| (at, v)));
-            // Other than for gates, even an empty flag hides the files' entries, and must go on doing so.
-            draft.set_flag(flag, Some(rest.as_str()).filter(|rest| !rest.is_empty() || field.name != GATES))?;
+/// Takes keys out of every flag and file that sets them.
+fn unset(draft: &mut Draft, paths: &[Path]) -> Result<(), Refusal> {
+    if paths.is_empty() {
+        return Ok(());
+    }
+    let mut by_field: BTreeMap<&str, (&Field, BTreeSet<&Path>)> = BTreeMap::new();
+    for path in paths {
+        for field in fields::overlapping(path) {
+            by_field.entry(field.name).or_insert((field, BTreeSet::new())).1.insert(path);
         }
     }
-    let sets_it = |file: &&crate::kubelet::effective::ConfigFile| values::get(&file.settings, path).is_some();
-    for file in draft.effective.config_files().filter(sets_it).map(|file| file.path.clone()).collect::<Vec<_>>() {
-        edit_in_place(draft, &file, path, None)?;
+    for (field, paths) in by_field.into_values() {
+        unset_in_flag(draft, field, &paths)?;
+    }
+    for file in draft.effective.config_files().cloned().collect::<Vec<_>>() {
+        let set_here = paths.iter().filter(|path| values::get(&file.settings, path).is_some());
+        edit_in_place(draft, &file.path, &set_here.map(|path| (path.clone(), None)).collect::<Vec<_>>())?;
     }
     draft.read_config_back()
 }
 
-fn edit_in_place(draft: &mut Draft, file: &str, path: &[String], value: Option<&Value>) -> Result<(), Refusal> {
+fn unset_in_flag(draft: &mut Draft, field: &Field, paths: &BTreeSet<&Path>) -> Result<(), Refusal> {
+    let in_use = field.flag.and_then(|flag| Some((flag, draft.effective.command_line.value(flag)?)));
+    let (Some((flag, text)), Some(first)) = (in_use, paths.first()) else { return Ok(()) };
+    if first.len() <= field.path().len() {
+        return draft.set_flag(flag, None);
+    }
+    if field.kind == Kind::ListMap {
+        return Err(overridden_whole(draft, first, flag));
+    }
+    let entries = flags::decode(field, &text).unwrap_or_default();
+    let rest = flags::encode_map(field, pairs(&entries).filter(|(at, _)| !paths.contains(at)));
+    // Other than for gates, even an empty flag hides the files' entries, and must go on doing so.
+    draft.set_flag(flag, Some(rest.as_str()).filter(|rest| !rest.is_empty() || field.name != GATES))
+}
+
+fn edit_in_place(draft: &mut Draft, file: &str, changes: &[(Path, Option<Value>)]) -> Result<(), Refusal> {
+    let [(first, _), ..] = changes else { return Ok(()) };
     if !files::may_edit(&draft.files, file)? {
         let hint = if draft.version.is_none() { ", or pass --kubelet-version if it is 1.30 or later" } else { "" };
         refuse!(
             "{}: needs an edit to {file}, in a directory that nodeconfig never edits; point the kubelet at a copy \
              under /etc{hint}",
-            config_name(path)
+            config_name(first)
         );
     }
     let text = draft.files.read_text(file)?.unwrap_or_default();
-    draft.files.write(file, config_edit::edit(file, &text, path, value)?)
+    draft.files.write(file, config_edit::edit_all(file, &text, changes)?)
+}
+
+fn set_in_place(draft: &mut Draft, file: &str, leaves: &[Leaf]) -> Result<(), Refusal> {
+    edit_in_place(
+        draft,
+        file,
+        &pairs(leaves).map(|(path, value)| (path.clone(), Some(value.clone()))).collect::<Vec<_>>(),
+    )
+}
+
+/// Writes each leaf into our `own` drop-in, or into the one that is loaded later and would win.
+fn write_drop_ins(draft: &mut Draft, own: &str, leaves: &[Leaf]) -> Result<(), Refusal> {
+    let Effective { drop_ins: loaded, copies, config, .. } = &draft.effective;
+    let is_later = |file: &&String| {
+        let stands_for_a_copy = copies.values().any(|source| source == *file);
+        !stands_for_a_copy && loaded.iter().any(|it| it.path == **file) && drop_ins::order(file, own).is_gt()
+    };
+    let mut by_file: BTreeMap<Option<String>, Vec<Leaf>> = BTreeMap::new();
+    for leaf in leaves {
+        let winner = config.get(&leaf.0).and_then(|set| set.source.file.as_ref()).filter(is_later);
+        by_file.entry(winner.cloned()).or_default().push(leaf.clone());
+    }
+    by_file.into_iter().try_for_each(|(file, leaves)| match file {
+        Some(file) => set_in_place(draft, &file, &leaves),
+        None => write_own(draft, own, &leaves),
+    })
 }
 
 /// Writes the leaves into a file of our own if the kubelet can be made to read one.
@@ -188,17 +292,9 @@ fn write(draft: &mut Draft, leaves: &[Leaf], settings: &[Setting]) -> Result<(),
     let (launch, os) = (&effective.launch, effective.launch.os);
     let [own_directory, own_main] = [OWN_DIRECTORY, OWN_MAIN].map(|name| files::join(os.own_directory(), name));
     let is_declared = |flag: &str| settings.iter().flat_map(Setting::flags).any(|(name, _)| name == flag);
-    match (&effective.main, &effective.config_dir) {
-        (_, Some(directory)) if files::may_edit(&draft.files, &files::join(directory, OWN_DROP_IN))? => {
-            let own = files::join(directory, OWN_DROP_IN);
-            let later: Vec<&str> = effective.drop_ins.iter().map(|file| file.path.as_str()).collect();
-            let sorts_later = |file: &&str| later.contains(file) && file.split('/').gt(own.split('/'));
-            for (path, value) in leaves {
-                match effective.config.get(path).and_then(|leaf| leaf.source.file.as_deref()).filter(sorts_later) {
-                    Some(file) => edit_in_place(draft, file, path, Some(value))?,
-                    None => write_own(draft, &own, &[(path.clone(), value.clone())])?,
-                }
-            }
+    match (&effective.main, effective.drop_in_directory().map(|directory| files::join(directory, OWN_DROP_IN))) {
+        (_, Some(own)) if effective.managed.is_some() || files::may_edit(&draft.files, &own)? => {
+            write_drop_ins(draft, &own, leaves)?;
         }
         // On Windows a new flag means an edit to the service itself, which is the larger change.
         (Some(main), None)
@@ -214,11 +310,7 @@ fn write(draft: &mut Draft, leaves: &[Leaf], settings: &[Setting]) -> Result<(),
             draft.set_flag("config-dir", Some(&own_directory))?;
         }
         (Some(main), _) if main.path == own_main => write_own(draft, &own_main, leaves)?,
-        (Some(main), _) => {
-            for (path, value) in leaves {
-                edit_in_place(draft, &main.path, path, Some(value))?;
-            }
-        }
+        (Some(main), _) => set_in_place(draft, &main.path, leaves)?,
         (None, _) => {
             let name = leaves.first().map(|(path, _)| config_name(path)).unwrap_or_default();
             if launch.embedding.as_ref().is_some_and(|embedding| !embedding.takes_config) {
@@ -255,4 +347,53 @@ fn write_own(draft: &mut Draft, file: &str, leaves: &[Leaf]) -> Result<(), Refus
         values::put(&mut document, path, Some(value.clone()));
     }
     draft.files.write(file, format!("{OWN_FILE_HEADER}{}", yaml::to_string(&document)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use crate::plan::tests::Tree;
+    use crate::testing::settings;
+
+    const CONFIG: &str = "/var/lib/kubelet/config.yaml";
+    const MERGE: &str = "config: {mergeDefaultEvictionSettings: true}";
+
+    fn with_one_threshold(more: &str) -> Tree {
+        let node = Tree::new("kubeadm", "1.33");
+        node.disk.set(CONFIG, &format!("{}evictionHard: {{memory.available: 1Gi}}\n{more}", node.disk.text(CONFIG)));
+        node
+    }
+
+    #[test]
+    fn merging_the_default_thresholds_is_turned_on_and_off_in_the_main_config() {
+        let mut node = with_one_threshold("");
+        assert_eq!(Vec::from_iter(node.apply(MERGE).writes.keys()), [CONFIG]);
+        assert_eq!(node.value(&["evictionHard", "nodefs.available"]), "10%");
+
+        let mut node = with_one_threshold("mergeDefaultEvictionSettings: true\n");
+        node.apply("config: {mergeDefaultEvictionSettings: false}");
+        assert_eq!(node.value(&["evictionHard", "nodefs.available"]), Value::Null);
+    }
+
+    #[test]
+    fn merging_the_default_thresholds_is_refused_where_it_would_do_nothing() {
+        let overridden = with_one_threshold("");
+        overridden.disk.set("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--eviction-hard=pid.available<1%\n");
+        for (mut node, step) in [
+            (overridden, "add eviction-hard to removeArgs"),
+            (Tree::new("yaml-list", "1.33"), "declare each threshold"),
+        ] {
+            let refusal = node.try_apply(&settings(MERGE)).unwrap_err().0;
+            assert!(refusal.starts_with("config.mergeDefaultEvictionSettings") && refusal.contains(step), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn the_many_entries_of_a_map_share_one_flag() {
+        let mut node = Tree::new("yaml-list", "1.31");
+        let entries: Vec<String> = (0..40).map(|number| format!("o{number}: a")).collect();
+        node.apply(&format!("config: {{cpuManagerPolicyOptions: {{{}}}}}", entries.join(", ")));
+        assert_eq!(node.effective().unwrap().command_line.named("cpu-manager-policy-options").count(), 1);
+    }
 }

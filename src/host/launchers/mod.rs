@@ -3,6 +3,7 @@
 
 pub mod args_file;
 pub mod bundle;
+mod rancher;
 pub mod run_line;
 pub mod shell;
 #[cfg(test)]

@@ -42,7 +42,7 @@ fn a_container_with_no_config_file_gets_flags_or_a_refusal() {
 
 #[test]
 fn k3s_gets_a_file_of_ours_unless_its_own_line_would_win() {
-    let mut node = Tree::new("yaml-list", "1.33");
+    let mut node = Tree::new("yaml-list", "1.31");
     let plan =
         node.apply("{config: {maxPods: 70, evictionHard: {memory.available: 1Gi}}, cloudProvider: {mode: None}}");
     assert_eq!(Vec::from_iter(plan.writes.keys()), [OWN_LIST]);
@@ -55,7 +55,7 @@ fn k3s_gets_a_file_of_ours_unless_its_own_line_would_win() {
 
 #[test]
 fn a_first_config_file_for_k3s_holds_only_what_is_declared() {
-    let mut node = Tree::new("yaml-list", "1.33");
+    let mut node = Tree::new("yaml-list", "1.31");
     node.apply("config: {shutdownGracePeriod: 9s}");
     assert_eq!(json!(node.effective().unwrap().main.unwrap().settings), json!({"shutdownGracePeriod": "9s"}));
 }

@@ -60,11 +60,23 @@ pub fn find(pid: u32, binary: &str) -> Option<Process> {
         it.argv.drain(..usize::from(is_hyperkube(&it)));
         Process { binary_is_replaced, ..it }
     });
-    found.or_else(|| {
-        let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
-        let children: String = threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok()).collect();
-        children.split_whitespace().find_map(|child| find(child.parse().ok()?, binary))
-    })
+    found.or_else(|| children(pid).into_iter().find_map(|child| find(child, binary)))
+}
+
+fn children(pid: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let listed: String = threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok()).collect();
+    listed.split_whitespace().filter_map(|child| child.parse().ok()).collect()
+}
+
+/// The child that runs `binary`, under a supervisor that outlives it. It counts as started when the supervisor was,
+/// since that is when the files that give its arguments were read.
+pub fn find_supervised(supervisor: u32, binary: &str) -> Option<Process> {
+    let started = read(supervisor)?.started;
+    let executable = fs::read_link(format!("/proc/{supervisor}/exe")).unwrap_or_default();
+    let binary_is_replaced = executable.to_string_lossy().ends_with(" (deleted)");
+    let child = children(supervisor).into_iter().filter_map(read).find(|it| file_name(&it.program) == binary)?;
+    Some(Process { started, binary_is_replaced, ..child })
 }
 
 fn is_hyperkube(process: &Process) -> bool {
@@ -129,5 +141,21 @@ mod tests {
             child.wait().unwrap();
             assert_eq!(found.argv, ["30"]);
         }
+    }
+
+    #[test]
+    fn a_supervised_child_is_seen_to_exit_though_its_supervisor_starts_another() {
+        let mut supervisor = std::process::Command::new("sh").args(["-c", "sleep 30; sleep 31; true"]).spawn().unwrap();
+        let next = |old: &str| loop {
+            if let Some(child) = find_supervised(supervisor.id(), "sleep").filter(|it| it.instance != old) {
+                break child;
+            }
+        };
+        let first = next("");
+        kill(&first.instance).unwrap();
+        let second = next(&first.instance);
+        assert!(!is_alive(&first) && is_alive(&second) && second.argv == ["31"]);
+        kill(&second.instance).unwrap();
+        supervisor.wait().unwrap();
     }
 }
