@@ -179,7 +179,7 @@ impl Effective {
                 files::is_within(directory, &file.path) && drop_ins::order(&file.path, defaults_file).is_lt()
             };
             layers.extend(std::iter::from_fn(|| drop_ins.next_if(is_earlier)).map(layer));
-            layers.push((Source::default(), defaults.clone()));
+            layers.push((self.built_in_source(), defaults.clone()));
         }
         layers.extend(drop_ins.map(layer));
         for (source, layer) in layers {
@@ -187,6 +187,10 @@ impl Effective {
                 self.set(path, value, &source);
             }
         }
+    }
+
+    fn built_in_source(&self) -> Source {
+        Source { built_into: Some(self.launch.service.clone()), ..Source::default() }
     }
 
     fn built_in_flags(&self) -> &[(Path, Value)] {
@@ -200,7 +204,7 @@ impl Effective {
             self.take_within(&field.path());
         }
         for (path, value) in built_in {
-            self.set(path, value, &Source::default());
+            self.set(path, value, &self.built_in_source());
         }
     }
 

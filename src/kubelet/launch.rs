@@ -33,6 +33,9 @@ pub struct Source {
     /// The flag that carries it, for a config field.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flag: Option<String>,
+    /// The service whose program gives this default in place of the kubelet's own.
+    #[serde(rename = "builtInto", skip_serializing_if = "Option::is_none")]
+    pub built_into: Option<String>,
 }
 
 impl Source {
@@ -54,7 +57,10 @@ impl fmt::Display for Source {
         if let Some(flag) = &self.flag {
             write!(f, "--{flag} in ")?;
         }
-        f.write_str(self.file.as_deref().unwrap_or("the kubelet's default"))?;
+        match &self.built_into {
+            Some(service) => write!(f, "a default or an option of {service}")?,
+            None => f.write_str(self.file.as_deref().unwrap_or("the kubelet's default"))?,
+        }
         if let Some(line) = self.line {
             write!(f, ":{line}")?;
         }

@@ -65,6 +65,11 @@ fn the_api_server_and_validate_accept_and_reject_the_same() {
         "rollout: {windows: [{schedule: '0 2 * *', duration: 1h}]}",
         "rollout: {windows: [{schedule: '0 2 * * *', duration: 1d}]}",
         "rollout: {windows: [{schedule: '0 2 * * *'}]}",
+        "rollout: {drainOptions: {timeoutSeconds: 9}}",
+        "rollout: {progressDeadlineSeconds: 86401}",
+        "rollout: {migrationReadySeconds: 3601}",
+        "kubelet: {args: {v: }}",
+        "kubelet: {featureGates: {KubeletPSI: }}",
         "priority: 2147483648",
         "deletionPolicy: Delete",
     ];
@@ -73,6 +78,10 @@ fn the_api_server_and_validate_accept_and_reject_the_same() {
         ("nodeSelector: {matchExpressions: [{key: a, operator: In}]}", false),
         ("nodeSelector: {matchExpressions: [{key: a, operator: Exists, values: [b]}]}", false),
         ("nodeSelector: {matchLabels: {'a b': c}}", false),
+        ("nodeSelector: {matchLabels: {}, matchExpressions: []}, kubelet: , suspend: ", true),
+        ("nodeSelector: {matchLabels: {pool: }}", false),
+        ("nodeSelector: {matchLabels: }", false),
+        ("nodeSelector: {matchExpressions: }", false),
         ("nodeSelector: {pool: a}", false),
         ("priority: 1", false),
     ];
@@ -87,6 +96,49 @@ fn the_api_server_and_validate_accept_and_reject_the_same() {
         let answers = [server.status.success(), passes_validate(&text, &[]).is_ok()];
         assert_eq!(answers, [expected; 2], "{spec}: {}", String::from_utf8_lossy(&server.stderr));
     }
+}
+
+/// The API server's objection, if it has one.
+fn objection(how: &str, spec: &str) -> Option<String> {
+    let line = format!("kubectl {how} -f -");
+    let output = attempt(&line.split(' ').collect::<Vec<_>>(), &format!("---\n{}", manifest("nulls", spec)));
+    (!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into_owned())
+}
+
+#[test]
+fn a_null_that_would_widen_or_drop_something_is_refused_under_both_kinds_of_apply() {
+    for (spec, field) in [
+        ("nodeSelector: {matchLabels: {zone: a, pool: }}", "matchLabels"),
+        ("nodeSelector: {matchLabels: }", "matchLabels"),
+        ("nodeSelector: {matchExpressions: }", "matchExpressions"),
+        ("nodeSelector: {}, kubelet: {args: {v: }}", "args"),
+        ("nodeSelector: {}, kubelet: {featureGates: {KubeletPSI: }}", "featureGates"),
+        ("nodeSelector: {}, rollout: {windows: }", "windows"),
+    ] {
+        for how in ["apply --dry-run=server", "apply --server-side --dry-run=server"] {
+            let objection = objection(how, spec).unwrap_or_default();
+            assert!(objection.contains(field) || objection.contains("has no value"), "{how}: {spec}: {objection}");
+        }
+        assert!(passes_validate(&manifest("nulls", spec), &[]).unwrap_err().contains(field), "{spec}");
+    }
+    let harmless = "nodeSelector: {matchLabels: {a: 'null'}}, priority: , kubelet: {args: {lock-file: ':null}'}}";
+    assert_eq!(objection("apply --dry-run=server", harmless), None);
+}
+
+#[test]
+fn a_null_in_the_config_is_kept_or_refused_and_a_stale_annotation_stops_nothing() {
+    let _lab = fresh();
+    let spec =
+        |config: &str| format!("nodeSelector: {{matchLabels: {{pool: none}}}}, kubelet: {{config: {{{config}}}}}");
+    let is_refused = |config| objection("apply", &spec(config)).is_some_and(|why| why.contains("--server-side"));
+    assert!(is_refused("maxPods: null"));
+    assert_eq!(objection("apply", &spec("maxPods: 9")), None);
+    assert!(is_refused("maxPods: 9, logging: {options: {json: {splitStream: null}}}"));
+
+    assert_eq!(objection("apply --server-side", &spec("maxPods: null")), None);
+    assert_eq!(get("nc/nulls")["spec"]["kubelet"]["config"], serde_json::json!({"maxPods": null}));
+    assert_eq!(objection("apply --server-side --field-manager other --force-conflicts", &spec("maxPods: 8")), None);
+    lab("kubectl delete nc/nulls");
 }
 
 #[test]

@@ -6,8 +6,9 @@ use crate::cluster::*;
 
 /// Everything in which a launcher may keep the kubelet's settings.
 fn all_files(node: &str) -> String {
-    files(node)
-        + &sh(node, "cat /opt/bundle/config.json /etc/kubernetes/*.yaml /etc/lab/* /etc/rancher/*/*/* 2>&1 || true")
+    let others =
+        "/opt/bundle/config.json /etc/kubernetes/*.yaml /etc/lab/* /etc/rancher/*/*/* /var/lib/rancher/*/agent/etc/*/*";
+    files(node) + &sh(node, &format!("cat {others} 2>&1 || true"))
 }
 
 /// Converges, repairs `file` after it is put back as it was, rolls a bad change back, and restores.
@@ -28,9 +29,9 @@ pub fn goes_through_everything(node: &str, evidence: &str, file: &str) {
     reaches("nc/all", "Verified");
     assert!(get(&format!("ncs/{node}"))["status"]["history"].to_string().contains("Drifted"));
 
-    apply("all", &spec("tls-cipher-suites: NO_SUCH"));
+    apply("all", &spec("port: '22'"));
     let failed = reaches("nc/all", "RolledBack");
-    assert!(message(&failed).contains("NO_SUCH not supported"), "{}", message(&failed));
+    assert!(message(&failed).contains("address already in use"), "{}", message(&failed));
     assert_eq!((all_files(node), configz(node)), (changed, expected));
     lab("kubectl delete nc/all --timeout=240s");
     assert_eq!((all_files(node), configz(node)), (original, before));
@@ -74,19 +75,58 @@ systemctl daemon-reload"#,
     goes_through_everything("n1", "commandLine", "/etc/lab/start");
 }
 
-#[test]
-fn a_kubelet_within_another_program() {
-    let _lab = fresh();
+/// Has n1's kubelet run under the stand-in for `k3s` or `rke2`, with a drop-in of the site's own.
+fn into_stand_in(name: &str) {
     copy_helper("n1", "k3s");
     prepare(
         "n1",
-        r"mkdir -p /etc/systemd/system/kubelet.service.d
-printf '[Service]\nExecStart=\nExecStart=/usr/local/bin/k3s agent\n' >/etc/systemd/system/kubelet.service.d/20-k3s.conf
-systemctl daemon-reload",
+        &format!(
+            r#"rm -rf /var/lib/rancher; cp /usr/local/bin/k3s /usr/local/bin/rke2
+drop_ins=/var/lib/rancher/{name}/agent/etc/kubelet.conf.d
+mkdir -p /etc/lab /etc/systemd/system/kubelet.service.d $drop_ins
+head='apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n%s\n'
+printf "$head" 'kubeReserved: {{cpu: 10m}}' >$drop_ins/50-site.conf
+printf "$head" 'podPidsLimit: 4000' >/etc/lab/more.yaml
+printf '[Service]\nExecStart=\nExecStart=/usr/local/bin/{name} agent\n' >/etc/systemd/system/kubelet.service.d/20-k3s.conf
+systemctl daemon-reload"#
+        ),
     );
+}
+
+#[test]
+fn a_kubelet_within_another_program() {
+    let _lab = fresh();
+    into_stand_in("k3s");
     goes_through_everything("n1", "files", "/etc/rancher/k3s/config.yaml.d/zz-nodeconfig.yaml");
-    assert_eq!(
-        get("ncs/n1")["status"]["kubelet"]["pid"],
-        json!(sh("n1", "systemctl show -P MainPID kubelet").parse::<u32>().unwrap())
-    );
+    assert_eq!(get("ncs/n1")["status"]["kubelet"]["pid"].to_string(), sh("n1", "systemctl show -P MainPID kubelet"));
+}
+
+#[test]
+fn k3s_keeps_the_sites_drop_in_and_nothing_of_a_change_that_is_rolled_back() {
+    let _lab = fresh();
+    into_stand_in("k3s");
+    let spec = |args: &str, workers: u8| {
+        let config = format!("kubeReserved: {{memory: 10Mi}}, containerLogMaxWorkers: {workers}");
+        format!("{N1}, kubelet: {{args: {{{args}}}, config: {{{config}}}}}")
+    };
+    apply("k3s", &spec("", 2));
+    reaches("nc/k3s", "Verified");
+    let (good_files, good) = (all_files("n1"), configz("n1"));
+    assert_eq!(good["kubeReserved"], json!({"cpu": "10m", "memory": "10Mi"}));
+
+    apply("k3s", &spec("config: /etc/lab/more.yaml, port: '22'", 3));
+    reaches("nc/k3s", "RolledBack");
+    assert_eq!((all_files("n1"), configz("n1")), (good_files, good));
+}
+
+#[test]
+fn rke2s_kubelet_is_seen_to_exit_though_its_supervisor_lives() {
+    let _lab = fresh();
+    into_stand_in("rke2");
+    let before = configz("n1");
+    apply("rke2", &format!("{N1}, kubelet: {{args: {{port: '22'}}}}"));
+    let failed = reaches("nc/rke2", "RolledBack");
+    assert!(message(&failed).contains("the kubelet exited"), "{}", message(&failed));
+    assert_eq!(configz("n1"), before);
+    assert_eq!(get("ncs/n1")["status"]["kubelet"]["pid"].to_string(), sh("n1", "pgrep -ox kubelet"));
 }
