@@ -31,10 +31,10 @@ mod yaml;
 
 pub use api::node_config::{
     CloudController, CloudProvider, CloudProviderMode, DeletionPolicy, DriftPolicy, Halt, KubeletSpec, NodeConfig,
-    NodeConfigSpec, NodeConfigStatus, NodeProblem,
+    NodeConfigSpec, NodeConfigStatus, NodeProblem, Overridden,
 };
 pub use api::paths::{BindMount, DevicePlugins, HostPath, HostPathType, MountPropagation};
-pub use api::rollout::{DrainPolicy, Rollout};
+pub use api::rollout::{DrainOptions, DrainPolicy, Rollout};
 pub use api::selector::{NodeSelector, SelectorOperator, SelectorRequirement};
 pub use api::service::{Download, Service};
 pub use api::state::{

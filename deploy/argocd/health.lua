@@ -17,8 +17,7 @@ if reason == "Suspended" or reason == "WaitingForWindow" then
   health = "Suspended"
 elseif holds.Stalled then
   health = "Degraded"
--- A pool that is scaled to nothing must not hold up a sync.
-elseif holds.Ready or reason == "NoMatchingNodes" then
+elseif holds.Ready then
   health = "Healthy"
 end
 return { status = health, message = message }

@@ -26,8 +26,8 @@ macro_rules! reasons {
 
 reasons! {
     RollbackFailed, RolledBack, Refused, Conflict, AgentMissing, KubeletUnhealthy, DrainBlocked, Blocked,
-    NotInitialized, WaitingForCloudController, Drifted, Suspended, WaitingForWindow, WaitingForNode, Pending,
-    Draining, Restoring, RollingOut, NoMatchingNodes, Unmanaged, Verified,
+    NotInitialized, WaitingForCloudController, Drifted, Suspended, WaitingForWindow, WaitingForNode,
+    WaitingForDisruptionBudget, Pending, Draining, Restoring, RollingOut, NoMatchingNodes, Unmanaged, Verified,
 }
 
 impl Reason {

@@ -25,6 +25,7 @@ fn definitions() -> [Value; 2] {
     if let Some(Value::Object(status)) = config.pointer_mut(&format!("{SCHEMA}/properties/status")) {
         status.insert("default".to_owned(), json!({"observedGeneration": -1}));
     }
+    config.pointer_mut(SCHEMA).into_iter().for_each(super::nulls::guard);
     definitions
 }
 

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -261,6 +261,18 @@ pub struct NodeConfigStatus {
     /// Up to ten things to know that stop nothing, each with the first node that it concerns.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// Up to ten of its settings that some nodes do not have, since a NodeConfig of higher priority sets them otherwise.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overridden: Vec<Overridden>,
+    /// Since when the rollout has stood still. It is `Stalled` after `rollout.progressDeadlineSeconds`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_since: Option<Time>,
+    /// A digest of the last selector that matched a node. It tells a pool that has scaled to zero from a mistake.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub matched_selector_hash: Option<String>,
+    /// The node that went first to an external cloud provider and kept its addresses, so that the others may follow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_migrated_node: Option<String>,
     /// The failure that halts the rollout. It stands if its node is deleted, until the spec is edited.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub halt: Option<Halt>,
@@ -281,6 +293,10 @@ impl Default for NodeConfigStatus {
             drifted: 0,
             problems: Vec::new(),
             warnings: Vec::new(),
+            overridden: Vec::new(),
+            waiting_since: None,
+            matched_selector_hash: None,
+            first_migrated_node: None,
             halt: None,
             conditions: Vec::new(),
         }
@@ -297,6 +313,18 @@ pub struct NodeProblem {
     pub reason: String,
     /// The cause and the next step.
     pub message: String,
+}
+
+/// A setting that another NodeConfig wins.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Overridden {
+    /// The setting, such as `config.maxPods`.
+    pub setting: String,
+    /// The name of the NodeConfig that wins it.
+    pub by: String,
+    /// On how many nodes.
+    pub nodes: i32,
 }
 
 /// A failure that halts a rollout.

@@ -85,8 +85,8 @@ impl Default for Rollout {
     }
 }
 
-/// So many hundredths of a node, out of `total` nodes. `None` if it is malformed.
-pub(super) fn hundredths(amount: &IntOrString, total: usize) -> Option<usize> {
+/// So many hundredths of a node or a pod, out of `total`. `None` if it is malformed.
+pub(crate) fn hundredths(amount: &IntOrString, total: usize) -> Option<usize> {
     match amount {
         IntOrString::Int(count) => usize::try_from(*count).ok().map(|count| count.saturating_mul(100)),
         IntOrString::String(text) => {

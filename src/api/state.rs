@@ -87,7 +87,7 @@ pub struct NodeConfigStateSpec {
     /// `Report` if any source says so.
     #[serde(default)]
     pub drift_policy: DriftPolicy,
-    /// The `allowUnsafe` of all the sources.
+    /// The sources' `allowUnsafe`, without the names of settings that a source won and does not list.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allow_unsafe: Vec<String>,
     /// The NodeConfigs behind this spec.
@@ -95,7 +95,7 @@ pub struct NodeConfigStateSpec {
     pub sources: Vec<ConfigSource>,
 }
 
-/// The controller's record of a node's last release. The agent does not read it.
+/// The controller's record of a node's last release.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
@@ -108,6 +108,15 @@ pub struct Turn {
     pub retries: Vec<String>,
     /// Whether the node was new to the cluster, and got the last good settings.
     pub joining: bool,
+    /// The uids of the sources that it was to change the node for, whose `drainOptions` count. Empty means all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<String>,
+    /// Takes the place of a shorter `minReadySeconds`, where the node is the first of a migration.
+    #[schemars(range(min = 0, max = 3600))]
+    pub min_ready_seconds: i32,
+    /// Why the drain that the agent then asked for gave up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain_failure: Option<String>,
 }
 
 /// One NodeConfig's part in a node's settings.
@@ -135,7 +144,18 @@ pub struct ConfigSource {
     pub leaving: bool,
 }
 
+impl NodeConfigStateSpec {
+    /// For the present turn.
+    pub(crate) fn seconds_to_stay_up(&self) -> i32 {
+        self.min_ready_seconds.max(self.turn.min_ready_seconds)
+    }
+}
+
 impl ConfigSource {
+    pub(crate) fn has_the_provider(&self) -> bool {
+        self.settings.iter().any(|name| name == "cloudProvider")
+    }
+
     /// It goes, and its settings stay as they are.
     pub(crate) fn is_let_be(&self) -> bool {
         self.leaving && self.deletion_policy == DeletionPolicy::Keep

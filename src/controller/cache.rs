@@ -9,8 +9,9 @@ use kube::runtime::watcher::Event;
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
-use super::slim::{OwnedState, SlimNode, SlimState};
+use super::slim::{OwnedState, SlimBudget, SlimNode, SlimState};
 use crate::api::node_config::NodeConfig;
+use crate::rollout::disruption::{HeldTurn, PodBudget};
 use crate::rollout::facts::{NodeFacts, StateFacts};
 use crate::rollout::{Drain, Member, World};
 
@@ -46,7 +47,16 @@ impl Object for SlimState {
     }
 }
 
+impl Object for SlimBudget {
+    type Facts = PodBudget;
+
+    fn into_facts(self) -> PodBudget {
+        self.facts
+    }
+}
+
 pub enum Update {
+    Budget(Box<Event<SlimBudget>>),
     Config(Box<Event<NodeConfig>>),
     Node(Box<Event<SlimNode>>),
     State(Box<Event<SlimState>>),
@@ -118,7 +128,9 @@ pub struct Cluster {
     pub configs: Cache<NodeConfig>,
     pub nodes: Cache<SlimNode>,
     pub states: Cache<SlimState>,
-    pub drains: BTreeMap<String, (i64, Drain)>,
+    budgets: Cache<SlimBudget>,
+    pub drains: BTreeMap<String, Drain>,
+    pub held: BTreeMap<String, HeldTurn>,
     /// The cloud controllers' Leases that were held when they were last read.
     pub leases: BTreeSet<String>,
 }
@@ -127,6 +139,11 @@ impl Cluster {
     /// Whether a decision could now differ.
     pub fn take(&mut self, update: Update) -> bool {
         match update {
+            // Budgets are read when a turn is checked, so only the end of their list lets a decision be made.
+            Update::Budget(event) => {
+                let is_listed = matches!(*event, Event::InitDone);
+                self.budgets.take(*event) && is_listed
+            }
             Update::Config(event) => self.configs.take(*event),
             Update::Node(event) => self.nodes.take(*event),
             Update::State(event) => self.states.take(*event),
@@ -134,7 +151,13 @@ impl Cluster {
     }
 
     pub fn is_listed(&self) -> bool {
-        self.configs.listing.is_none() && self.nodes.listing.is_none() && self.states.listing.is_none()
+        [&self.configs.listing, &self.nodes.listing, &self.states.listing, &self.budgets.listing]
+            .iter()
+            .all(|listing| listing.is_none())
+    }
+
+    pub fn budgets(&self) -> impl Iterator<Item = &PodBudget> {
+        self.budgets.objects.values().map(|known| &known.facts)
     }
 
     pub fn config(&self, name: &str) -> Option<&NodeConfig> {
@@ -147,6 +170,7 @@ impl Cluster {
             configs: self.configs.objects.values().map(|known| &known.facts).collect(),
             nodes: nodes.map(|(name, it)| Member { name, node: &it.facts, state: self.state(name, &it.uid) }).collect(),
             drains: &self.drains,
+            held: &self.held,
             leases: &self.leases,
             now,
         }

@@ -123,7 +123,8 @@ fn event(old: Option<&NodeConfigStatus>, new: &NodeConfigStatus) -> Option<Event
         Some((ready.reason.clone(), is_stalled(status).then(|| ready.message.clone())))
     };
     let ready = conditions::ready(&new.conditions).filter(|_| old.and_then(gist) != gist(new))?;
-    let is_trouble = Reason::parse(&ready.reason).is_some_and(Reason::is_trouble);
+    let reason = Reason::parse(&ready.reason);
+    let is_trouble = reason.is_some_and(Reason::is_trouble) || is_stalled(new) && reason != Some(Reason::Suspended);
     Some(Event {
         type_: if is_trouble { EventType::Warning } else { EventType::Normal },
         reason: ready.reason.clone(),

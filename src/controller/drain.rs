@@ -1,14 +1,18 @@
 //! Cordons nodes, evicts their pods and lifts their startup taints. Evictions honour PodDisruptionBudgets.
 
+use jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::budgets::Budgets;
+use super::cache::Cluster;
 use super::slim::SlimNode;
 use crate::cluster::{self, pods_on, promptly};
-use crate::rollout::Drain;
+use crate::rollout::disruption::Ledger;
 use crate::rollout::facts::STARTUP_TAINT;
+use crate::rollout::{Drain, DrainOrder, Progress};
 use crate::workloads::{CORDON_MARK, Pod};
 
 async fn patch_node(client: &Client, name: &str, patch: Value) -> kube::Result<SlimNode> {
@@ -29,18 +33,21 @@ pub async fn lift_startup_taint(client: &Client, name: &str, version: &str) -> k
     patch_node(client, name, json!({"metadata": {"resourceVersion": version}, "spec": {"taints": others}})).await
 }
 
-/// One round: asks for every pod that is still there to go, and waits for none.
-pub async fn evict_pods(client: &Client, node: &str) -> kube::Result<Drain> {
-    let mut pods = pods_on(client, node).await?;
-    pods.retain(|pod| !pod.has_ended() && !pod.stays_in_a_drain());
-    let is_going = |pod: &Pod| pod.metadata.deletion_timestamp.is_some();
-    if let Some(pod) = pods.iter().find(|pod| pod.controller().is_none() && !is_going(pod)) {
-        let message = format!("pod {} has no controller to bring it back; move or delete it yourself", pod.name());
-        return Ok(Drain::Blocked { message, stalled: true });
-    }
-    let mut progress =
-        pods.first().map_or(Drain::Done, |pod| Drain::Waiting(format!("waiting for pod {} to end", pod.name())));
-    for pod in pods.iter().filter(|pod| !is_going(pod)) {
+/// One round: looks at the node's pods, and if it is cordoned asks for each to go. It waits for none.
+pub async fn evict_pods(
+    client: &Client,
+    cluster: &Cluster,
+    budgets: &Budgets<'_>,
+    node: &str,
+    order: &DrainOrder,
+    drain: &mut Drain,
+) -> kube::Result<()> {
+    let (pods, mut ledger) = (pods_on(client, node).await?, Ledger::default());
+    let is_cordoned = cluster.nodes.objects.get(node).is_some_and(|known| known.facts.unschedulable);
+    for pod in drain.round(order, &pods, is_cordoned, Timestamp::now()) {
+        if budgets.must_outlast_a_restart(cluster, &mut ledger, pod).await? {
+            continue;
+        }
         match evict(client, pod).await {
             Err(kube::Error::Api(status)) if status.code != 404 && status.code != 409 => {
                 let budget = status.details.iter().flat_map(|details| &details.causes).next();
@@ -49,13 +56,14 @@ pub async fn evict_pods(client: &Client, node: &str) -> kube::Result<Drain> {
                     "pod {} cannot be evicted: {cause}; give it a healthy replica elsewhere, or relax its budget",
                     pod.name()
                 );
-                progress = Drain::Blocked { message, stalled: status.code != 429 };
+                drain.progress = Progress::Blocked { message, stalled: status.code != 429 };
             }
-            Ok(_) | Err(kube::Error::Api(_)) => {}
+            Ok(_) => drain.note_eviction(pod),
+            Err(kube::Error::Api(_)) => {}
             Err(error) => return Err(error),
         }
     }
-    Ok(progress)
+    Ok(())
 }
 
 async fn evict(client: &Client, pod: &Pod) -> kube::Result<IgnoredAny> {

@@ -1,6 +1,7 @@
 //! The cluster-side reconciler: while it leads, it keeps a copy of the NodeConfigs, Nodes and states, asks `rollout`
 //! what to do, and writes the answer.
 
+mod budgets;
 mod cache;
 mod configs;
 mod drain;
@@ -95,8 +96,12 @@ pub async fn run(options: Options<'_>) -> Result<()> {
 }
 
 async fn lead(client: &Client, leadership: &Leadership, metrics: &Metrics) -> Result<()> {
-    let mut updates =
-        select_all([watch(client, Update::Config), watch(client, Update::Node), watch(client, Update::State)]);
+    let mut updates = select_all([
+        watch(client, Update::Config),
+        watch(client, Update::Node),
+        watch(client, Update::State),
+        watch(client, Update::Budget),
+    ]);
     let (mut writer, mut cluster) = (Writer::new(client, leadership, metrics).await, Cluster::default());
     let (mut earliest, mut due, mut failures) = (Instant::now(), Instant::now() + TICK, 0_u32);
     let mut pace = Pace::new(earliest);
@@ -111,7 +116,10 @@ async fn lead(client: &Client, leadership: &Leadership, metrics: &Metrics) -> Re
                 Err(error) if cluster::is_unauthorized(&error) => bail!("the API server rejects our credentials"),
                 Err(error) => {
                     metrics.api_errors.inc();
-                    warn!("cannot watch the cluster (are the CRDs installed?): {}", causes(&error));
+                    warn!(
+                        "cannot watch the cluster (are the CRDs and the ClusterRole up to date?): {}",
+                        causes(&error)
+                    );
                 }
             }
             next = updates.next().now_or_never().flatten();

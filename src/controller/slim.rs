@@ -1,7 +1,9 @@
-//! Nodes and states as the controller reads them: only what a rollout looks at, so that a heartbeat is no news.
+//! Nodes, states and PodDisruptionBudgets as the controller reads them: only what a rollout looks at, so that a
+//! heartbeat is no news.
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::Resource;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
@@ -9,6 +11,7 @@ use serde::Deserialize;
 use crate::api::conditions::{MAX_MESSAGE, Reason};
 use crate::api::state::{NodeConfigState, NodeConfigStateSpec};
 use crate::cloud::EXTERNAL;
+use crate::rollout::disruption::PodBudget;
 use crate::rollout::facts::{Answer, NodeFacts, Readiness, STARTUP_TAINT, StateFacts};
 use crate::text::one_line;
 use crate::workloads::NodeRecord;
@@ -44,6 +47,24 @@ impl From<NodeRecord> for SlimNode {
             has_startup_taint: node.taints.iter().any(|taint| taint.split(['=', ':']).next() == Some(STARTUP_TAINT)),
         };
         let (name, uid, resource_version) = (Some(node.name), Some(node.uid), Some(node.resource_version));
+        Self { metadata: ObjectMeta { name, uid, resource_version, ..ObjectMeta::default() }, facts }
+    }
+}
+
+#[derive(Resource, Clone, Debug, Deserialize)]
+#[resource(inherit = PodDisruptionBudget)]
+#[serde(from = "PodDisruptionBudget")]
+pub struct SlimBudget {
+    metadata: ObjectMeta,
+    pub facts: PodBudget,
+}
+
+impl From<PodDisruptionBudget> for SlimBudget {
+    fn from(budget: PodDisruptionBudget) -> Self {
+        let (uid, resource_version) = (budget.metadata.uid.clone(), budget.metadata.resource_version.clone());
+        let facts = PodBudget::from(budget);
+        // The cache goes by names alone.
+        let name = Some(format!("{}/{}", facts.namespace, facts.name));
         Self { metadata: ObjectMeta { name, uid, resource_version, ..ObjectMeta::default() }, facts }
     }
 }

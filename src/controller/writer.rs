@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use kube::Client;
 use tracing::info;
 
+use super::budgets::{BETWEEN_LOOKS, Budgets};
 use super::cache::Cluster;
 use super::configs::{BETWEEN_COUNTS, Configs};
 use super::leadership::Leadership;
@@ -15,7 +16,7 @@ use super::metrics::Metrics;
 use super::pace::TICK;
 use super::states::{MAX_BATCH, States};
 use super::{drain, leases, unless_stale};
-use crate::rollout::{self, Decision};
+use crate::rollout::{self, Decision, DrainOrder};
 
 const BETWEEN_EVICTIONS: Duration = Duration::from_secs(2);
 const BETWEEN_LEASE_READS: Duration = Duration::from_secs(4);
@@ -28,7 +29,8 @@ pub struct Writer<'a> {
     metrics: &'a Metrics,
     configs: Configs,
     states: States,
-    /// When each node's pods were last asked to go.
+    budgets: Budgets<'a>,
+    /// When each node's pods were last looked at, or asked to go.
     evicted: BTreeMap<String, Instant>,
     /// Which Leases were last read, and when.
     leases_read: Option<(BTreeSet<String>, Instant)>,
@@ -55,7 +57,8 @@ impl Round {
 impl<'a> Writer<'a> {
     pub async fn new(client: &'a Client, leadership: &'a Leadership, metrics: &'a Metrics) -> Self {
         let (configs, states) = (Configs::new(client), States::new(client, leadership.releasing().await));
-        Self { client, leadership, metrics, configs, states, evicted: BTreeMap::new(), leases_read: None }
+        let budgets = Budgets::new(client);
+        Self { client, leadership, metrics, configs, states, budgets, evicted: BTreeMap::new(), leases_read: None }
     }
 
     pub async fn reconcile(&mut self, cluster: &mut Cluster) -> Round {
@@ -82,11 +85,16 @@ impl<'a> Writer<'a> {
 
     async fn carry_out(&mut self, cluster: &mut Cluster, decision: Decision, round: &mut Round) {
         let batch = decision.specs.chunks(MAX_BATCH).next().unwrap_or_default();
-        let released = round.note(self.states.write(cluster, self.leadership, batch).await);
+        self.budgets.follow(cluster, &decision);
+        let checked = self.budgets.clear(cluster, batch, &decision.next).await;
+        let released = round.note(self.states.write(cluster, self.leadership, &checked.allowed).await);
+        round.note(checked.error.map_or(Ok(()), Err));
         self.metrics.releases.inc_by(released.unwrap_or_default());
         round.again_within(!batch.is_empty(), AFTER_A_CONFLICT);
         round.again_within(decision.specs.len() > MAX_BATCH, Duration::ZERO);
-        if !self.leadership.is_fresh() {
+        // The statuses count on every release being made.
+        round.again_within(checked.is_news, Duration::ZERO);
+        if checked.is_news || !self.leadership.is_fresh() {
             return;
         }
         for (name, status) in decision.statuses {
@@ -105,10 +113,14 @@ impl<'a> Writer<'a> {
             );
             round.again_within(true, AFTER_A_CONFLICT);
         }
-        cluster.drains.retain(|node, _| decision.drains.contains_key(node));
+        let looked = self.budgets.look_again(cluster, &decision.held).await;
+        round.note(looked.error.map_or(Ok(()), Err));
+        round.again_within(!decision.held.is_empty(), if looked.is_news { Duration::ZERO } else { BETWEEN_LOOKS });
+        // An agent that was released after a drain may ask for it to go on.
+        cluster.drains.retain(|node, _| decision.drains.contains_key(node) || self.budgets.is_restarting(node));
         self.evicted.retain(|_, at| at.elapsed() < BETWEEN_EVICTIONS);
-        for (node, release) in &decision.drains {
-            let outcome = self.drain(cluster, node, *release).await.with_context(|| format!("cannot drain {node}"));
+        for (node, order) in &decision.drains {
+            let outcome = self.drain(cluster, node, order).await.with_context(|| format!("cannot drain {node}"));
             let has_progressed = round.note(outcome) == Some(true);
             round.again_within(true, if has_progressed { Duration::ZERO } else { BETWEEN_EVICTIONS });
         }
@@ -140,14 +152,18 @@ impl<'a> Writer<'a> {
     }
 
     /// Whether the drain has come further.
-    async fn drain(&mut self, cluster: &mut Cluster, node: &str, release: i64) -> Result<bool> {
-        let is_cordoned = cluster.nodes.objects.get(node).is_some_and(|known| known.facts.unschedulable);
-        if !is_cordoned || self.evicted.contains_key(node) {
+    async fn drain(&mut self, cluster: &mut Cluster, node: &str, order: &DrainOrder) -> Result<bool> {
+        // The pause also lets the scheduler hear of the cordon before it has a pod to place.
+        if self.evicted.contains_key(node) {
             return Ok(false);
         }
         ensure!(self.leadership.is_fresh(), "another controller may have taken over");
         self.evicted.insert(node.to_owned(), Instant::now());
-        let progress = (release, drain::evict_pods(self.client, node).await?);
-        Ok(cluster.drains.insert(node.to_owned(), progress.clone()) != Some(progress))
+        let before = cluster.drains.get(node).cloned().unwrap_or_default();
+        let mut drain = before.clone();
+        let outcome = drain::evict_pods(self.client, cluster, &self.budgets, node, order, &mut drain).await;
+        let has_progressed = drain != before;
+        cluster.drains.insert(node.to_owned(), drain);
+        Ok(outcome.map(|()| has_progressed)?)
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod import;
+pub mod interruption;
 pub mod preview;
 pub mod progress;
 #[cfg(test)]
@@ -60,6 +61,10 @@ pub struct Unknown {
 impl Member {
     pub fn name(&self) -> &str {
         &self.workloads.node.name
+    }
+
+    fn label(&self, key: &str) -> Option<&str> {
+        self.workloads.node.labels.get(key).map(String::as_str)
     }
 
     fn kubelet(&self) -> Result<(Inventory, Effective), Unknown> {

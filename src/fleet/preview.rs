@@ -1,9 +1,10 @@
 //! What NodeConfigs that have yet to be applied would do to each node.
 
+use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Group, Member, each, grouped};
+use super::{Group, Member, each, grouped, interruption};
 use crate::api::node_config::NodeConfig;
 use crate::api::state::{ConfigSource, NodeConfigStateSpec};
 use crate::inventory::Inventory;
@@ -12,13 +13,16 @@ use crate::kubelet::settings::{Setting, flatten};
 use crate::kubelet::values;
 use crate::plan;
 use crate::refusal::{Refusal, refuse};
-use crate::rollout::{Config, merge};
+use crate::rollout::{self, Config, merge};
 use crate::transaction::{Forecast, Terms, forecast, request_for};
+use crate::workloads::Pod;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Outcome {
     Refused,
+    /// It needs a drain that one of its pods forbids.
+    DrainBlocked,
     Drain,
     Restart,
     /// Only the node can tell whether a mount needs a restart.
@@ -48,6 +52,18 @@ pub struct Effect {
     pub changes: Vec<Change>,
     pub irreversible: Vec<String>,
     pub warnings: Vec<String>,
+    /// The NodeConfigs that would stop selecting the node.
+    pub leaves: Vec<String>,
+    pub overridden: Vec<Overridden>,
+}
+
+/// A setting that the node would not get.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Overridden {
+    pub node_config: String,
+    pub setting: String,
+    pub by: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -56,12 +72,22 @@ pub struct Preview {
     pub groups: Vec<Group<Effect>>,
     /// Why each of these nodes would be drained.
     pub drains: Vec<Drain>,
+    pub interruptions: Vec<Interruption>,
 }
 
 #[derive(Debug, Serialize)]
 pub struct Drain {
     pub node: String,
     pub reason: String,
+    /// Why it would not begin.
+    pub blocked: Option<String>,
+}
+
+/// The pods that a node's restart would take out of service for a moment.
+#[derive(Debug, Serialize)]
+pub struct Interruption {
+    pub node: String,
+    pub pods: Vec<String>,
 }
 
 impl Serialize for Change {
@@ -72,7 +98,7 @@ impl Serialize for Change {
 }
 
 fn selects(config: &NodeConfig, member: &Member) -> bool {
-    config.spec.node_selector.matches(|key| member.workloads.node.labels.get(key).map(String::as_str))
+    config.spec.node_selector.matches(|key| member.label(key))
 }
 
 /// Whether one of these selects the node, or would let go of it.
@@ -89,39 +115,93 @@ pub fn preview(planned: &[NodeConfig], present: &[NodeConfig], members: &[Member
     let mut all: Vec<NodeConfig> = present.to_vec();
     for config in planned {
         match namesake(config, present).and_then(|index| all.get_mut(index)) {
-            Some(old) => old.spec = config.spec.clone(),
+            Some(old) => {
+                old.spec = config.spec.clone();
+                // What kubectl noted of the old spec says nothing of this one.
+                old.annotations_mut().retain(|name, _| name == rollout::LAST_GOOD);
+            }
             None => all.push(NodeConfig::new(config.metadata.name.as_deref().unwrap_or_default(), config.spec.clone())),
         }
     }
     all.iter_mut().filter(|it| it.metadata.uid.is_none()).for_each(|it| it.metadata.uid.clone_from(&it.metadata.name));
     all.retain(|config| config.metadata.deletion_timestamp.is_none());
-    let configs: Vec<Config> = all.iter().map(Config::new).collect();
-
-    let effects = each(members, |member| match wanted(&configs, member) {
-        Ok(spec) => effect(member, &spec),
-        Err(refusal) => (Effect { outcome: Outcome::Refused, reason: Some(refusal.0), ..Effect::default() }, None),
-    });
-    let drain = |((_, why), node): &((Effect, Option<String>), &str)| {
-        Some(Drain { node: (*node).to_owned(), reason: why.clone()? })
+    let good: Vec<Option<NodeConfig>> = all.iter().map(rollout::last_good).collect();
+    let given = members.iter().map(|member| (|key: &str| member.label(key), &member.spec));
+    let config = |(object, good)| {
+        let config = Config::new(object).with_good(Option::as_ref(good));
+        // `members` has all the nodes of a planned NodeConfig, and of any other only some.
+        let has_no_node = object.status.as_ref().is_some_and(|status| status.matched == 0);
+        if has_no_node || namesake(object, planned).is_some() { config.among(given.clone()) } else { config }
     };
-    let drains = effects.iter().filter_map(drain).collect();
-    let mut groups = grouped(effects.into_iter().map(|((effect, _), node)| (effect, node)));
+    let configs: Vec<Config> = all.iter().zip(&good).map(config).collect();
+
+    let (mut effects, mut drains, mut interruptions) = (Vec::new(), Vec::new(), Vec::new());
+    for ((effect, drain, interruption), node) in each(members, |member| consequences(&configs, member)) {
+        effects.push((effect, node));
+        drains.extend(drain);
+        interruptions.extend(interruption);
+    }
+    let mut groups = grouped(effects);
     groups.sort_by_key(|group| group.about.outcome);
-    Preview { groups, drains }
+    Preview { groups, drains, interruptions }
 }
 
-fn wanted(configs: &[Config], member: &Member) -> Result<NodeConfigStateSpec, Refusal> {
-    let selected: Vec<&Config> = configs.iter().filter(|config| selects(config.object, member)).collect();
-    if let Some((name, fault)) = selected.iter().find_map(|config| Some((config.name, config.fault.as_ref()?))) {
-        refuse!("NodeConfig {name} selects it too and is refused: {fault}");
+fn consequences(configs: &[Config], member: &Member) -> (Effect, Option<Drain>, Option<Interruption>) {
+    let (node, pods) = (|| member.name().to_owned(), &member.workloads.pods);
+    let selected: Vec<&Config> =
+        configs.iter().filter(|it| it.selects(|key| member.label(key), &member.spec)).collect();
+    let spec = match wanted(&selected, configs, member) {
+        Ok(spec) => spec,
+        Err(refusal) => {
+            return (Effect { outcome: Outcome::Refused, reason: Some(refusal.0), ..Effect::default() }, None, None);
+        }
+    };
+    let (mut effect, why_drained) = effect(member, &spec);
+    let is_new = |source: &&ConfigSource| member.spec.sources.iter().any(|old| old.uid == source.uid && !old.leaving);
+    effect.leaves = spec.sources.iter().filter(|it| it.leaving).filter(is_new).map(|it| it.name.clone()).collect();
+    effect.overridden = rollout::overrides(&selected)
+        .into_iter()
+        .map(|it| Overridden { node_config: it.config.to_owned(), setting: it.setting, by: it.by.to_owned() })
+        .collect();
+    let drain = why_drained.map(|reason| {
+        let changes = Some(rollout::changes(&member.spec, &spec)).filter(|uids| !uids.is_empty());
+        let terms = rollout::drain_terms(&spec, changes.as_ref().unwrap_or(&member.spec.turn.changes), configs);
+        Drain { node: node(), reason, blocked: terms.objection(pods) }
+    });
+    if drain.as_ref().is_some_and(|drain| drain.blocked.is_some()) {
+        effect.outcome = Outcome::DrainBlocked;
     }
-    let mut spec = merge(&selected).map_err(|conflict| Refusal(conflict.message))?;
+    let stays = |pod: &&Pod| match effect.outcome {
+        Outcome::Restart | Outcome::MayRestart => true,
+        Outcome::Drain => pod.stays_in_a_drain(),
+        _ => false,
+    };
+    let pods: Vec<String> = pods.iter().filter(|pod| pod.relies_on_probes()).filter(stays).map(Pod::name).collect();
+    let interrupts = !pods.is_empty() && interruption::forgets_probes(member, &spec);
+    (effect, drain, interrupts.then(|| Interruption { node: node(), pods }))
+}
+
+fn wanted(selected: &[&Config], configs: &[Config], member: &Member) -> Result<NodeConfigStateSpec, Refusal> {
+    if let Some((config, fault)) = selected.iter().find_map(|config| Some((config, config.fault.as_ref()?))) {
+        let part = if config.is_emptied { "would stall" } else { "selects it too and is refused" };
+        refuse!("NodeConfig {} {part}: {fault}", config.name);
+    }
+    let mut spec = merge(selected).map_err(|conflict| Refusal(conflict.message))?;
     for old in member.spec.sources.iter().filter(|old| selected.iter().all(|config| config.uid != old.uid)) {
         let config = configs.iter().find(|config| config.uid == old.uid);
         let deletion_policy = config.map_or(old.deletion_policy, |config| config.object.spec.deletion_policy);
         spec.sources.push(ConfigSource { leaving: true, settings: Vec::new(), deletion_policy, ..old.clone() });
     }
     Ok(spec)
+}
+
+/// The error has the outcome, and why.
+pub(super) fn foresee(member: &Member, spec: &NodeConfigStateSpec) -> Result<Forecast, (Outcome, String)> {
+    let inventory = Inventory::parse(&member.inventory).map_err(|why| (Outcome::Unknown, why))?;
+    let foreseen = request_for(spec).and_then(|request| {
+        forecast(&inventory, &request_for(&member.spec)?, &request, &Terms::from(spec), &member.workloads)
+    });
+    foreseen.map_err(|refusal| (Outcome::Refused, refusal.0))
 }
 
 /// With why the node would be drained.
@@ -131,17 +211,9 @@ fn effect(member: &Member, spec: &NodeConfigStateSpec) -> (Effect, Option<String
         let name = member.name();
         text.replace(&format!("node {name} "), "node NODE ").replace(&format!("Node {name} "), "Node NODE ")
     };
-    let lacking = |outcome, why: &str| (Effect { outcome, reason: Some(general(why)), ..Effect::default() }, None);
-    let inventory = match Inventory::parse(&member.inventory) {
-        Ok(inventory) => inventory,
-        Err(why) => return lacking(Outcome::Unknown, &why),
-    };
-    let foreseen = request_for(spec).and_then(|request| {
-        forecast(&inventory, &request_for(&member.spec)?, &request, &Terms::from(spec), &member.workloads)
-    });
-    let foreseen = match foreseen {
+    let foreseen = match foresee(member, spec) {
         Ok(foreseen) => foreseen,
-        Err(refusal) => return lacking(Outcome::Refused, &refusal.0),
+        Err((outcome, why)) => return (Effect { outcome, reason: Some(general(&why)), ..Effect::default() }, None),
     };
     let (prepared, (services, paths)) = (&foreseen.prepared, beside_the_kubelet(&member.spec, spec));
     let outcome = match foreseen.restarts {
@@ -165,6 +237,7 @@ fn effect(member: &Member, spec: &NodeConfigStateSpec) -> (Effect, Option<String
             .collect(),
         irreversible: prepared.irreversible(),
         warnings: prepared.plan.warnings.iter().map(|warning| general(&prepared.secrets.hide(warning))).collect(),
+        ..Effect::default()
     };
     (effect, foreseen.drain)
 }
@@ -194,16 +267,22 @@ fn change(change: &plan::Change, member: &Member, Forecast { prepared, seen, .. 
 }
 
 /// The services and the paths that are declared anew, otherwise or no more. A command may hold a credential.
-fn beside_the_kubelet(old: &NodeConfigStateSpec, new: &NodeConfigStateSpec) -> (Vec<Change>, Vec<Change>) {
-    let kept = |name: &String| {
-        let had = |uid: &String| old.sources.iter().any(|source| source.uid == *uid && source.settings.contains(name));
-        new.sources.iter().any(|source| source.is_let_be() && had(&source.uid))
+pub(super) fn beside_the_kubelet(old: &NodeConfigStateSpec, new: &NodeConfigStateSpec) -> (Vec<Change>, Vec<Change>) {
+    let mode = |spec: &NodeConfigStateSpec| spec.kubelet.cloud_provider.as_ref().map(|provider| provider.mode);
+    let provider_stays = mode(new).is_none_or(|declared| mode(old) == Some(declared));
+    let kept = |setting: &Setting| {
+        let owner = old.sources.iter().find(|source| source.settings.contains(&setting.name()));
+        let then_and_now = owner.and_then(|then| Some((then, new.sources.iter().find(|now| now.uid == then.uid)?)));
+        then_and_now.is_some_and(|(then, now)| {
+            let withdraws_the_provider = then.has_the_provider() && !now.has_the_provider();
+            now.is_let_be() || withdraws_the_provider && provider_stays && setting.service().is_some()
+        })
     };
     let [old, new] = [old, new].map(|spec| flatten(&spec.declared()));
     let of_kind = |is_of_kind: fn(&Setting) -> bool| {
         let has = |side: &[Setting], name: &str| side.iter().any(|setting| setting.name() == name);
         let fresh = new.iter().filter(|setting| !old.contains(setting));
-        let gone = old.iter().filter(|setting| !has(&new, &setting.name()) && !kept(&setting.name()));
+        let gone = old.iter().filter(|setting| !has(&new, &setting.name()) && !kept(setting));
         let change = |name: String| {
             let side = |side: &[Setting], word: &str| Value::from(has(side, &name).then_some(word)).to_string();
             let (from, to) = (side(&old, "(as declared before)"), side(&new, "(as declared)"));

@@ -5,15 +5,13 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::api::conditions::{self, Reason};
-use crate::api::node_config::{NodeConfig, NodeProblem};
+use crate::api::node_config::{NodeConfig, NodeProblem, Overridden};
 use crate::api::state::NodeConfigStateSpec;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Phase {
     Ready,
-    /// It selects no node.
-    Idle,
     Reconciling,
     Stalled,
 }
@@ -49,6 +47,7 @@ pub struct Progress {
     pub current: Vec<Current>,
     pub problems: Vec<NodeProblem>,
     pub warnings: Vec<String>,
+    pub overridden: Vec<Overridden>,
 }
 
 /// What a node that has its turn is doing. `release` and `said` are from its status.
@@ -70,12 +69,10 @@ impl Progress {
         let status = status.unwrap_or_default();
         let (ready, holds) =
             (conditions::ready(&status.conditions), |kind| conditions::holds(&status.conditions, kind));
-        let phase = match ready {
-            _ if holds("Stalled") => Phase::Stalled,
-            _ if holds("Reconciling") || config.metadata.deletion_timestamp.is_some() => Phase::Reconciling,
-            None => Phase::Reconciling,
-            Some(_) if holds("Ready") => Phase::Ready,
-            Some(_) => Phase::Idle,
+        let phase = match (holds("Stalled"), holds("Ready") && config.metadata.deletion_timestamp.is_none()) {
+            (true, _) => Phase::Stalled,
+            (false, true) => Phase::Ready,
+            (false, false) => Phase::Reconciling,
         };
         let (reason, message) =
             ready.map_or(("Pending", "the controller has yet to see this spec"), |it| (&it.reason, &it.message));
@@ -92,6 +89,7 @@ impl Progress {
             current,
             problems: status.problems,
             warnings: status.warnings,
+            overridden: status.overridden,
         }
     }
 

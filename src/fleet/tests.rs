@@ -23,7 +23,7 @@ fn spec_of(config: &NodeConfig) -> NodeConfigStateSpec {
 
 /// The node once its agent has had its turn with `spec`, and how that ended.
 async fn after(host: &Simulated, name: &str, spec: NodeConfigStateSpec) -> (Member, Reason) {
-    let status = release(host, &spec, false).await.pop().unwrap();
+    let status = Box::pin(release(host, &spec, false)).await.pop().unwrap();
     let node = from_yaml(&format!("{{metadata: {{name: {name}}}}}"));
     let workloads = Workloads { node, pods: Vec::new() };
     (Member { workloads, spec, inventory: status.inventory.clone() }, status.reason().unwrap())
@@ -137,4 +137,94 @@ fn an_estimate_goes_by_the_pace_so_far() {
     let after_a_minute =
         |before| progress.estimate(before, std::time::Duration::from_secs(60)).map(|left| left.as_secs());
     assert_eq!([2, 4, 5].map(after_a_minute), [Some(180), None, None]);
+}
+
+fn pod(name: &str, spec: &str) -> crate::workloads::Pod {
+    from_yaml(&format!(
+        "{{metadata: {{name: {name}, namespace: default, ownerReferences: [{{kind: ReplicaSet, controller: true}}]}},
+          spec: {{{spec}}}, status: {{conditions: [{{type: Ready, status: 'True'}}]}}}}"
+    ))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_that_would_lose_data_is_foreseen_to_be_blocked() {
+    let mut node = member(&host(""), "n1").await;
+    node.workloads.pods = vec![pod("web", ""), pod("cache", "volumes: [{name: scratch, emptyDir: {}}]")];
+    let plan =
+        |rest: &str| preview(&[config(&format!("kubelet: {{config: {{maxPods: 1}}}}, {rest}"))], &[], &[node.clone()]);
+    let blocked = plan("");
+    assert_eq!(blocked.groups[0].about.outcome, Outcome::DrainBlocked);
+    assert!(blocked.drains[0].blocked.as_ref().unwrap().starts_with("pod default/cache would lose the data"));
+    assert_eq!(plan("rollout: {drainOptions: {deleteEmptyDirData: true}}").groups[0].about.outcome, Outcome::Drain);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_restart_of_a_kubelet_that_forgets_its_probes_takes_pods_out_of_service() {
+    let mut node = member(&host("--v=2"), "n1").await;
+    node.workloads.pods = vec![
+        pod("plain", "containers: [{livenessProbe: {}}]"),
+        pod("ready", "containers: [{readinessProbe: {}}]"),
+        pod("slow", "containers: [{startupProbe: {}}]"),
+        pod("meshed", "initContainers: [{restartPolicy: Always, readinessProbe: {}}]"),
+    ];
+    let version = Inventory::parse(&node.inventory).unwrap().version().unwrap().to_string();
+    let newer = Member { inventory: node.inventory.replace(&version, "1.35.0"), ..node.clone() };
+    let change = "kubelet: {args: {v: '3'}}";
+    for (node, spec, interrupts) in [
+        (&node, change, true),
+        (&node, "kubelet: {args: {v: '2'}}", false),
+        (&node, "kubelet: {args: {v: '3'}}, rollout: {drain: Always}", false),
+        (&node, "services: [{name: helper, command: [/helper]}]", false),
+        (&node, "devicePlugins: {exposeSocket: true}", true),
+        (&newer, change, false),
+        (&newer, "kubelet: {featureGates: {ChangeContainerStatusOnKubeletRestart: true}}", true),
+    ] {
+        assert_eq!(interruption::is_possible(node, &spec_of(&config(spec)), true), interrupts, "{spec}");
+        let named =
+            preview(&[config(spec)], &[], std::slice::from_ref(node)).interruptions.pop().map(|it| it.pods.join(" "));
+        assert_eq!(named.as_deref(), interrupts.then_some("default/ready default/slow default/meshed"), "{spec}");
+    }
+    assert!(interruption::is_possible(&Member::default(), &spec_of(&config(change)), true), "nothing is known of it");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_nodes_that_leave_and_the_settings_that_lose_are_named() {
+    let present = [config("kubelet: {args: {v: '7'}}")];
+    let mut members = Vec::new();
+    for name in ["n1", "n2"] {
+        members.push(after(&host(""), name, spec_of(&present[0])).await.0);
+    }
+    members[0].workloads.node.labels.insert("pool".to_owned(), "a".to_owned());
+    let plan = |pool: &str| {
+        let mut edited = present[0].clone();
+        edited.spec.node_selector.match_labels.insert("pool".to_owned(), pool.to_owned());
+        preview(&[edited], &present, &members).groups.remove(0)
+    };
+    let (narrowed, mistyped) = (plan("a"), plan("typo"));
+    assert_eq!(
+        (narrowed.about.outcome, narrowed.about.leaves.join(""), narrowed.nodes.join("")),
+        (Outcome::Restart, "workers".into(), "n2".into())
+    );
+    assert_eq!((mistyped.about.outcome, mistyped.nodes.len()), (Outcome::Refused, 2));
+    assert!(mistyped.about.reason.unwrap().contains("nodeSelector now matches no node"));
+
+    let weaker = NodeConfig::new("weaker", from_yaml("{nodeSelector: {}, priority: -1, kubelet: {args: {v: '1'}}}"));
+    let lost = &preview(&[weaker], &present, &members).groups[0].about.overridden;
+    assert_eq!(json!(lost), json!([{"nodeConfig": "weaker", "setting": "args.v", "by": "workers"}]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn letting_go_of_a_migration_restarts_nothing_as_foreseen() {
+    let (host, migration) = (host("--cloud-provider=gce"), config("kubelet: {cloudProvider: {mode: External}}"));
+    let (node, _) = after(&host, "n1", spec_of(&migration)).await;
+    let (files, restarts) = (host.files().unwrap().cloud_provider(), host.restarts.get());
+    assert_eq!((files.as_str(), restarts), ("external", 1));
+    assert_eq!(
+        preview(&[config("")], std::slice::from_ref(&migration), &[node]).groups[0].about.outcome,
+        Outcome::Unchanged
+    );
+
+    let source = crate::ConfigSource { leaving: true, settings: Vec::new(), ..spec_of(&migration).sources.remove(0) };
+    let (_, reason) = after(&host, "n1", NodeConfigStateSpec { sources: vec![source], ..Default::default() }).await;
+    assert_eq!((reason, host.files().unwrap().cloud_provider(), host.restarts.get()), (Reason::Unmanaged, files, 1));
 }

@@ -6,14 +6,15 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::api::node_config::{DeletionPolicy, NodeConfig, NodeConfigSpec};
-use crate::api::validate;
+use crate::api::state::NodeConfigStateSpec;
 use crate::api::window::Window;
+use crate::api::{nulls, validate};
 use crate::kubelet::settings::{Setting, flatten};
 use crate::preflight::{self, Target};
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, refusal};
 
 pub const FINALIZER: &str = "nodeconfig.dev/restore";
 /// The annotation that holds the last spec that every node took, for nodes that join later.
@@ -31,6 +32,10 @@ pub struct Config<'a> {
     pub revision: String,
     /// Why no node can have it.
     pub fault: Option<Refusal>,
+    /// A null that client-side apply dropped, where the nodes had the result before that was refused.
+    pub tolerated_loss: Option<Refusal>,
+    /// Its selector was edited to match no node, while nodes have its settings. That is its fault, and they stay.
+    pub is_emptied: bool,
     /// It as it was when every node last had it.
     pub good: Option<Box<Config<'a>>>,
     closed_until: OnceLock<Option<Timestamp>>,
@@ -41,17 +46,27 @@ struct LastGood {
     uid: String,
     generation: i64,
     spec: NodeConfigSpec,
+    /// Whether it is known to have lost no null. A record of the first release does not say.
+    #[serde(default)]
+    checked: bool,
+}
+
+fn record(object: &NodeConfig) -> Option<LastGood> {
+    serde_json::from_str(object.annotations().get(LAST_GOOD)?).ok()
 }
 
 /// Without a spec, the revision is that of letting the NodeConfig go.
 pub fn revision(uid: &str, spec: Option<&NodeConfigSpec>) -> String {
-    let text = json!([uid, spec.map(|spec| (spec.priority, spec.declared()))]).to_string();
-    digest(&SHA256, text.as_bytes()).as_ref().iter().take(6).map(|byte| format!("{byte:02x}")).collect()
+    hash(&json!([uid, spec.map(|spec| (spec.priority, spec.declared()))]))
+}
+
+fn hash(value: &Value) -> String {
+    digest(&SHA256, value.to_string().as_bytes()).as_ref().iter().take(6).map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// An annotation that was copied from another NodeConfig says nothing about this one.
 pub fn last_good(object: &NodeConfig) -> Option<NodeConfig> {
-    let LastGood { uid, generation, spec } = serde_json::from_str(object.annotations().get(LAST_GOOD)?).ok()?;
+    let LastGood { uid, generation, spec, .. } = record(object)?;
     let mut good = NodeConfig::new(&object.name_any(), spec);
     (good.metadata.uid, good.metadata.generation) = (Some(uid), Some(generation));
     (good.metadata.uid == object.metadata.uid).then_some(good)
@@ -71,13 +86,86 @@ impl<'a> Config<'a> {
                 .and_then(|()| preflight::declared(&settings, &object.spec.allow_unsafe, Target::AnyNode))
                 .err(),
             settings,
+            tolerated_loss: None,
+            is_emptied: false,
             good: None,
             closed_until: OnceLock::new(),
         }
     }
 
-    pub fn with_good(self, good: Option<&'a NodeConfig>) -> Self {
-        Self { good: good.map(Config::new).filter(|good| good.fault.is_none()).map(Box::new), ..self }
+    /// Adds what its annotations say.
+    pub fn with_good(mut self, good: Option<&'a NodeConfig>) -> Self {
+        self.good = good.map(Config::new).filter(|good| good.fault.is_none()).map(Box::new);
+        match nulls::lost(self.object) {
+            Some(loss) if self.is_as_last_good() && !self.is_checked() => self.tolerated_loss = Some(loss),
+            loss => self.fault = self.fault.or(loss),
+        }
+        self
+    }
+
+    /// Holds its selector against the nodes, each as its labels and the spec that it has been given.
+    pub fn among<'n, L>(mut self, nodes: impl Iterator<Item = (L, &'n NodeConfigStateSpec)> + Clone) -> Self
+    where
+        L: Fn(&str) -> Option<&'n str>,
+    {
+        let selector = &self.object.spec.node_selector;
+        if self.is_deleted() || self.has_matched() || nodes.clone().any(|(label, _)| selector.matches(label)) {
+            return self;
+        }
+        let holders = nodes.filter(|(_, given)| self.is_given_in(given)).count();
+        if holders > 0 {
+            self.is_emptied = true;
+            self.fault = Some(refusal!(
+                "nodeSelector now matches no node, so the {holders} that have its settings are left as they are; \
+                 compare it with `kubectl get nodes --show-labels`, or delete the NodeConfig to let go of them"
+            ));
+        }
+        self
+    }
+
+    pub fn selects<'n>(&self, label: impl Fn(&str) -> Option<&'n str>, given: &NodeConfigStateSpec) -> bool {
+        match self.is_emptied {
+            true => self.is_given_in(given) || self.was_good_for(label),
+            false => !self.is_deleted() && self.object.spec.node_selector.matches(label),
+        }
+    }
+
+    /// Whether its last good settings were for nodes with these labels.
+    pub fn was_good_for<'n>(&self, label: impl Fn(&str) -> Option<&'n str>) -> bool {
+        self.good.as_ref().is_some_and(|good| good.object.spec.node_selector.matches(label))
+    }
+
+    fn is_given_in(&self, spec: &NodeConfigStateSpec) -> bool {
+        spec.sources.iter().any(|source| source.uid == self.uid && !source.leaving)
+    }
+
+    pub fn selector_hash(&self) -> String {
+        hash(&json!(self.object.spec.node_selector))
+    }
+
+    /// Of the last selector that is known to have matched a node.
+    pub fn matched_selector_hash(&self) -> Option<String> {
+        let recorded = self.object.status.as_ref().and_then(|status| status.matched_selector_hash.clone());
+        recorded.or_else(|| self.good.as_ref().map(|good| good.selector_hash()))
+    }
+
+    /// Whether its selector, as it is now, has ever matched a node.
+    pub fn has_matched(&self) -> bool {
+        self.matched_selector_hash() == Some(self.selector_hash())
+    }
+
+    /// Whether `LAST_GOOD` has all that there is to say of it.
+    pub fn is_recorded_as_good(&self) -> bool {
+        self.is_as_last_good() && (self.tolerated_loss.is_some() || self.is_checked())
+    }
+
+    fn is_checked(&self) -> bool {
+        record(self.object).is_some_and(|record| record.checked)
+    }
+
+    fn is_as_last_good(&self) -> bool {
+        let has_the_selector = |good: &Config| good.object.spec.node_selector == self.object.spec.node_selector;
+        self.is_good(&self.revision) && self.good.as_deref().is_some_and(has_the_selector)
     }
 
     pub fn is_good(&self, revision: &str) -> bool {
@@ -86,7 +174,8 @@ impl<'a> Config<'a> {
 
     /// The value of `LAST_GOOD` that stands for it as it is now.
     pub fn as_last_good(&self) -> Option<String> {
-        let record = LastGood { uid: self.uid.to_owned(), generation: self.generation, spec: self.object.spec.clone() };
+        let (uid, spec) = (self.uid.to_owned(), self.object.spec.clone());
+        let record = LastGood { uid, generation: self.generation, spec, checked: true };
         serde_json::to_string(&record).ok().filter(|text| text.len() <= MAX_LAST_GOOD)
     }
 

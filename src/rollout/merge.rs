@@ -6,7 +6,9 @@ use super::config::Config;
 use crate::api::node_config::DriftPolicy;
 use crate::api::rollout::DrainPolicy;
 use crate::api::state::{ConfigSource, NodeConfigStateSpec};
-use crate::kubelet::settings::{Setting, assemble, flatten};
+use crate::kubelet::index::SettingIndex;
+use crate::kubelet::settings::{Setting, assemble, cloud_provider, flatten};
+use crate::preflight::{decides, unsafe_name};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
@@ -15,16 +17,34 @@ pub struct Conflict {
     pub message: String,
 }
 
-pub fn merge(configs: &[&Config]) -> Result<NodeConfigStateSpec, Conflict> {
+/// A setting that a NodeConfig of higher priority sets otherwise.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Override<'a> {
+    pub config: &'a str,
+    pub setting: String,
+    pub by: &'a str,
+}
+
+/// Who gets each setting.
+struct Contest<'c, 'a> {
+    ranked: Vec<&'c Config<'a>>,
+    won: Vec<(&'c Config<'a>, &'c Setting)>,
+    overrides: Vec<Override<'a>>,
+}
+
+fn contest<'c, 'a>(configs: &[&'c Config<'a>]) -> Result<Contest<'c, 'a>, Conflict> {
     let mut ranked = configs.to_vec();
     ranked.sort_by_key(|config| (std::cmp::Reverse(config.object.spec.priority), config.name));
-    let mut won: Vec<(&Config, &Setting)> = Vec::new();
+    let (mut won, mut overrides): (Vec<(&Config, &Setting)>, _) = (Vec::new(), Vec::new());
+    let mut index = SettingIndex::<&Config>::default();
     for config in &ranked {
         for setting in &config.settings {
-            let rivals: Vec<_> =
-                won.iter().filter(|(owner, other)| owner.name != config.name && other.overlaps(setting)).collect();
+            let rivals = index.overlapping(setting).into_iter().map(|(other, owner)| (*owner, *other));
+            let rivals: Vec<_> = rivals.filter(|(owner, _)| owner.name != config.name).collect();
             let is_peer = |owner: &Config| owner.object.spec.priority == config.object.spec.priority;
-            if rivals.iter().any(|(owner, other)| !is_peer(owner) && other.contradicts(setting)) {
+            if let Some((owner, _)) = rivals.iter().find(|(owner, other)| !is_peer(owner) && other.contradicts(setting))
+            {
+                overrides.push(Override { config: config.name, setting: setting.name(), by: owner.name });
                 continue;
             }
             if let Some((owner, other)) = rivals.iter().find(|(_, other)| other.contradicts(setting)) {
@@ -38,14 +58,30 @@ pub fn merge(configs: &[&Config]) -> Result<NodeConfigStateSpec, Conflict> {
                 );
                 return Err(Conflict { configs: [owner.name.to_owned(), config.name.to_owned()], message });
             }
-            if rivals.iter().all(|(_, other)| other.name() != setting.name()) {
+            // A node keeps the services that were declared beside its provider, so it must know which those are.
+            let is_shared = matches!(setting, Setting::CloudProvider(_)) && !config.object.spec.services.is_empty();
+            if is_shared || rivals.iter().all(|(_, other)| other.name() != setting.name()) {
                 won.push((config, setting));
+                index.push(setting, config);
             }
         }
     }
-    let declared = assemble(won.iter().map(|(_, setting)| *setting));
+    Ok(Contest { ranked, won, overrides })
+}
+
+/// Nothing where they are in conflict.
+pub fn overrides<'a>(configs: &[&Config<'a>]) -> Vec<Override<'a>> {
+    contest(configs).map(|contest| contest.overrides).unwrap_or_default()
+}
+
+pub fn merge(configs: &[&Config]) -> Result<NodeConfigStateSpec, Conflict> {
+    let Contest { ranked, won, .. } = contest(configs)?;
+    let settings: Vec<Setting> = won.iter().map(|(_, setting)| (*setting).clone()).collect();
+    let mut declared = assemble(&settings);
+    // Of those that share the provider, the strongest names its controller.
+    declared.kubelet.cloud_provider = cloud_provider(&settings).cloned();
     // One null can take another along, and a source must name only what the agent will find.
-    let present: Vec<String> = flatten(&declared).iter().map(Setting::name).collect();
+    let present: BTreeSet<String> = flatten(&declared).iter().map(Setting::name).collect();
     let source = |config: &&Config| ConfigSource {
         name: config.name.to_owned(),
         uid: config.uid.to_owned(),
@@ -60,11 +96,34 @@ pub fn merge(configs: &[&Config]) -> Result<NodeConfigStateSpec, Conflict> {
         deletion_policy: config.object.spec.deletion_policy,
         leaving: false,
     };
-    Ok(NodeConfigStateSpec { sources: ranked.iter().map(source).collect(), ..terms(&ranked) }.declaring(declared))
+    let sources: Vec<ConfigSource> = ranked.iter().map(source).collect();
+    let terms = terms(&ranked, &sources);
+    Ok(NodeConfigStateSpec { sources, ..terms }.declaring(declared))
+}
+
+/// Whether each NodeConfig that decides this entry's setting lists it itself. `sources` say what each has won.
+fn is_vouched_for(entry: &str, ranked: &[&Config], sources: &[ConfigSource]) -> bool {
+    let Some(name) = unsafe_name(entry) else { return true };
+    let winners = |test: &dyn Fn(&Setting) -> bool| -> Vec<&Config> {
+        let has_won = |config: &Config, setting: &Setting| {
+            sources.iter().any(|source| source.name == config.name && source.settings.contains(&setting.name()))
+        };
+        ranked
+            .iter()
+            .copied()
+            .filter(|config| config.settings.iter().any(|it| test(it) && has_won(config, it)))
+            .collect()
+    };
+    let mut deciders = winners(&|setting| decides(setting, name));
+    if deciders.is_empty() {
+        // Another config file, or none, may change any field.
+        deciders = winners(&|setting| setting.flags().iter().any(|(flag, _)| ["config", "config-dir"].contains(flag)));
+    }
+    deciders.iter().all(|config| config.object.spec.allow_unsafe.iter().any(|own| unsafe_name(own) == Some(name)))
 }
 
 /// A spec with nothing but how a change may be made, which is the most careful that any of them asks for.
-pub fn terms(ranked: &[&Config]) -> NodeConfigStateSpec {
+pub fn terms(ranked: &[&Config], sources: &[ConfigSource]) -> NodeConfigStateSpec {
     let specs = || ranked.iter().map(|config| &config.object.spec);
     let allowed: BTreeSet<&String> = specs().flat_map(|spec| &spec.allow_unsafe).collect();
     NodeConfigStateSpec {
@@ -75,7 +134,7 @@ pub fn terms(ranked: &[&Config]) -> NodeConfigStateSpec {
             .map(|spec| spec.drift_policy)
             .find(|policy| *policy == DriftPolicy::Report)
             .unwrap_or_default(),
-        allow_unsafe: allowed.into_iter().cloned().collect(),
+        allow_unsafe: allowed.into_iter().filter(|entry| is_vouched_for(entry, ranked, sources)).cloned().collect(),
         ..NodeConfigStateSpec::default()
     }
 }

@@ -4,9 +4,12 @@
 mod circle;
 mod config;
 mod deletion;
+pub mod disruption;
 mod drain;
+mod eviction;
 pub mod facts;
 mod merge;
+mod migration;
 mod node;
 mod release;
 mod report;
@@ -21,19 +24,24 @@ mod wish;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use config::{Config, FINALIZER, LAST_GOOD};
-pub use drain::Drain;
+pub use config::{Config, FINALIZER, LAST_GOOD, last_good};
+pub use drain::{changes, drain_terms};
+pub use eviction::{Drain, DrainOrder, Progress};
 use jiff::Timestamp;
-pub use merge::merge;
+pub use merge::{merge, overrides};
 pub use step::Write;
 
 use self::deletion::Parting;
+use self::disruption::{HeldTurn, Restart};
 use self::facts::{NodeFacts, StateFacts};
-use self::node::NodeView;
+use self::node::{NOTHING, NodeView};
 use self::revisions::Revisions;
-use self::step::Step;
+use self::step::{Need, Step, Wait};
 use self::wish::Wishes;
 use crate::api::node_config::{NodeConfig, NodeConfigStatus};
+
+/// How many of the nodes in line a decision names.
+const LOOK_AHEAD: usize = 100;
 
 #[derive(Clone, Copy)]
 pub struct Member<'a> {
@@ -46,8 +54,10 @@ pub struct World<'a> {
     pub configs: Vec<&'a NodeConfig>,
     /// In the order of their names.
     pub nodes: Vec<Member<'a>>,
-    /// For the nodes that the last decision had drained, with the release that this was for.
-    pub drains: &'a BTreeMap<String, (i64, Drain)>,
+    /// For the nodes that the last decision had drained.
+    pub drains: &'a BTreeMap<String, Drain>,
+    /// By node: the turns that PodDisruptionBudgets did not allow when they were last checked.
+    pub held: &'a BTreeMap<String, HeldTurn>,
     /// The cloud controllers' Leases that are held now, as `namespace/name`.
     pub leases: &'a BTreeSet<String>,
     pub now: Timestamp,
@@ -59,12 +69,19 @@ pub struct Decision {
     pub finalizers: BTreeMap<String, bool>,
     /// By NodeConfig: what its deletion leaves undone.
     pub unfinished: BTreeMap<String, String>,
-    /// By node, the most urgent first: the spec to write, in a new state if it has none. Any of them may be left out.
+    /// By node, the most urgent first: the spec to write, in a new state if it has none. Any of them may be left out,
+    /// and a release must be if PodDisruptionBudgets do not allow it.
     pub specs: Vec<(String, Write)>,
     /// By node: whether to cordon or uncordon it, where that is to change.
     pub cordons: BTreeMap<String, bool>,
-    /// The nodes whose pods are to be evicted, each with its release.
-    pub drains: BTreeMap<String, i64>,
+    /// The nodes whose pods are to be looked at, and once they are cordoned evicted.
+    pub drains: BTreeMap<String, DrainOrder>,
+    /// The nodes that had their turn before this decision.
+    pub restarts: BTreeMap<String, Restart>,
+    /// The releases that are still held, in the order in which nodes go.
+    pub held: Vec<(String, Write)>,
+    /// The first of those that wait only for their place.
+    pub next: Vec<(String, Write)>,
     /// The nodes that are to lose their startup taint.
     pub untaint: Vec<String>,
     /// By NodeConfig: its status once the specs are written.
@@ -75,9 +92,11 @@ pub struct Decision {
 
 pub fn decide(world: &World) -> Decision {
     let now = world.now;
-    let good: Vec<Option<NodeConfig>> = world.configs.iter().copied().map(config::last_good).collect();
+    let good: Vec<Option<NodeConfig>> = world.configs.iter().copied().map(last_good).collect();
     let configs = world.configs.iter().zip(&good).map(|(object, good)| Config::new(object).with_good(good.as_ref()));
-    let configs: Vec<Config> = configs.collect();
+    let given =
+        world.nodes.iter().map(|it| (|key: &str| it.node.labels.get(key), it.state.map_or(&*NOTHING, |it| &it.spec)));
+    let configs: Vec<Config> = configs.map(|config| config.among(given.clone())).collect();
     let views: Vec<NodeView> = world.nodes.iter().map(|member| NodeView::new(member, world, &configs)).collect();
     let (revisions, mut wishes) = (Revisions::new(&views, &configs), Wishes::new(&configs));
     let step = |view| Step::new(view, wishes.of(view, &revisions, now), |lease| world.leases.contains(lease));
@@ -89,8 +108,16 @@ pub fn decide(world: &World) -> Decision {
         let name = || step.view.name.to_owned();
         decision.specs.extend(step.write.clone().map(|write| (name(), write)));
         decision.cordons.extend(step.cordon().map(|on| (name(), on)));
-        decision.drains.extend(step.is_to_drain().then(|| (name(), step.view.spec.release)));
-        decision.untaint.extend(step.view.is_to_untaint().then(name));
+        decision.drains.extend(step.is_to_drain().then(|| (name(), step.drain_order(&configs))));
+        decision.untaint.extend(step.is_to_untaint().then(name));
+        let restart = || if step.is_moving() { Restart::UnderWay } else { Restart::Overdue };
+        decision.restarts.extend(step.view.busy.then(|| (name(), restart())));
+        let is_in_line = step.need == Need::Turn && matches!(step.wait, Some(Wait::InLine));
+        if step.shortfall().is_some() {
+            decision.held.extend(step.awaited_write());
+        } else if is_in_line && decision.next.len() < LOOK_AHEAD {
+            decision.next.extend(step.awaited_write());
+        }
     }
     for config in &configs {
         let name = || config.name.to_owned();
@@ -98,7 +125,7 @@ pub fn decide(world: &World) -> Decision {
         if let Parting::NotYet = parting {
             decision.finalizers.extend((!config.has_finalizer() && !config.is_deleted()).then(|| (name(), true)));
             decision.statuses.insert(name(), status::of(config, &steps, &revisions, now));
-            let is_news = !config.is_good(&config.revision) && has_proven_good(config, &views, &revisions);
+            let is_news = !config.is_recorded_as_good() && has_proven_good(config, &views, &revisions);
             decision.last_good.extend(is_news.then(|| config.as_last_good()).flatten().map(|text| (name(), text)));
         } else if config.has_finalizer() {
             decision.finalizers.insert(name(), false);

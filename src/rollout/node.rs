@@ -5,13 +5,15 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 
 use super::config::Config;
+use super::disruption::HeldTurn;
+use super::eviction::Progress;
 use super::facts::{Answer, NodeFacts, Readiness, StateFacts};
 use super::report::Report;
 use super::{Drain, Member, World};
 use crate::api::conditions::Reason;
 use crate::api::state::{ConfigSource, NodeConfigStateSpec};
 
-static NOTHING: LazyLock<NodeConfigStateSpec> = LazyLock::new(NodeConfigStateSpec::default);
+pub static NOTHING: LazyLock<NodeConfigStateSpec> = LazyLock::new(NodeConfigStateSpec::default);
 
 pub struct NodeView<'a> {
     pub name: &'a str,
@@ -23,15 +25,14 @@ pub struct NodeView<'a> {
     /// It has been released and has not finished.
     pub busy: bool,
     pub drain: Option<&'a Drain>,
+    pub held: Option<&'a HeldTurn>,
 }
 
 impl<'a> NodeView<'a> {
     pub fn new(member: &Member<'a>, world: &World<'a>, configs: &'a [Config<'a>]) -> Self {
         let Member { name, node, state } = *member;
-        let selects = |config: &&Config| {
-            !config.is_deleted() && config.object.spec.node_selector.matches(|key| node.labels.get(key))
-        };
         let spec = state.map_or(&*NOTHING, |state| &state.spec);
+        let selects = |config: &&Config| config.selects(|key| node.labels.get(key), spec);
         Self {
             name,
             node,
@@ -40,8 +41,13 @@ impl<'a> NodeView<'a> {
             selected: configs.iter().filter(selects).collect(),
             report: Report::of(state, world.now),
             busy: state.is_some_and(StateFacts::is_busy),
-            drain: world.drains.get(name).filter(|(release, _)| *release == spec.release).map(|(_, drain)| drain),
+            drain: world.drains.get(name).filter(|drain| drain.release == spec.release),
+            held: world.held.get(name).filter(|held| held.release == spec.release),
         }
+    }
+
+    pub fn drain_progress(&self) -> Option<&'a Progress> {
+        self.drain.map(|drain| &drain.progress)
     }
 
     pub fn answer(&self) -> Option<&'a Answer> {
@@ -101,11 +107,16 @@ impl<'a> NodeView<'a> {
         }
     }
 
-    /// Its startup taint has done its job.
-    pub fn is_to_untaint(&self) -> bool {
+    /// It has the startup taint, and all that it has been given so far.
+    pub fn is_tainted_and_verified(&self) -> bool {
         self.node.has_startup_taint
             && !self.is_unreachable()
             && matches!(self.reason(), Some(Reason::Verified | Reason::Unmanaged))
+    }
+
+    /// Its startup taint has done its job.
+    pub fn is_to_untaint(&self) -> bool {
+        self.is_tainted_and_verified()
             && self.selected.iter().all(|config| self.source(config.uid).is_some_and(|source| !source.leaving))
     }
 

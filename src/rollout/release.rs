@@ -6,12 +6,16 @@ use std::rc::Rc;
 use jiff::Timestamp;
 
 use super::config::Config;
+use super::drain::changes_of_a_turn;
+use super::eviction::Progress;
 use super::node::NodeView;
 use super::revisions::{Revisions, Stop};
 use super::room::{Room, domain};
 use super::step::{Need, Step, Wait, Write};
-use super::{Drain, circle};
+use super::{circle, migration};
+use crate::api::conditions::MAX_MESSAGE;
 use crate::api::state::{ConfigSource, NodeConfigStateSpec, Turn};
+use crate::text::one_line;
 
 /// Puts the steps in the order in which nodes go, and sets the `write` or the `wait` of each.
 pub fn release<'a>(steps: &mut [Step<'a>], configs: &'a [Config<'a>], revisions: &'a Revisions<'a>, now: Timestamp) {
@@ -25,7 +29,7 @@ pub fn release<'a>(steps: &mut [Step<'a>], configs: &'a [Config<'a>], revisions:
     for step in steps.iter_mut() {
         let view = step.view;
         if view.state.is_none() {
-            step.write = Some(Write { wanted: Rc::default(), release: None });
+            step.write = Some(Write::note(Rc::default()));
             continue;
         }
         if let Ok(wanted) = step.wish.wanted.clone()
@@ -49,6 +53,14 @@ pub fn release<'a>(steps: &mut [Step<'a>], configs: &'a [Config<'a>], revisions:
     }
 }
 
+impl Step<'_> {
+    /// The release that it is waiting for, to check against PodDisruptionBudgets ahead of time.
+    pub fn awaited_write(&self) -> Option<(String, Write)> {
+        let release = Some((Turn::default(), self.need == Need::Drain));
+        Some((self.view.name.to_owned(), Write { release, ..Write::note(self.wish.wanted.clone().ok()?) }))
+    }
+}
+
 /// What failures on other nodes mean for this one.
 #[derive(Clone, Copy, PartialEq)]
 enum Failures {
@@ -66,15 +78,19 @@ fn advance<'a>(
     now: Timestamp,
 ) -> Result<Option<Write>, Wait<'a>> {
     let view = step.view;
-    let write = |release| Some(Write { wanted: wanted.clone(), release });
+    let note = || Write::note(wanted.clone());
     match step.need {
         Need::Nothing => return Ok(None),
         // With nobody to answer, naming a new source would only hold up its deletion.
         Need::Note if !view.can_act() && wanted.sources.iter().any(|new| view.source(&new.uid).is_none()) => {
             return Ok(None);
         }
-        Need::Note => return Ok(write(None)),
+        Need::Note => return Ok(Some(note())),
+        Need::Drain if step.drain_failure().is_some() => return Err(Wait::Retry),
         Need::Turn | Need::Drain => {}
+    }
+    if let Some(why) = step.new_drain_failure(room.configs, now) {
+        return Ok(Some(Write { drain_failure: Some(one_line(&why, MAX_MESSAGE)), ..note() }));
     }
     let sources = || wanted.sources.iter().map(|source| (source, room.config(&source.uid)));
     sources().try_for_each(|(source, config)| is_sound(view, source, config, revisions, failures))?;
@@ -87,15 +103,34 @@ fn advance<'a>(
     if drained {
         room.confirm(step, &wanted.sources)?;
     }
-    if !view.can_act() || drained && !(view.drain == Some(&Drain::Done) && view.node.unschedulable) {
+    let is_empty = view.drain_progress() == Some(&Progress::Done) && view.node.unschedulable;
+    if !view.can_act() || drained && !is_empty {
         return Ok(None);
     }
-    if !drained {
-        room.take(step, &wanted.sources)?;
+    // A node that is stuck leaves its place to others. One that waits for their restarts to end keeps it.
+    let shortfall = step.shortfall();
+    if let Some(shortfall) = shortfall.filter(|shortfall| drained || !shortfall.is_passing) {
+        return Err(Wait::PodBudget(shortfall));
     }
-    let revisions: Vec<String> = wanted.sources.iter().map(|source| source.revision.clone()).collect();
-    let retries = revisions.iter().filter(|revision| view.doubts(revision)).cloned().collect();
-    Ok(write(Some((Turn { revisions, retries, joining: step.wish.joining }, drained))))
+    let turn = turn(step, wanted, room.configs, revisions);
+    if !drained {
+        room.take(step, &wanted.sources, wanted.migrator().filter(|_| turn.min_ready_seconds > 0))?;
+    }
+    shortfall.map_or(Ok(Some(Write { release: Some((turn, drained)), ..note() })), |_| Err(Wait::InLine))
+}
+
+fn turn(step: &Step, wanted: &NodeConfigStateSpec, configs: &[Config], revisions: &Revisions) -> Turn {
+    let given: Vec<String> = wanted.sources.iter().map(|source| source.revision.clone()).collect();
+    let migrator = wanted.migrator().filter(|uid| revisions.first_migrated(uid).is_none());
+    let migrator = configs.iter().find(|config| Some(config.uid) == migrator);
+    Turn {
+        retries: given.iter().filter(|revision| step.view.doubts(revision)).cloned().collect(),
+        revisions: given,
+        joining: step.wish.joining,
+        changes: changes_of_a_turn(step.view, wanted),
+        min_ready_seconds: migrator.map_or(0, |config| migration::seconds_to_watch(step, config)),
+        drain_failure: None,
+    }
 }
 
 /// A halted revision goes only to a node that it has failed on or that has run well with it.
@@ -149,5 +184,5 @@ fn new_policies(view: &NodeView, room: &Room) -> Option<Write> {
     }
     let mut spec = view.spec.clone();
     spec.sources.iter_mut().for_each(|old| old.deletion_policy = policy(old));
-    Some(Write { wanted: Rc::new(spec), release: None })
+    Some(Write::note(Rc::new(spec)))
 }

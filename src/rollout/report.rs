@@ -39,7 +39,7 @@ impl<'a> Report<'a> {
         // Waiting for a sick kubelet, the downloads, the change, and its rollback.
         let timeout = i64::from(spec.timeout_seconds.unwrap_or(120));
         let downloads = if spec.services.iter().any(|service| service.download.is_some()) { timeout } else { 0 };
-        let seconds = 2 * timeout + downloads + timeout.max(120) + i64::from(spec.min_ready_seconds);
+        let seconds = 2 * timeout + downloads + timeout.max(120) + i64::from(spec.seconds_to_stay_up());
         let to_finish = SignedDuration::from_secs(seconds) + GRACE;
         let waited = spec.updated_at.as_ref().map_or(SignedDuration::ZERO, |time| now.duration_since(time.0));
         let message = if state.is_busy() { HOLDING } else { SILENT };

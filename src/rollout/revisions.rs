@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::config::Config;
+use super::migration;
 use super::node::NodeView;
 use crate::api::conditions::Reason;
 use crate::api::node_config::Halt;
@@ -32,6 +33,8 @@ pub struct Revisions<'a> {
     /// By uid: how many nodes each NodeConfig concerns.
     sizes: BTreeMap<&'a str, usize>,
     gone: Vec<&'a Halt>,
+    /// By uid: the node that has come through each NodeConfig's migration.
+    migrated: BTreeMap<&'a str, &'a str>,
 }
 
 impl<'a> Revisions<'a> {
@@ -52,7 +55,12 @@ impl<'a> Revisions<'a> {
         });
         let is_gone =
             |halt: &&Halt| views.iter().all(|view| view.state.is_none_or(|state| state.uid != halt.state_uid));
-        Self { tallies, sizes, gone: recorded.filter(is_gone).collect() }
+        let migrated = configs.iter().filter_map(|it| Some((it.uid, migration::first_migrated(it, views)?))).collect();
+        Self { tallies, sizes, gone: recorded.filter(is_gone).collect(), migrated }
+    }
+
+    pub fn first_migrated(&self, uid: &str) -> Option<&'a str> {
+        self.migrated.get(uid).copied()
     }
 
     pub fn size(&self, uid: &str) -> usize {

@@ -50,12 +50,14 @@ struct Pool<'a> {
 }
 
 pub struct Room<'a> {
-    configs: &'a [Config<'a>],
+    pub configs: &'a [Config<'a>],
     revisions: &'a Revisions<'a>,
     /// By NodeConfig's uid.
     pools: BTreeMap<String, Pool<'a>>,
     /// By revision: the nodes that have taken a turn for it, with the outcome still open.
     trials: BTreeMap<String, Queue<'a>>,
+    /// By NodeConfig's uid: the same for the first node of its migration.
+    migrations: BTreeMap<String, Queue<'a>>,
     /// It is one pool for the whole cluster, since its members share a quorum whoever selects them.
     control_plane: Pool<'a>,
     /// As `pools` and `control_plane`, without the nodes whose drain has yet to be confirmed.
@@ -129,6 +131,7 @@ impl<'a> Room<'a> {
             revisions,
             pools: BTreeMap::new(),
             trials: BTreeMap::new(),
+            migrations: BTreeMap::new(),
             control_plane: Pool::default(),
             confirmed: BTreeMap::new(),
             confirmed_control_plane: Queue::default(),
@@ -143,6 +146,9 @@ impl<'a> Room<'a> {
             }
             for revision in view.spec.turn.revisions.iter().filter(|_| is_on_trial(step) && !view.has_proven()) {
                 entry(&mut room.trials, revision).into_iter().for_each(|it| it.add(view.name, step.is_moving()));
+            }
+            if let Some(uid) = migration_on_trial(step) {
+                entry(&mut room.migrations, uid).into_iter().for_each(|it| it.add(view.name, step.is_moving()));
             }
             for uid in view.uids().filter(|_| !view.is_starting()) {
                 let config = room.config(uid);
@@ -171,14 +177,20 @@ impl<'a> Room<'a> {
         self.configs.iter().find(|config| config.uid == uid)
     }
 
-    /// Counts the node in, if there is room for it under every one of its `sources`.
-    pub fn take(&mut self, step: &Step<'a>, sources: &[ConfigSource]) -> Result<(), Wait<'a>> {
+    /// Counts the node in, if there is room for it under every one of its `sources`. `first_for` is the uid of the
+    /// NodeConfig whose migration it would be the first node of.
+    pub fn take(&mut self, step: &Step<'a>, sources: &[ConfigSource], first_for: Option<&str>) -> Result<(), Wait<'a>> {
         let view = step.view;
+        if let Some((uid, others)) = first_for.and_then(|uid| Some((uid, self.migrations.get(uid)?))) {
+            let name = self.config(uid).map_or("", |config| config.name);
+            others.admit(view.name, migration_on_trial(step) == Some(uid), 1, Rule::Canary, name)?;
+        }
         sources.iter().try_for_each(|source| self.admit(step, source))?;
         if view.node.is_control_plane {
             self.control_plane.admit(view, 1, Rule::ControlPlane, "")?;
             self.control_plane.take(view, None);
         }
+        first_for.and_then(|uid| entry(&mut self.migrations, uid)).into_iter().for_each(|it| it.add(view.name, true));
         for source in sources {
             let domain = turn_domain(step, self.config(&source.uid));
             entry(&mut self.pools, &source.uid)
@@ -241,6 +253,11 @@ impl<'a> Room<'a> {
         }
         Ok(())
     }
+}
+
+/// The uid of the NodeConfig whose migration it went first for, with the outcome still open.
+fn migration_on_trial<'s>(step: &'s Step) -> Option<&'s str> {
+    step.view.went_first_for().filter(|_| is_on_trial(step) && !step.view.has_proven())
 }
 
 fn is_among_trials(step: &Step, source: &ConfigSource) -> bool {

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::Drain;
 use super::config::Config;
+use super::eviction::Progress;
 use super::report::Report;
 use super::step::{Rule, Step, Wait};
 use super::wish::Hold;
@@ -44,11 +44,31 @@ impl<'a> Standing<'a> {
         Self { step, matched, reason, stalled, drifted, said }
     }
 
+    /// It waits for something that may never happen.
+    pub fn is_stuck(&self) -> bool {
+        match self.reason {
+            Reason::Drifted => matches!(self.step.wait, Some(Wait::Behind { .. } | Wait::PodBudget(_))),
+            Reason::AgentMissing
+            | Reason::KubeletUnhealthy
+            | Reason::WaitingForCloudController
+            | Reason::WaitingForNode
+            | Reason::WaitingForDisruptionBudget => true,
+            _ => false,
+        }
+    }
+
     pub fn message(&self) -> Cow<'a, str> {
         let step = self.step;
         let why = step.view.answer().map_or("", |answer| &answer.message);
-        match (self.said, self.reason, step.view.drain) {
-            (_, Reason::Draining, Some(Drain::Waiting(what))) => format!("{what}; it is drained since {why}").into(),
+        match (self.said, self.reason, step.view.drain_progress()) {
+            (_, Reason::DrainBlocked, _) if let Some(failure) = step.drain_failure() => format!(
+                "{failure}. The cordon is lifted; edit the NodeConfig or run `nodeconfig rollout retry` to try again"
+            )
+            .into(),
+            (_, Reason::DrainBlocked, Some(Progress::Forbidden(what))) => {
+                format!("{what}. It needs a drain since {why}").into()
+            }
+            (_, Reason::Draining, Some(Progress::Waiting(what))) => format!("{what}; it is drained since {why}").into(),
             (Some(said), Reason::Drifted, _) => match step.wait.as_ref().and_then(explain) {
                 Some(wait) => format!("{wait}. It is {said}").into(),
                 None => said.into(),
@@ -70,7 +90,8 @@ impl<'a> Standing<'a> {
 
 fn explain(wait: &Wait) -> Option<String> {
     Some(match wait {
-        Wait::InLine | Wait::CloudController => return None,
+        Wait::InLine | Wait::CloudController | Wait::Retry => return None,
+        Wait::PodBudget(shortfall) => shortfall.message.clone(),
         Wait::Halted { config, node } => {
             format!("NodeConfig {config} selects it too and failed on node {node}; correct that one")
         }
@@ -122,11 +143,13 @@ fn judge<'a>(config: &Config, step: &'a Step<'a>, matched: bool) -> (Reason, Opt
     let has_provider = config.object.spec.kubelet.cloud_provider.is_some();
     let is_halted = matches!(step.wait, Some(Wait::Halted { .. }));
     let speaks = is_current && matched;
-    match view.drain {
-        Some(Drain::Blocked { message, stalled }) if step.is_to_drain() => {
+    let gives_up = step.write.as_ref().and_then(|write| write.drain_failure.as_deref());
+    match view.drain_progress() {
+        _ if gives_up.is_some() || step.is_undrainable() => (Reason::DrainBlocked, gives_up, true),
+        Some(Progress::Blocked { message, stalled }) if step.is_to_drain() => {
             (Reason::DrainBlocked, Some(message), *stalled)
         }
-        _ if step.is_to_drain() => (Reason::Draining, said, false),
+        _ if step.is_to_drain() => (Reason::Draining, step.shortfall().map(|it| it.message.as_str()).or(said), false),
         _ if reason.is_settled() && view.is_unreachable() => {
             (Reason::KubeletUnhealthy, Some("the cluster has stopped hearing from its kubelet; check the node"), false)
         }
@@ -147,6 +170,7 @@ fn judge<'a>(config: &Config, step: &'a Step<'a>, matched: bool) -> (Reason, Opt
             (_, Some(Wait::Suspended(_))) => (Reason::Suspended, None, true),
             (_, Some(Wait::Window(..))) => (Reason::WaitingForWindow, None, false),
             (_, Some(Wait::Behind { .. })) => (Reason::WaitingForNode, None, false),
+            (_, Some(Wait::PodBudget(_))) => (Reason::WaitingForDisruptionBudget, None, false),
             _ => (Reason::Pending, Some(""), false),
         },
     }

@@ -1,16 +1,21 @@
 //! What a NodeConfig reports, from how each of its nodes stands.
 
-use jiff::Timestamp;
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::config::Config;
+use super::merge::overrides;
 use super::revisions::{Revisions, Stop};
 use super::standing::Standing;
 use super::step::Step;
-use crate::api::conditions::{MAX_MESSAGE, Phase, Reason, Summary};
-use crate::api::node_config::{Halt, NodeConfigStatus, NodeProblem};
+use crate::api::conditions::{MAX_MESSAGE, Phase, Reason, Summary, api_time};
+use crate::api::node_config::{Halt, NodeConfigStatus, NodeProblem, Overridden};
 use crate::text::one_line;
 
 const MAX_PROBLEMS: usize = 10;
+const MAX_NAME: usize = 200;
 /// Of the status as JSON. Every client that watches NodeConfigs gets all of it at every change.
 const MAX_BYTES: usize = 15 << 10;
 
@@ -30,8 +35,8 @@ pub fn of(config: &Config, steps: &[Step], revisions: &Revisions, now: Timestamp
     let stop = revisions.stop(Some(config), &config.revision).filter(|_| !config.is_deleted());
     let mut status = NodeConfigStatus {
         observed_generation: config.generation,
-        matched: count(|node| node.matched),
-        ready: count(|node| node.matched && node.reason == Reason::Verified),
+        matched: if config.is_emptied { 0 } else { count(|node| node.matched) },
+        ready: if config.is_emptied { 0 } else { count(|node| node.matched && node.reason == Reason::Verified) },
         updating: count(|node| {
             matches!(node.reason, Reason::RollingOut | Reason::Restoring | Reason::Draining | Reason::DrainBlocked)
         }),
@@ -39,16 +44,62 @@ pub fn of(config: &Config, steps: &[Step], revisions: &Revisions, now: Timestamp
         drifted: count(|node| node.drifted),
         problems: troubled.iter().take(if is_refused { 0 } else { MAX_PROBLEMS }).map(problem).collect(),
         warnings: warnings(config, &nodes),
+        overridden: overridden(config, &nodes),
+        waiting_since: None,
+        matched_selector_hash: None,
+        first_migrated_node: revisions.first_migrated(config.uid).map(str::to_owned),
         halt: stop.and_then(|stop| halt(config, stop)),
         conditions: Vec::new(),
     };
     let gone = if let Some(Stop::Gone(halt)) = stop { Some(halt) } else { None };
     let old = config.object.status.as_ref().map_or(&[][..], |status| &status.conditions);
-    status.conditions = summary(config, &nodes, &status, gone).conditions(old, config.generation, now);
+    status.matched_selector_hash =
+        if status.matched > 0 { Some(config.selector_hash()) } else { config.matched_selector_hash() };
+    let mut summary = summary(config, &nodes, &status, gone);
+    let could_go_on = summary.phase == Phase::Reconciling && summary.reason != Reason::WaitingForWindow;
+    if could_go_on && status.updating == 0 && nodes.iter().any(Standing::is_stuck) {
+        status.waiting_since = Some(stall_after_the_deadline(config, &mut summary, now));
+    }
+    status.conditions = summary.conditions(old, config.generation, now);
     while serde_json::to_vec(&status).is_ok_and(|json| json.len() > MAX_BYTES)
         && (status.warnings.pop().is_some() || status.problems.pop().is_some())
     {}
     status
+}
+
+/// For a rollout that stands still. Returns since when it has, which an edit sets back.
+fn stall_after_the_deadline(config: &Config, summary: &mut Summary, now: Timestamp) -> Time {
+    let old = config.object.status.as_ref().filter(|old| old.observed_generation == config.generation);
+    let since = old.and_then(|old| old.waiting_since.clone()).unwrap_or(api_time(now));
+    let seconds = config.object.spec.rollout.progress_deadline_seconds;
+    if now.duration_since(since.0) > SignedDuration::from_secs(seconds.into()) {
+        summary.phase = Phase::Stalled;
+        summary.message = format!("no progress for {seconds} s: {}", summary.message);
+    }
+    since
+}
+
+fn overridden(config: &Config, nodes: &[Standing]) -> Vec<Overridden> {
+    // Most nodes are selected by the same NodeConfigs as many others.
+    let mut alike = BTreeMap::<Vec<&str>, (&[&Config], i32)>::new();
+    let is_outranked = |node: &&Standing| {
+        node.matched && node.step.view.selected.iter().any(|it| it.object.spec.priority > config.object.spec.priority)
+    };
+    for selected in nodes.iter().filter(is_outranked).map(|node| &node.step.view.selected) {
+        alike.entry(selected.iter().map(|config| config.uid).collect()).or_insert((selected, 0)).1 += 1;
+    }
+    let mut counts = BTreeMap::new();
+    for (selected, count) in alike.into_values() {
+        for lost in overrides(selected).into_iter().filter(|lost| lost.config == config.name) {
+            *counts.entry((lost.setting, lost.by)).or_default() += count;
+        }
+    }
+    let entry = |((setting, by), nodes): ((String, &str), i32)| Overridden {
+        setting: one_line(&setting, MAX_NAME),
+        by: by.to_owned(),
+        nodes,
+    };
+    counts.into_iter().take(MAX_PROBLEMS).map(entry).collect()
 }
 
 fn rank<'a>(node: &Standing<'a>) -> (Reason, bool, &'a str) {
@@ -85,14 +136,17 @@ fn warnings(config: &Config, nodes: &[Standing]) -> Vec<String> {
             first.push((node, warning));
         }
     }
-    first.into_iter().map(|(node, warning)| one_line(&format!("node {node}: {warning}"), MAX_MESSAGE)).collect()
+    let of_nodes = first.into_iter().map(|(node, warning)| format!("node {node}: {warning}"));
+    let all = config.tolerated_loss.iter().map(ToString::to_string).chain(of_nodes);
+    all.take(MAX_PROBLEMS).map(|warning| one_line(&warning, MAX_MESSAGE)).collect()
 }
 
 fn summary(config: &Config, nodes: &[Standing], status: &NodeConfigStatus, gone: Option<&Halt>) -> Summary {
     let NodeConfigStatus { matched, ready, updating, drifted, .. } = *status;
     let is = |phase, reason, message| Summary { phase, reason, message, drifted: drifted > 0 };
     if let Some(fault) = config.fault.as_ref().filter(|_| !config.is_deleted()) {
-        return is(Phase::Stalled, Reason::Refused, fault.to_string());
+        let reason = if config.is_emptied { Reason::NoMatchingNodes } else { Reason::Refused };
+        return is(Phase::Stalled, reason, fault.to_string());
     }
     if let Some(Halt { node, reason, message, .. }) = gone {
         let message =
@@ -100,11 +154,15 @@ fn summary(config: &Config, nodes: &[Standing], status: &NodeConfigStatus, gone:
         return is(Phase::Stalled, Reason::parse(reason).unwrap_or(Reason::RolledBack), message);
     }
     let Some(worst) = nodes.iter().min_by_key(|node| rank(node)) else {
-        return is(
-            Phase::Idle,
-            Reason::NoMatchingNodes,
-            "no node has the labels that nodeSelector asks for".to_owned(),
-        );
+        const NONE: &str = "no node has the labels that nodeSelector asks for";
+        return match config.has_matched() || config.object.spec.allow_empty {
+            true => is(Phase::Ready, Reason::NoMatchingNodes, format!("{NONE} at the moment")),
+            false => {
+                let next =
+                    "compare it with `kubectl get nodes --show-labels`, or set allowEmpty if they are yet to come";
+                is(Phase::Stalled, Reason::NoMatchingNodes, format!("{NONE}, and none ever had; {next}"))
+            }
+        };
     };
     let first = |reason: Reason| nodes.iter().filter(|node| node.reason == reason).min_by_key(|node| rank(node));
     let about = |node: &Standing| {
@@ -113,14 +171,16 @@ fn summary(config: &Config, nodes: &[Standing], status: &NodeConfigStatus, gone:
         format!("node {}{more}: {}", node.step.view.name, node.message())
     };
     let progress = format!("{ready} of {matched} nodes verified");
-    let held = [Reason::Suspended, Reason::WaitingForWindow, Reason::WaitingForNode].into_iter().find_map(first);
+    let waits =
+        [Reason::Suspended, Reason::WaitingForWindow, Reason::WaitingForNode, Reason::WaitingForDisruptionBudget];
+    let held = waits.into_iter().find_map(first);
     let is_halted = status.halt.is_some() || config.is_deleted() && worst.reason.is_failure();
     let is_to_go_on =
         !is_halted && (updating > 0 || first(Reason::Pending).is_some() || held.is_some_and(|it| !it.stalled));
     match (worst.reason, held.filter(|_| updating == 0)) {
-        (Reason::Verified, _) => is(Phase::Ready, Reason::Verified, progress),
+        (Reason::Verified, _) => is(Phase::Ready, Reason::Verified, progress + &without(&status.overridden)),
         // In a large fleet some node is always unwell, and that must not hide why the rest stand still.
-        (reason, Some(held)) if !is_halted && reason != Reason::Conflict && held.reason != Reason::WaitingForNode => {
+        (reason, Some(held)) if !is_halted && reason != Reason::Conflict && !held.is_stuck() => {
             let phase = if held.stalled { Phase::Stalled } else { Phase::Reconciling };
             is(phase, held.reason, format!("{progress}; {}", held.message()))
         }
@@ -140,6 +200,18 @@ fn summary(config: &Config, nodes: &[Standing], status: &NodeConfigStatus, gone:
             let leaving = nodes.iter().filter(|node| !node.matched).count();
             is(Phase::Reconciling, Reason::Restoring, format!("{leaving} node(s) still to let go of"))
         }
-        _ => is(Phase::Reconciling, Reason::RollingOut, format!("{progress}, {updating} updating")),
+        _ => is(Phase::Reconciling, Reason::RollingOut, format!("{progress}, {updating} updating{}", watched(nodes))),
     }
+}
+
+fn without(overridden: &[Overridden]) -> String {
+    let one =
+        |Overridden { setting, by, nodes }: &Overridden| format!("; NodeConfig {by} overrides {setting} on {nodes}");
+    overridden.iter().map(one).collect()
+}
+
+fn watched(nodes: &[Standing]) -> String {
+    let first = nodes.iter().map(|node| node.step.view).find(|view| view.busy && view.went_first_for().is_some());
+    let why = |seconds| format!("is the first to migrate, and is watched for {seconds} s in case its addresses change");
+    first.map(|view| format!("; node {} {}", view.name, why(view.spec.seconds_to_stay_up()))).unwrap_or_default()
 }

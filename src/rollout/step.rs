@@ -5,6 +5,7 @@ use std::rc::Rc;
 use jiff::Timestamp;
 
 use super::config::Config;
+use super::disruption::Shortfall;
 use super::node::NodeView;
 use super::report::Report;
 use super::wish::Wish;
@@ -48,6 +49,10 @@ pub enum Wait<'a> {
     Window(&'a Config<'a>, Timestamp),
     /// For somebody to hold the cloud controller's Lease.
     CloudController,
+    /// For a PodDisruptionBudget that no restart's end will replenish.
+    PodBudget(&'a Shortfall),
+    /// For an edit, since its drain has given up.
+    Retry,
 }
 
 /// A spec to write. Thousands may share what they declare.
@@ -56,14 +61,22 @@ pub struct Write {
     pub wanted: Rc<NodeConfigStateSpec>,
     /// Set where the node gets its turn, with whether it has been drained for it.
     pub release: Option<(Turn, bool)>,
+    /// Set where the drain gives up.
+    pub drain_failure: Option<String>,
 }
 
 impl Write {
+    /// One that gives the node no turn.
+    pub fn note(wanted: Rc<NodeConfigStateSpec>) -> Self {
+        Self { wanted, release: None, drain_failure: None }
+    }
+
     pub fn spec(&self, old: &NodeConfigStateSpec, now: Timestamp) -> NodeConfigStateSpec {
-        let (release, (turn, drained)) = match self.release.clone() {
+        let (release, (mut turn, drained)) = match self.release.clone() {
             Some(turn) => (old.release.saturating_add(1), turn),
             None => (old.release, (old.turn.clone(), old.drained)),
         };
+        turn.drain_failure = self.drain_failure.clone().or(turn.drain_failure);
         NodeConfigStateSpec { release, turn, drained, updated_at: Some(api_time(now)), ..(*self.wanted).clone() }
     }
 }
@@ -82,8 +95,7 @@ impl<'a> Step<'a> {
     pub fn new(view: &'a NodeView<'a>, wish: Wish<'a>, is_held: impl Fn(&String) -> bool) -> Self {
         let wanted = wish.wanted.as_ref().ok();
         let need = wanted.filter(|_| !view.busy).map_or(Need::Nothing, |wanted| need(view, wanted));
-        let is_external = view.answer().is_some_and(|answer| answer.is_external);
-        let provider = wanted.and_then(|wanted| wanted.kubelet.cloud_provider.as_ref()).filter(|_| !is_external);
+        let provider = wanted.and_then(|wanted| wanted.kubelet.cloud_provider.as_ref()).filter(|_| !view.is_external());
         let awaits = provider.and_then(|provider| provider.awaited_lease()).filter(|lease| !is_held(lease));
         Self { view, wish, need, awaits, wait: None, write: None }
     }
@@ -99,7 +111,20 @@ impl<'a> Step<'a> {
 
     /// It has its turn, and can be expected to finish.
     pub fn is_moving(&self) -> bool {
-        self.has_turn() && !self.view.is_lost()
+        self.has_turn() && !self.view.is_lost() && !self.is_undrainable()
+    }
+
+    /// The budget that kept it from the turn that it still needs.
+    pub fn shortfall(&self) -> Option<&'a Shortfall> {
+        let held = self.view.held.filter(|_| matches!(self.need, Need::Turn | Need::Drain))?;
+        self.wish.wanted.as_ref().is_ok_and(|wanted| wanted.says_the_same(&held.wanted)).then_some(&held.shortfall)
+    }
+
+    /// Its startup taint has done its job. A node that has the last good settings is as fit as the others, so a mistake
+    /// in a NodeConfig does not keep pods off it.
+    pub fn is_to_untaint(&self) -> bool {
+        let has_all_that_it_can_get = self.view.spec.turn.joining && self.wish.wanted.is_err();
+        self.view.is_to_untaint() || has_all_that_it_can_get && self.view.is_tainted_and_verified()
     }
 }
 
@@ -108,8 +133,9 @@ fn need(view: &NodeView, wanted: &NodeConfigStateSpec) -> Need {
     let differs = !wanted.says_the_same(view.spec);
     // Any edit to a NodeConfig that failed, such as a longer timeout, is a request to try again.
     let is_to_repair = view.reason() == Some(Reason::Drifted) && wanted.drift_policy == DriftPolicy::Repair;
-    let retries = (view.has_failed() || is_to_repair) && (differs || wanted.sources != view.spec.sources);
-    let starts_over = differs && (view.asks_for_drain() || !wanted.declares_the_same(view.spec));
+    let is_unfinished = view.has_failed() || is_to_repair || view.asks_for_drain();
+    let retries = is_unfinished && (differs || wanted.sources != view.spec.sources);
+    let starts_over = differs && !wanted.declares_the_same(view.spec);
     if retries || starts_over || asks && !wanted.sources.is_empty() {
         Need::Turn
     } else if view.asks_for_drain() {

@@ -47,13 +47,31 @@ impl<'a> Wishes<'a> {
     }
 
     pub fn of(&mut self, view: &NodeView<'a>, revisions: &Revisions, now: Timestamp) -> Wish<'a> {
-        if is_joining(view, now) {
-            let good: Vec<&Config> = view.selected.iter().filter_map(|config| safest(config, revisions)).collect();
-            if let wanted @ Ok(_) = self.wanted(view, &good) {
-                return Wish { wanted, joining: true };
-            }
+        if is_joining(view, now)
+            && let wanted @ Ok(_) = self.last_good(view, revisions)
+        {
+            return Wish { wanted, joining: true };
         }
         Wish { wanted: self.wanted(view, &view.selected), joining: false }
+    }
+
+    /// What a joining node gets. It goes without the NodeConfig that brought a conflict, as the other nodes do.
+    fn last_good(&mut self, view: &NodeView<'a>, revisions: &Revisions) -> Wanted<'a> {
+        let mut good: Vec<&Config> = view.selected.iter().filter_map(|config| safest(config, revisions)).collect();
+        let seniority = |name: &String| {
+            let config = view.selected.iter().find(|config| config.name == name)?;
+            config.good.is_some().then(|| config.was_good_for(|key| view.node.labels.get(key)))
+        };
+        loop {
+            let wanted = self.wanted(view, &good);
+            let Err(Hold::Conflict(conflict)) = &wanted else { return wanted };
+            let least = conflict.configs.iter().map(seniority).min().flatten();
+            // Each has run well on nodes of this one's kind, so nothing says which it should have.
+            if least == Some(true) {
+                return wanted;
+            }
+            good.retain(|config| !conflict.configs.iter().any(|name| name == config.name && seniority(name) == least));
+        }
     }
 
     fn wanted(&mut self, view: &NodeView<'a>, selected: &[&'a Config<'a>]) -> Wanted<'a> {
@@ -99,7 +117,8 @@ fn work_out<'a>(selected: &[&'a Config<'a>], leaving: &[&ConfigSource], configs:
     }
     let config = |old: &ConfigSource| configs.iter().find(|config| config.uid == old.uid);
     // Undoing a NodeConfig's settings is a change like any other, and on its terms.
-    let base = terms(&selected.iter().copied().chain(leaving.iter().filter_map(|old| config(old))).collect::<Vec<_>>());
+    let parties: Vec<&Config> = selected.iter().copied().chain(leaving.iter().filter_map(|old| config(old))).collect();
+    let base = terms(&parties, &merged.sources);
     let leave = |old: &&ConfigSource| ConfigSource {
         generation: config(old).map_or(old.generation, |config| config.generation),
         deletion_policy: config(old).map_or(old.deletion_policy, |config| config.object.spec.deletion_policy),

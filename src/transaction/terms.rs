@@ -19,7 +19,7 @@ impl From<&NodeConfigStateSpec> for Terms {
         let seconds = |count: i32| Duration::from_secs(count.unsigned_abs().into());
         Self {
             timeout: seconds(spec.timeout_seconds.unwrap_or(Rollout::default().timeout_seconds)),
-            min_ready: seconds(spec.min_ready_seconds),
+            min_ready: seconds(spec.seconds_to_stay_up()),
             drain: spec.drain,
             drained: spec.drained,
             allow_unsafe: spec.allow_unsafe.clone(),

@@ -29,7 +29,7 @@ pub struct Metadata {
     pub namespace: String,
     pub uid: String,
     pub deletion_timestamp: Option<Timestamp>,
-    labels: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
     annotations: Annotations,
     owner_references: Vec<Owner>,
 }
@@ -41,12 +41,20 @@ struct Annotations {
     /// On a static pod's mirror, the uid that the pod has on its node.
     #[serde(rename = "kubernetes.io/config.mirror")]
     mirror_of: Option<String>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict")]
+    safe_to_evict: Option<String>,
+    /// Names of volumes, with commas between them.
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes")]
+    expendable_volumes: String,
+    #[serde(rename = "karpenter.sh/do-not-disrupt")]
+    do_not_disrupt: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct Owner {
     kind: String,
+    uid: String,
     controller: bool,
 }
 
@@ -85,6 +93,8 @@ pub struct Sysctl {
 pub struct Volume {
     pub name: String,
     pub empty_dir: Option<IgnoredAny>,
+    /// A claim that is deleted with the pod.
+    ephemeral: Option<IgnoredAny>,
     pub image: Option<IgnoredAny>,
 }
 
@@ -196,8 +206,51 @@ impl Pod {
         self.status.container_statuses.iter().filter_map(|container| container.last_state.terminated.finished_at).max()
     }
 
+    pub fn is_terminating(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether it is Ready only once a probe has passed. Of the init containers, only sidecars can have one.
+    pub fn is_probed(&self) -> bool {
+        self.all_containers().any(|it| it.readiness_probe.is_some() || it.startup_probe.is_some())
+    }
+
+    /// It is in service, and would not be if its kubelet forgot the results of its probes.
+    pub fn relies_on_probes(&self) -> bool {
+        self.is_probed() && self.is_ready() && !self.is_terminating()
+    }
+
+    fn owner(&self) -> Option<&Owner> {
+        self.metadata.owner_references.iter().find(|owner| owner.controller)
+    }
+
+    /// Its controller's kind.
     pub fn controller(&self) -> Option<&str> {
-        self.metadata.owner_references.iter().find(|owner| owner.controller).map(|owner| owner.kind.as_str())
+        self.owner().map(|owner| owner.kind.as_str())
+    }
+
+    pub fn controller_uid(&self) -> Option<&str> {
+        self.owner().map(|owner| owner.uid.as_str())
+    }
+
+    /// The annotation by which it asks autoscalers to leave it alone.
+    pub fn forbids_eviction(&self) -> Option<&'static str> {
+        let Annotations { safe_to_evict, do_not_disrupt, .. } = &self.metadata.annotations;
+        match (safe_to_evict.as_deref(), do_not_disrupt.as_deref()) {
+            (Some("false"), _) => Some("cluster-autoscaler.kubernetes.io/safe-to-evict: \"false\""),
+            (_, Some(value)) if value != "false" => Some("karpenter.sh/do-not-disrupt"),
+            _ => None,
+        }
+    }
+
+    /// A volume whose data ends with the pod, and that its annotations do not give up.
+    pub fn volume_lost_by_eviction(&self) -> Option<&str> {
+        let Annotations { safe_to_evict, expendable_volumes, .. } = &self.metadata.annotations;
+        let is_given_up = |name: &str| {
+            safe_to_evict.as_deref() == Some("true") || expendable_volumes.split(',').any(|it| it.trim() == name)
+        };
+        let local = self.spec.volumes.iter().filter(|it| it.empty_dir.is_some() || it.ephemeral.is_some());
+        local.map(|volume| volume.name.as_str()).find(|name| !is_given_up(name))
     }
 
     pub fn is_app(&self, name: &str) -> bool {

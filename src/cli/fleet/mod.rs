@@ -45,7 +45,7 @@ pub async fn plan(files: &Manifests, cluster: &Cluster, format: PlanFormat, all:
     let (present, mut members) = tokio::try_join!(read::configs(client), read::members(client, ListParams::default()))?;
     members.retain(|member| preview::concerns(&planned, member));
     if let Err(error) = read::add_pods(client, &mut members).await {
-        output::warn(&[format!("drains for the sake of pods are not foreseen: {error}")]);
+        output::warn(&[format!("drains, and pods that go out of service, are not foreseen: {error}")]);
     }
     let preview = preview::preview(&planned, &present, &members);
     let gravest = preview.groups.first().map(|group| group.about.outcome).unwrap_or_default();
@@ -53,11 +53,12 @@ pub async fn plan(files: &Manifests, cluster: &Cluster, format: PlanFormat, all:
         PlanFormat::Text => output::print(&show::plan(&preview, all))?,
         PlanFormat::Markdown => output::print(&show::plan_in_markdown(&preview, all))?,
         PlanFormat::Json => output::print_json(
-            &json!({"changed": gravest != Outcome::Unchanged, "groups": preview.groups, "drains": preview.drains}),
+            &json!({"changed": gravest != Outcome::Unchanged, "groups": preview.groups, "drains": preview.drains,
+                    "interruptions": preview.interruptions}),
         )?,
     }
     Ok(match gravest {
-        Outcome::Refused => ExitCode::FAILURE,
+        Outcome::Refused | Outcome::DrainBlocked => ExitCode::FAILURE,
         Outcome::Unchanged => ExitCode::SUCCESS,
         _ => CHANGES.into(),
     })

@@ -4,12 +4,12 @@ use crate::api::conditions::Reason;
 use crate::cli::output::{fenced, table};
 use crate::fleet::audit::{Audit, Spread};
 use crate::fleet::import::Import;
-use crate::fleet::preview::{Change, Effect, Outcome, Preview};
-use crate::fleet::progress::{Progress, Step};
+use crate::fleet::preview::{Change, Drain, Effect, Interruption, Outcome, Overridden, Preview};
+use crate::fleet::progress::{Phase, Progress, Step};
 use crate::fleet::upgrade::{Check, Obstacle};
 use crate::fleet::{Group, Unknown};
 use crate::refusal::Refusal;
-use crate::text::one_line;
+use crate::text::{one_line, printable};
 use crate::yaml;
 
 const LINE: usize = 1000;
@@ -51,6 +51,7 @@ fn unknown(groups: &[Group<Unknown>], all: bool) -> String {
 fn words(outcome: Outcome) -> &'static str {
     match outcome {
         Outcome::Refused => "would be refused",
+        Outcome::DrainBlocked => "would wait for a drain that a pod forbids",
         Outcome::Drain => "would be drained and restarted",
         Outcome::Restart => "would restart",
         Outcome::MayRestart => "may restart",
@@ -70,17 +71,28 @@ fn effect(group: &Group<Effect>, preview: &Preview, all: bool) -> String {
     };
     let changes: Vec<String> =
         table(&about.changes.iter().map(row).collect::<Vec<_>>()).lines().map(str::to_owned).collect();
-    let drains: Vec<_> = preview
-        .drains
-        .iter()
-        .filter(|_| about.outcome == Outcome::Drain)
-        .filter(|it| nodes.binary_search(&it.node).is_ok())
-        .collect();
+    let is_here = |node: &String| nodes.binary_search(node).is_ok();
+    let drains: Vec<_> = preview.drains.iter().filter(|it| is_here(&it.node)).collect();
+    let drain = |Drain { node, reason, blocked }: &&Drain| {
+        let blocked: String = blocked.iter().map(|why| note("blocked", why)).collect();
+        note(&format!("drain of {node}"), reason) + &blocked
+    };
+    let interruptions: Vec<_> = preview.interruptions.iter().filter(|it| is_here(&it.node)).collect();
+    let interruption = |it: &&Interruption| {
+        let pods = printable(&names(&it.pods, 3, all));
+        format!("  not Ready for a moment on {}: {pods}\n", it.node)
+    };
+    let overridden = |Overridden { node_config, setting, by }: &Overridden| {
+        note("overridden", &format!("{setting} of NodeConfig {node_config}, by NodeConfig {by}"))
+    };
     [
         format!("{} {}: {}\n", count(nodes.len()), words(about.outcome), names(nodes, 3, all)),
         about.reason.iter().map(|reason| note("why", reason)).collect(),
         some(&changes, 12, all, |line| format!("{line}\n")),
-        some(&drains, 2, all, |drain| note(&format!("drain of {}", drain.node), &drain.reason)),
+        about.leaves.iter().map(|config| note("no longer selected by", &format!("NodeConfig {config}"))).collect(),
+        some(&about.overridden, 3, all, overridden),
+        some(&drains, 2, all, drain),
+        some(&interruptions, 2, all, interruption),
         about.irreversible.iter().map(|effect| note("a rollback cannot undo", effect)).collect(),
         some(&about.warnings, 3, all, |warning| note("warning", warning)),
         "\n".to_owned(),
@@ -212,8 +224,12 @@ pub fn activity(progress: &Progress) -> String {
     let more = (progress.current.len() > 5).then(|| line(format!("and {} more nodes", progress.current.len() - 5)));
     let problems = problems.iter().map(|it| line(format!("{}: {}: {}", it.node, it.reason, it.message)));
     let warnings = progress.warnings.iter().map(|warning| line(format!("warning: {warning}")));
+    // The message of one that is Ready has them.
+    let overridden = progress.overridden.iter().filter(|_| progress.phase != Phase::Ready);
+    let overridden =
+        overridden.map(|it| line(format!("NodeConfig {} overrides {} on {}", it.by, it.setting, it.nodes)));
     let first = line(format!("{}: {}", progress.reason, progress.message));
-    [first].into_iter().chain(current).chain(more).chain(problems).chain(warnings).collect()
+    [first].into_iter().chain(current).chain(more).chain(problems).chain(overridden).chain(warnings).collect()
 }
 
 pub fn status(progress: &Progress) -> String {

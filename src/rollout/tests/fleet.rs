@@ -1,15 +1,18 @@
 //! A fake fleet: an API server that is a few maps, a controller with a cache, and agents that answer on command.
 
 use jiff::SignedDuration;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
 use crate::api::conditions::{self, Reason};
-use crate::api::node_config::{KubeletSpec, NodeConfigSpec};
+use crate::api::node_config::{CloudProviderMode, KubeletSpec, NodeConfigSpec};
 use crate::api::rollout::DrainPolicy;
+use crate::rollout::disruption::{Headcount, HeldTurn, Ledger, PodBudget, Restart};
 use crate::rollout::facts::{Answer, Readiness};
 use crate::rollout::*;
 use crate::testing::from_yaml;
+use crate::workloads::Pod;
 
 /// A node rolls back any spec with this value.
 pub const POISON: &str = "666";
@@ -27,7 +30,12 @@ pub struct Fleet {
     /// The controller's copy.
     pub cache: Api,
     pub running: BTreeMap<String, KubeletSpec>,
-    pub drains: BTreeMap<String, (i64, Drain)>,
+    pub drains: BTreeMap<String, Drain>,
+    pub held: BTreeMap<String, HeldTurn>,
+    pub pods: Vec<Pod>,
+    pub budgets: Vec<PodBudget>,
+    /// The names of the pods that were evicted. One that is called `sticky` is replaced on its node.
+    pub evicted: Vec<String>,
     /// The nodes with a pod that may not be evicted.
     pub guarded: Vec<&'static str>,
     /// The nodes that roll every change back.
@@ -71,6 +79,27 @@ impl Fleet {
         self.node(name).labels = (&from_yaml::<BTreeMap<String, String>>(labels)).into();
     }
 
+    /// A Ready pod of a ReplicaSet that has its name. `metadata` and `spec` have further fields.
+    pub fn run(&mut self, node: &str, name: &str, metadata: &str, spec: &str) -> &mut Pod {
+        self.created += 1;
+        self.pods.push(from_yaml(&format!(
+            "{{metadata: {{name: {name}, namespace: default, uid: '{}', labels: {{app: {name}}},
+                         ownerReferences: [{{kind: ReplicaSet, uid: {name}, controller: true}}], {metadata}}},
+              spec: {{nodeName: {node}, {spec}}}, status: {{conditions: [{{type: Ready, status: 'True'}}]}}}}",
+            self.created
+        )));
+        self.pods.last_mut().unwrap()
+    }
+
+    /// Gives the pods of that name a PodDisruptionBudget, in place of any earlier one.
+    pub fn protect(&mut self, name: &str, limit: &str) {
+        let budget: PodDisruptionBudget = from_yaml(&format!(
+            "{{metadata: {{name: {name}, namespace: default}}, spec: {{selector: {{matchLabels: {{app: {name}}}}}, {limit}}}}}"
+        ));
+        self.budgets.retain(|old| old.name != name);
+        self.budgets.push(budget.into());
+    }
+
     pub fn apply(&mut self, name: &str, spec: &str) {
         self.put(name, from_yaml(spec));
     }
@@ -98,6 +127,7 @@ impl Fleet {
             configs: cache.configs.values().collect(),
             nodes: nodes.collect(),
             drains,
+            held: &self.held,
             leases,
             now: self.now,
         })
@@ -138,6 +168,48 @@ impl Fleet {
         )
     }
 
+    fn would_restart(&self, node: &str, write: &Write) -> bool {
+        let drains_first = write.wanted.drain == DrainPolicy::Always && write.release.as_ref().is_some_and(|it| !it.1);
+        write.release.is_some() && !drains_first && self.running.get(node) != Some(&write.wanted.kubelet)
+    }
+
+    /// Takes out the releases that budgets do not allow, and looks again at those that are held.
+    pub fn consult_budgets(&mut self, decision: &mut Decision) {
+        let mut ledger = Ledger::default();
+        for budget in &self.budgets {
+            let mut count = Headcount::default();
+            let restart = |pod: &Pod| -> Option<Restart> { decision.restarts.get(&pod.spec.node_name).copied() };
+            self.pods.iter().filter(|pod| budget.covers(pod)).for_each(|pod| count.add(pod, restart(pod)));
+            ledger.enter(budget, count);
+        }
+        let mut held = BTreeMap::new();
+        for (node, write) in decision.specs.iter().chain(&decision.held).filter(|it| self.would_restart(&it.0, &it.1)) {
+            let pods = self.pods.iter().filter(|pod| pod.spec.node_name == *node && pod.relies_on_probes());
+            if let Err(shortfall) = ledger.take(&pods.cloned().collect::<Vec<_>>()) {
+                let release = self.cache.states.get(node).map_or(0, |state| state.spec.release);
+                held.insert(node.clone(), HeldTurn { release, wanted: write.wanted.clone(), shortfall });
+            }
+        }
+        decision.specs.retain(|(node, write)| write.release.is_none() || !held.contains_key(node));
+        self.held = held;
+    }
+
+    fn drain(&mut self, node: &str, order: &DrainOrder) {
+        let pods: Vec<Pod> = self.pods.iter().filter(|pod| pod.spec.node_name == node).cloned().collect();
+        let is_cordoned = self.cache.nodes.get(node).is_some_and(|node| node.unschedulable);
+        let mut drain = self.drains.remove(node).unwrap_or_default();
+        for pod in drain.round(order, &pods, is_cordoned, self.now) {
+            drain.note_eviction(pod);
+            self.pods.retain(|other| other.metadata.uid != pod.metadata.uid);
+            self.evicted.push(pod.metadata.name.clone());
+            (pod.metadata.name == "sticky").then(|| self.run(node, "sticky", "", ""));
+        }
+        if is_cordoned && self.guarded.contains(&node) {
+            drain.progress = Progress::Blocked { message: "pod web may not go".to_owned(), stalled: false };
+        }
+        self.drains.insert(node.to_owned(), drain);
+    }
+
     /// All but the specs.
     pub fn write_the_rest(&mut self, decision: Decision) {
         for (node, on) in decision.cordons {
@@ -146,12 +218,9 @@ impl Fleet {
         for node in decision.untaint {
             self.edit(|it| &mut it.nodes, &node, |node| node.has_startup_taint = false);
         }
-        let progress = |node: &str| match self.guarded.contains(&node) {
-            true => Drain::Blocked { message: "pod web may not go".to_owned(), stalled: false },
-            false => Drain::Done,
-        };
-        self.drains =
-            decision.drains.iter().map(|(node, release)| (node.clone(), (*release, progress(node)))).collect();
+        let is_busy = |node: &String| self.cache.states.get(node).is_some_and(StateFacts::is_busy);
+        self.drains.retain(|node, _| decision.drains.contains_key(node) || is_busy(node));
+        decision.drains.iter().for_each(|(node, order)| self.drain(node, order));
         for (name, status) in decision.statuses {
             self.edit(|it| &mut it.configs, &name, |config| config.status = Some(status));
         }
@@ -169,15 +238,21 @@ impl Fleet {
     /// Whether the controller wrote anything.
     fn control(&mut self) -> bool {
         self.cache = self.api.clone();
-        let (before, decision) = ((self.api.clone(), self.drains.clone()), self.decide_on(&self.api));
+        let (api, drains, held) = (self.api.clone(), self.drains.clone(), self.held.clone());
+        let mut decision = self.decide_on(&self.api);
+        self.consult_budgets(&mut decision);
         decision.specs.iter().for_each(|(node, write)| assert!(self.write(node, write)));
-        self.write_the_rest(decision);
-        before.0 != self.api || before.1 != self.drains
+        if held == self.held {
+            self.write_the_rest(decision);
+        }
+        api != self.api || drains != self.drains || held != self.held
     }
 
     /// The agent says `reason` and ends its turn, with no change to the node.
     pub fn say(&mut self, node: &str, reason: Reason) {
         let Some(state) = self.api.states.get_mut(node) else { return };
+        let provider = self.running.get(node).and_then(|kubelet| kubelet.cloud_provider.as_ref());
+        let is_external = provider.is_some_and(|provider| provider.mode == CloudProviderMode::External);
         state.answer = Some(Answer {
             generation: state.generation,
             release: state.spec.release,
@@ -186,7 +261,7 @@ impl Fleet {
             message: "as the agent put it".to_owned(),
             stalled: reason.is_failure(),
             drifted: reason == Reason::Drifted,
-            is_external: state.answer.as_ref().is_some_and(|answer| answer.is_external),
+            is_external,
             warnings: Vec::new(),
         });
     }
@@ -194,7 +269,10 @@ impl Fleet {
     pub fn answer(&mut self, node: &str) {
         let (Some(state), Some(running)) = (self.api.states.get(node), self.running.get_mut(node)) else { return };
         let (spec, released, said) = (&state.spec, state.is_busy(), state.answer.as_ref().map(|answer| answer.reason));
-        let must_drain = spec.drain == DrainPolicy::Always && !spec.drained && *running != spec.kubelet;
+        let pods = self.pods.iter().filter(|pod| pod.spec.node_name == node).count() as u64;
+        let is_too_full = spec.kubelet.config.get("maxPods").is_some_and(|limit| limit.as_u64() < Some(pods));
+        let must_drain =
+            (is_too_full || spec.drain == DrainPolicy::Always && !spec.drained) && *running != spec.kubelet;
         if released && !must_drain && !self.brittle.contains(node) && spec.kubelet.args.values().all(|it| it != POISON)
         {
             running.clone_from(&spec.kubelet);

@@ -1,6 +1,9 @@
 //! Rollouts on a fake fleet.
 
+mod budgets;
+mod drains;
 mod fleet;
+mod mistakes;
 mod pace;
 mod simulation;
 
@@ -131,7 +134,7 @@ fn a_node_config_that_no_node_can_have_changes_none() {
     fleet.settle();
     assert_eq!(
         [fleet.says("a"), fleet.says("b"), fleet.says("c")],
-        ["Refused Stalled", "Blocked Stalled", "NoMatchingNodes"]
+        ["Refused Stalled", "Blocked Stalled", "NoMatchingNodes Stalled"]
     );
     assert_eq!(fleet.levels(), ["1"]);
 }
@@ -179,4 +182,46 @@ fn no_node_becomes_external_until_the_named_cloud_controller_is_alive() {
     assert_eq!(fleet.decide(), [""; 0]);
     fleet.api.states.get_mut("n2").unwrap().answer.as_mut().unwrap().is_external = true;
     assert_eq!(fleet.decide(), ["n2"], "one that is external already has nothing to lose");
+}
+
+const EXTERNAL: &str = "{nodeSelector: {}, kubelet: {cloudProvider: {mode: External, controller: {wait: false}}},
+                         rollout: {maxUnavailable: 100%, canary: 0}}";
+
+fn seconds_watched(fleet: &Fleet) -> Vec<u64> {
+    fleet.api.states.values().map(|state| crate::transaction::Terms::from(&state.spec).min_ready.as_secs()).collect()
+}
+
+#[test]
+fn the_first_node_that_really_migrates_goes_alone_and_is_watched_past_the_cloud_controllers_refresh() {
+    let mut fleet = Fleet::of(4);
+    fleet.running.insert("n1".to_owned(), from_yaml("cloudProvider: {mode: External}"));
+    fleet.answer("n1");
+    fleet.apply("a", EXTERNAL);
+    assert_eq!(fleet.decide(), ["n1", "n2"]);
+    fleet.answer("n1");
+    fleet.wait(6);
+    let watched = fleet.api.states.get_mut("n2").unwrap();
+    watched.answer.as_mut().unwrap().generation = watched.generation;
+    assert_eq!(fleet.decide(), ["n2"]);
+    assert!(
+        fleet
+            .message("a")
+            .ends_with("node n2 is the first to migrate, and is watched for 330 s in case its addresses change")
+    );
+    assert_eq!((fleet.settle().as_str(), seconds_watched(&fleet)), ("n2 n3+n4", vec![0, 330, 0, 0]));
+
+    fleet.remove("n2");
+    ["n5", "n6"].into_iter().for_each(|node| _ = fleet.join(node));
+    fleet.wait(60);
+    assert_eq!((fleet.settle().as_str(), seconds_watched(&fleet)), ("n5+n6", vec![0; 5]));
+}
+
+#[test]
+fn a_first_node_that_fails_proves_nothing_and_the_wait_can_be_turned_off() {
+    let mut fleet = Fleet { brittle: ["n1".to_owned()].into(), ..Fleet::of(4) };
+    fleet.apply("a", &EXTERNAL.replace("canary: 0", "canary: 0, maxFailures: 1, migrationReadySeconds: 20"));
+    assert_eq!((fleet.settle().as_str(), seconds_watched(&fleet)), ("n1 n2 n3+n4", vec![20, 20, 0, 0]));
+    let mut fleet = Fleet::of(2);
+    fleet.apply("a", &EXTERNAL.replace("canary: 0", "canary: 0, migrationReadySeconds: 0"));
+    assert_eq!(fleet.settle(), "n1+n2");
 }

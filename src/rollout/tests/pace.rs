@@ -109,7 +109,10 @@ fn overlapping_node_configs_restart_a_node_once_under_the_stricter_budget() {
 #[test]
 fn a_change_begins_only_in_a_window_and_a_drain_ends_with_it() {
     let mut fleet = Fleet { guarded: vec!["n2"], ..Fleet::of(2) };
-    fleet.apply("a", &level("1", &format!("rollout: {{drain: Always, {SATURDAYS}}}")));
+    fleet.apply(
+        "a",
+        &level("1", &format!("rollout: {{drain: Always, drainOptions: {{timeoutSeconds: 86400}}, {SATURDAYS}}}")),
+    );
     assert_eq!((fleet.settle().as_str(), fleet.says("a").as_str()), ("", "WaitingForWindow Reconciling"));
     assert!(fleet.message("a").ends_with("opens at 1970-01-03T01:00:00Z"));
     fleet.wait(48 * 60);

@@ -18,6 +18,7 @@ enum Bug {
     SilenceEndsATurn,
     OwnWritesAreForgotten,
     RollbacksPassForSuccess,
+    RestartsUnderWayAreForgotten,
 }
 
 struct History {
@@ -141,18 +142,24 @@ impl History {
                 _ => {}
             }
         }
-        let decision = self.fleet.decide_on(&shown);
+        let mut decision = self.fleet.decide_on(&shown);
+        if self.bug == Some(Bug::RestartsUnderWayAreForgotten) {
+            decision.restarts.clear();
+        }
+        self.fleet.consult_budgets(&mut decision);
         let dies_after = if self.random.u8(..10) == 0 { self.random.usize(..3) } else { usize::MAX };
         for (node, write) in decision.specs.iter().take(dies_after) {
             if self.fleet.write(node, write) && write.release.is_some() {
                 self.judge(node, &seen, &decision)?;
+                self.judge_pods(node, &seen)?;
             }
         }
         if self.bug == Some(Bug::OwnWritesAreForgotten) {
             self.fleet.cache.states.clone_from(&seen.states);
         }
         if dies_after < usize::MAX {
-            (self.fleet.cache, self.fleet.drains) = (self.fleet.api.clone(), BTreeMap::new());
+            self.fleet.cache = self.fleet.api.clone();
+            (self.fleet.drains, self.fleet.held) = Default::default();
             return Ok(());
         }
         for (name, _) in
@@ -168,6 +175,19 @@ impl History {
             }
         }
         self.fleet.write_the_rest(decision);
+        Ok(())
+    }
+
+    /// Where there is a PodDisruptionBudget, each node has one of its pods, and it can spare one.
+    fn judge_pods(&self, node: &str, seen: &Api) -> Result<(), String> {
+        let Fleet { api, running, budgets, .. } = &self.fleet;
+        let restarts = |(name, state): &(&String, &StateFacts)| {
+            let drains_first = state.spec.drain == DrainPolicy::Always && !state.spec.drained;
+            seen.nodes.contains_key(*name) && state.is_busy() && !drains_first && running[*name] != state.spec.kubelet
+        };
+        let restarting: Vec<&str> = api.states.iter().filter(restarts).map(|(name, _)| name.as_str()).collect();
+        let is_bound = !budgets.is_empty() && restarting.contains(&node);
+        require!(!is_bound || restarting.len() == 1, "{node} took a pod too many out of service");
         Ok(())
     }
 
@@ -249,12 +269,16 @@ impl History {
                     .values_mut()
                     .filter(|value| *value == POISON)
                     .for_each(|value| *value = "1".to_owned());
+                let nodes = || self.fleet.api.nodes.values();
+                if !nodes().any(|node| spec.node_selector.matches(|key| node.labels.get(key))) {
+                    spec.node_selector = Default::default();
+                }
                 self.fleet.put(name, spec);
             }
         }
         self.fleet.settle();
         // What failed on its way out of a NodeConfig that has since gone is tried again by any that selects the node.
-        if self.fleet.api.states.values().any(|state| said(state) == Some(Reason::RolledBack)) {
+        if self.fleet.api.states.values().any(|it| matches!(said(it), Some(Reason::RolledBack | Reason::Draining))) {
             self.fleet.put("c", NodeConfigSpec::default());
             self.fleet.settle();
             self.fleet.delete("c");
@@ -264,7 +288,7 @@ impl History {
         for name in api.configs.keys() {
             let says = self.fleet.says(name);
             require!(
-                says == "Verified Ready" || says == "NoMatchingNodes",
+                says == "Verified Ready" || says.starts_with("NoMatchingNodes") && api.nodes.is_empty(),
                 "{name} is stuck: {says}: {}",
                 self.fleet.message(name)
             );
@@ -283,6 +307,17 @@ fn run(seed: u64, bug: Option<Bug>) -> Result<(), String> {
     let mut history =
         History { fleet: Fleet::of(NODES.len()), random: Rng::with_seed(seed), bug, canary: (seed % 2) as i32 };
     NODES.into_iter().for_each(|node| history.relabel(node));
+    if seed % 5 == 4 {
+        let pod = |node| {
+            from_yaml(&format!(
+                "{{metadata: {{namespace: default, labels: {{app: dns}}, ownerReferences: [{{kind: DaemonSet, controller: true}}]}},
+                  spec: {{nodeName: {node}, containers: [{{readinessProbe: {{}}}}]}},
+                  status: {{conditions: [{{type: Ready, status: 'True'}}]}}}}"
+            ))
+        };
+        history.fleet.pods = NODES.map(pod).into();
+        history.fleet.protect("dns", "maxUnavailable: 1");
+    }
     let spec = history.spec("a", "1");
     history.fleet.put("a", spec);
     seed.is_multiple_of(3).then(|| history.fleet.settle());
@@ -330,6 +365,7 @@ fn planted_bugs_are_caught() {
         (Bug::SilenceEndsATurn, "overspent"),
         (Bug::OwnWritesAreForgotten, "overspent"),
         (Bug::RollbacksPassForSuccess, "halted"),
+        (Bug::RestartsUnderWayAreForgotten, "out of service"),
     ] {
         let seed = (0..2000).find(|seed| run(*seed, Some(bug)).is_err_and(|fault| fault.contains(words)));
         println!("{bug:?}: caught by history {}", seed.unwrap_or_else(|| panic!("{bug:?} is never caught")));

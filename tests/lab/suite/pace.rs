@@ -35,7 +35,10 @@ fn a_pause_and_a_window_are_waited_for_and_a_node_costs_three_writes() {
     let _lab = fresh();
     let (history, spec) = (History::begin(), format!("{N1}, kubelet: {{config: {{maxPods: 142}}}}"));
     apply("nightly", "nodeSelector: {matchLabels: {pool: none}}");
+    assert_eq!(health(&reaches("nc/nightly", "NoMatchingNodes")), "Degraded");
+    apply("nightly", "nodeSelector: {matchLabels: {pool: none}}, allowEmpty: true");
     assert_eq!(health(&reaches("nc/nightly", "NoMatchingNodes")), "Healthy");
+    lab("kubectl wait nodeconfig/nightly --for=condition=Ready --timeout=10s");
     apply("nightly", &format!("{spec}, suspend: true"));
     assert_eq!(health(&reaches("nc/nightly", "Suspended")), "Suspended");
 

@@ -17,7 +17,7 @@ fn two_running_nodes_change_one_at_a_time_keep_their_pods_and_are_restored_on_de
     let (running, original, history) = (containers(), NODES.map(files), History::begin());
     apply("workers", &format!(
         "{ALL}, kubelet: {{featureGates: {{KubeletCrashLoopBackOffMax: true}}, args: {{v: '3'}}, config: {{maxPods: 151}},
-         cloudProvider: {{mode: External}}}}"
+         cloudProvider: {{mode: External}}}}, rollout: {{migrationReadySeconds: 2}}"
     ));
     assert!(
         message(&reaches("nc/workers", "WaitingForCloudController")).contains("kube-system/cloud-controller-manager")
@@ -52,8 +52,14 @@ fn two_running_nodes_change_one_at_a_time_keep_their_pods_and_are_restored_on_de
     let history = History::begin();
     lab("kubectl delete nodeconfig/workers --timeout=240s");
     assert_eq!(history.turns(), "+n1 -n1 +n2 -n2");
-    assert_eq!(NODES.map(files), original);
     assert_eq!(NODES.map(|node| configz(node)["maxPods"].take()), [110, 110]);
+    assert!(NODES.iter().all(|node| argv(node).contains(&"--cloud-provider=external".to_owned())));
+    apply(
+        "back",
+        &format!("{ALL}, kubelet: {{cloudProvider: {{mode: None}}}}, rollout: {{maxUnavailable: 2, canary: 0}}"),
+    );
+    reaches("nc/back", "Verified");
+    assert_eq!(NODES.map(files), original);
     assert_eq!(containers(), running);
     for (node, running) in NODES.iter().zip(&running) {
         let container = get(&format!("pod/on-{node}"))["status"]["containerStatuses"][0].take();
@@ -103,7 +109,8 @@ fn priorities_merge_and_a_relabelled_node_follows() {
     assert_eq!(files("n1"), original);
 
     apply("high", &format!("{pool}, priority: 1, kubelet: {{args: {{max-pods: '130'}}}}"));
-    reaches("nc/low", "Verified");
+    let overridden = json!([{"setting": "config.maxPods", "by": "high", "nodes": 1}]);
+    assert_eq!(reaches("nc/low", "Verified")["status"]["overridden"], overridden);
     assert_eq!([&configz("n1")["maxPods"], &configz("n1")["podPidsLimit"]], [130, 4000]);
     lab("kubectl label node n1 pool-");
     reaches("nc/low", "NoMatchingNodes");
@@ -128,5 +135,5 @@ fn a_new_node_with_an_older_kubelet_converges_once_it_has_an_agent() {
     expected["evictionHard"]["memory.available"] = "123Mi".into();
     assert_eq!(configz("n3"), expected, "only the declared value may move");
     lab("remove n3");
-    reaches("nc/new", "NoMatchingNodes");
+    assert_eq!(condition(&reaches("nc/new", "NoMatchingNodes"), "Ready")["status"], "True");
 }
