@@ -88,8 +88,17 @@ impl CommandLine {
     }
 
     pub fn values(&self) -> BTreeMap<String, String> {
-        let value = |flag: &Flag| Some((flag.name.clone(), self.value(&flag.name)?));
-        self.flags.iter().filter_map(value).collect()
+        let mut values: BTreeMap<String, String> = BTreeMap::new();
+        for Flag { name, value, .. } in &self.flags {
+            let whole = values.entry(name.clone()).or_default();
+            if !accumulates(name) {
+                whole.clear();
+            } else if !whole.is_empty() && !value.is_empty() {
+                whole.push(',');
+            }
+            whole.push_str(value);
+        }
+        values
     }
 
     /// Whether the flag has this value, or is absent where `wanted` is `None`.
@@ -123,7 +132,7 @@ fn separator(field: &Field) -> char {
     if matches!(field.name, "evictionHard" | "evictionSoft") { '<' } else { '=' }
 }
 
-fn boolean(text: &str) -> Option<Value> {
+pub fn boolean(text: &str) -> Option<Value> {
     match text {
         "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true.into()),
         "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false.into()),
@@ -132,7 +141,7 @@ fn boolean(text: &str) -> Option<Value> {
 }
 
 /// Go reads a base from the prefix, so `--max-pods=010` is eight.
-fn integer(text: &str) -> Option<Value> {
+pub fn integer(text: &str) -> Option<Value> {
     let text = text.replace('_', "").to_lowercase();
     let (sign, digits) = text.strip_prefix('-').map_or((1, text.as_str()), |digits| (-1, digits));
     let (digits, radix) = [("0x", 16), ("0b", 2), ("0o", 8), ("0", 8)]

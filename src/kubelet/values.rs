@@ -101,7 +101,8 @@ pub fn quantity(text: &str) -> Option<f64> {
             None => 1000_f64.powi(power(suffix, ["k", "M", "G", "T", "P", "E"])?),
         },
     };
-    Some(number.parse::<f64>().ok()? * scale)
+    let has_two_scales = number.contains(['e', 'E']) && number.len() < text.len();
+    Some(number.parse::<f64>().ok().filter(|_| !has_two_scales)? * scale)
 }
 
 fn as_nanoseconds(value: &Value) -> Option<i64> {

@@ -5,6 +5,7 @@ use crate::api::paths::{HostPath, HostPathType};
 use crate::files::{self, Files, Os};
 use crate::kubelet::container::{Container, HostStep, Mount, Sharing, covering};
 use crate::kubelet::effective::Effective;
+use crate::kubelet::flags::CommandLine;
 use crate::kubelet::launch::Launch;
 use crate::kubelet::settings::{GATES, PathSetting, Setting};
 use crate::kubelet::values;
@@ -17,6 +18,9 @@ const STATE: &str = "/etc/kubernetes /home /root /run /tmp /var/log /var/run /va
 /// As for those, and nothing is mounted beneath them either.
 const TREES: &str = "/dev /etc/nodeconfig /etc/systemd /opt/nodeconfig /proc /sys /var/lib/containerd /var/lib/containers \
     /var/lib/docker /var/lib/kubelet/pki /var/lib/kubelet/pods /var/lib/nodeconfig";
+/// The kubelet writes to these, beside its own directory and what that holds.
+const WORKED_IN: &str =
+    "/run /sys/fs/cgroup /var/lib/kubelet/device-plugins /var/log/containers /var/log/pods /var/run";
 
 /// Each part with the name of the setting that it is for.
 #[derive(Clone, Debug, Default)]
@@ -69,6 +73,25 @@ fn require_no_system_directory(target: &str, is_the_hosts_own: bool) -> Result<(
     Ok(())
 }
 
+/// A container's mount takes the place of what was there, and must leave the kubelet all that it had to work with.
+fn require_no_loss(mount: &Mount, container: &Container, root: &str) -> Result<(), Refusal> {
+    let own = ["", "pki", "plugins", "plugins_registry", "pods"].map(|name| files::clean(&files::join(root, name)));
+    for directory in own.iter().map(String::as_str).chain(WORKED_IN.split_whitespace()) {
+        let replaces =
+            |old: &&Mount| files::is_within(&mount.target, directory) && files::is_within(&old.target, &mount.target);
+        let Some(old) = covering(&container.mounts, directory).filter(replaces) else { continue };
+        let is_another = old.source.is_some() && old.on_the_host(directory) != mount.on_the_host(directory);
+        let holds_volumes = files::is_within(root, directory);
+        if mount.read_only && !old.read_only || holds_volumes && (is_another || mount.sharing < old.sharing) {
+            refuse!(
+                "the kubelet works in {directory}, and {mount} would take the place of {old} there; keep its source, \
+                 access and propagation, or choose another path"
+            );
+        }
+    }
+    Ok(())
+}
+
 impl Layout {
     pub fn of(settings: &[PathSetting], launch: &Launch, files: &dyn Files) -> Result<Self, Refusal> {
         let (mut this, mut container) = (Self::default(), launch.container.clone());
@@ -76,11 +99,13 @@ impl Layout {
         // A bind may give the kubelet what another setting needs, or hold another bind's mount point.
         ordered.sort_by_key(|setting| (!matches!(setting, PathSetting::Bind(_)), setting.name()));
         ordered.dedup();
+        let root = CommandLine::parse(&launch.argv).value("root-dir").unwrap_or("/var/lib/kubelet".to_owned());
         for setting in ordered.into_iter().filter(|setting| **setting != PathSetting::Socket { exposed: false }) {
             if launch.os != Os::Linux {
                 refuse!("{}: works only on Linux; select nodes by the label kubernetes.io/os", setting.name());
             }
-            this.add(setting, container.as_mut(), files).map_err(|fault| refusal!("{}: {fault}", setting.name()))?;
+            this.add(setting, container.as_mut(), &root, files)
+                .map_err(|fault| refusal!("{}: {fault}", setting.name()))?;
         }
         Ok(this)
     }
@@ -89,6 +114,7 @@ impl Layout {
         &mut self,
         setting: &PathSetting,
         container: Option<&mut Container>,
+        root: &str,
         files: &dyn Files,
     ) -> Result<(), Refusal> {
         let (name, mount) = (setting.name(), mount_for(setting, container.as_deref()));
@@ -123,6 +149,7 @@ impl Layout {
             }
             (None, Some(container)) => {
                 require_no_system_directory(target, source == target)?;
+                require_no_loss(mount, container, root)?;
                 if target != "/dev" {
                     step(HostStep::Wait(source.clone()));
                     step(HostStep::StandIn(source.clone()));

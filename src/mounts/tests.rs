@@ -51,6 +51,18 @@ fn sharing_one_mount_leaves_the_others_as_they_were() {
 }
 
 #[test]
+fn a_bind_may_not_take_from_the_kubelet_what_it_works_in() {
+    for (bind, directory) in [
+        ("hostPath: /var/lib/kubelet, readOnly: true, propagation: Bidirectional", "/var/lib/kubelet"),
+        ("hostPath: /var/lib/kubelet/, readOnly: true", "/var/lib/kubelet"),
+    ] {
+        let mut node = Tree::new("run-line", "1.33");
+        let refusal = node.try_apply(&crate::testing::settings(&format!("bindMounts: [{{{bind}}}]"))).err().unwrap();
+        assert!(refusal.0.contains(&format!("the kubelet works in {directory},")), "{refusal}");
+    }
+}
+
+#[test]
 fn beneath_a_shared_mount_the_host_mounts_it_and_elsewhere_the_run_line_does() {
     let mut node = Tree::new("run-line", "1.33");
     let before = mounts(&node);

@@ -1,24 +1,52 @@
 //! Settings that the kubelet rejects together. A rule says nothing where a value that it needs is unknown.
 
+use std::collections::BTreeSet;
+
+use super::fault::Fault;
+use super::managers;
 use super::view::View;
+use crate::cloud::Provider;
 use crate::kubelet::settings::GATES;
 use crate::kubelet::tables;
 
 /// Fields that the kubelet exits on while their gate is off.
-const GATED: [(&str, &str); 9] = [
+const GATED: [(&str, &str); 17] = [
+    ("cpuManagerPolicyOptions", "CPUManagerPolicyOptions"),
     ("crashLoopBackOff.maxContainerRestartPeriod", "KubeletCrashLoopBackOffMax"),
     ("enableSystemLogQuery", "NodeLogQuery"),
     ("imageMaximumGCAge", "ImageMaximumGCAge"),
     ("imagePullCredentialsVerificationPolicy", "KubeletEnsureSecretPulledImages"),
+    ("logging.options.json.infoBufferSize", "LoggingAlphaOptions"),
+    ("logging.options.json.splitStream", "LoggingAlphaOptions"),
+    ("logging.options.text.infoBufferSize", "LoggingAlphaOptions"),
+    ("logging.options.text.splitStream", "LoggingAlphaOptions"),
     ("memorySwap.swapBehavior", "NodeSwap"),
+    ("preloadedImagesVerificationAllowlist", "KubeletEnsureSecretPulledImages"),
     ("seccompDefault", "SeccompDefault"),
     ("serverTLSBootstrap", "RotateKubeletServerCertificate"),
     ("shutdownGracePeriod", "GracefulNodeShutdown"),
     ("shutdownGracePeriodByPodPriority", "GracefulNodeShutdownBasedOnPodPriority"),
+    ("shutdownGracePeriodCriticalPods", "GracefulNodeShutdown"),
+    ("topologyManagerPolicyOptions", "TopologyManagerPolicyOptions"),
 ];
 
+/// The same, for one value of a field.
+const GATED_VALUES: [(&str, &str, &str); 6] = [
+    ("logging.format", "json", "LoggingBetaOptions"),
+    ("memoryReservationPolicy", "TieredReservation", "MemoryQoS"),
+    ("topologyManagerPolicy", "best-effort", "TopologyManager"),
+    ("topologyManagerPolicy", "restricted", "TopologyManager"),
+    ("topologyManagerPolicy", "single-numa-node", "TopologyManager"),
+    ("topologyManagerScope", "pod", "TopologyManager"),
+];
+
+/// Earlier kubelets check `userNamespaces.idsPerPod`, and some of them then go on with the default.
+pub const IDS_PER_POD_SINCE: u32 = 35;
+
 /// The first needs the second.
-const NEEDS: [(&str, &str); 4] = [
+const NEEDS: [(&str, &str); 6] = [
+    ("tlsCertFile", "tlsPrivateKeyFile"),
+    ("tlsPrivateKeyFile", "tlsCertFile"),
     ("systemCgroups", "cgroupRoot"),
     ("enableSystemLogQuery", "enableSystemLogHandler"),
     ("--image-credential-provider-config", "--image-credential-provider-bin-dir"),
@@ -31,7 +59,7 @@ const EXCLUDES: [(&str, &str); 3] = [
     ("shutdownGracePeriodByPodPriority", "shutdownGracePeriod"),
 ];
 
-const RULES: [fn(&View) -> Option<String>; 12] = [
+const RULES: &[fn(&View) -> Option<String>] = &[
     |view| {
         let (low, high) = (view.number("imageGCLowThresholdPercent")?, view.number("imageGCHighThresholdPercent")?);
         (low >= high).then(|| {
@@ -52,9 +80,17 @@ const RULES: [fn(&View) -> Option<String>; 12] = [
             .then(|| "maxParallelImagePulls above 1 needs serializeImagePulls: false".to_owned())
     },
     |view| {
-        let enforced = view.list("enforceNodeAllocatable")?;
-        (enforced.iter().any(|what| what != "none") && !view.is_set("cgroupsPerQOS")?)
-            .then(|| "without cgroupsPerQOS, enforceNodeAllocatable must be [none]".to_owned())
+        let takes_none = view.minor.is_none_or(|minor| minor >= 31);
+        let enforces = view.list("enforceNodeAllocatable")?.iter().any(|what| what != "none" || !takes_none);
+        let empty = if view.minor >= Some(31) { "[none]" } else { "empty" };
+        (enforces && !view.is_set("cgroupsPerQOS")?)
+            .then(|| format!("without cgroupsPerQOS, enforceNodeAllocatable must be {empty}"))
+    },
+    |view| {
+        let (enforced, mut seen) = (view.list("enforceNodeAllocatable")?, BTreeSet::new());
+        let twice =
+            enforced.iter().map(|what| what.trim_end_matches("-compressible")).find(|what| !seen.insert(*what))?;
+        (view.minor? >= 31).then(|| format!("enforceNodeAllocatable takes {twice} only once"))
     },
     |view| {
         let enforced = view.list("enforceNodeAllocatable")?;
@@ -71,21 +107,73 @@ const RULES: [fn(&View) -> Option<String>; 12] = [
             .map(|(what, cgroup)| format!("{what} in enforceNodeAllocatable needs {cgroup}"))
     },
     |view| {
+        let enforced = view.list("enforceNodeAllocatable")?;
+        let lacks = |(what, map): &(&str, &str)| {
+            enforced.iter().any(|one| one.starts_with(what)) && view.is_set(map) == Some(false)
+        };
+        let (what, map) =
+            [("kube-reserved", "kubeReserved"), ("system-reserved", "systemReserved")].into_iter().find(lacks)?;
+        Some(format!("{what} in enforceNodeAllocatable needs an amount in {map}"))
+    },
+    |view| {
         let mut thresholds = view.entries("evictionSoft").filter(|(_, level)| *level != "0%" && *level != "100%");
         let (signal, _) = thresholds.find(|(signal, _)| view.entry("evictionSoftGracePeriod", signal) == Some(None))?;
         Some(format!("evictionSoft.{signal} needs evictionSoftGracePeriod.{signal}"))
     },
     |view| {
-        let reserves = |map| Some(view.entry(map, "cpu")?.and_then(crate::kubelet::values::quantity) > Some(0.0));
-        let has_none =
-            !view.is_set("reservedSystemCPUs")? && !reserves("kubeReserved")? && !reserves("systemReserved")?;
-        (view.text("cpuManagerPolicy")? == "static" && has_none).then(|| {
-            "cpuManagerPolicy static needs reservedSystemCPUs, or cpu in kubeReserved or systemReserved".to_owned()
+        (view.text("logging.format")? == "json" && view.is_set("logging.vmodule")?)
+            .then(|| "logging.vmodule (--vmodule) needs the logging format text".to_owned())
+    },
+    |view| {
+        let is_traced = ["tracing.endpoint", "tracing.samplingRatePerMillion"]
+            .iter()
+            .any(|name| view.get(name).is_some_and(|value| !value.is_null()));
+        (is_traced && !view.gate("KubeletTracing")?).then(|| "tracing needs the feature gate KubeletTracing".to_owned())
+    },
+    |view| {
+        let policy = view.text("imagePullCredentialsVerificationPolicy")?;
+        (view.is_set("preloadedImagesVerificationAllowlist")? && policy != "NeverVerifyAllowlistedImages").then(|| {
+            "preloadedImagesVerificationAllowlist needs imagePullCredentialsVerificationPolicy NeverVerifyAllowlistedImages"
+                .to_owned()
         })
     },
     |view| {
-        (view.text("memoryManagerPolicy")? == "Static" && !view.is_set("reservedMemory")?)
-            .then(|| "memoryManagerPolicy Static needs reservedMemory".to_owned())
+        let ciphers = view.list("tlsCipherSuites").filter(|ciphers| !ciphers.is_empty())?;
+        let suits_http2 = ciphers.iter().any(|it| it.starts_with("TLS_ECDHE_") && it.ends_with("_AES_128_GCM_SHA256"));
+        let are_used = view.text("tlsMinVersion").is_none_or(|least| least != "VersionTLS13")
+            && view.is_set("enableServer") != Some(false);
+        (are_used && !suits_http2).then(|| {
+            "for HTTP/2, tlsCipherSuites must hold TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256 or its ECDSA twin".to_owned()
+        })
+    },
+    |view| {
+        (view.get("kubeAPIBurst")? == 0 && view.get("kubeAPIQPS")? != 0)
+            .then(|| "kubeAPIBurst must be above zero while kubeAPIQPS is".to_owned())
+    },
+    |view| {
+        let bit = |name, default| Some(view.get(name)?.as_i64().unwrap_or(default));
+        let are_one = bit("iptablesDropBit", 15)? == bit("iptablesMasqueradeBit", 14)?;
+        (are_one && view.minor? < 28 && view.get("makeIPTablesUtilChains").is_none_or(|makes| makes != false))
+            .then(|| "iptablesDropBit and iptablesMasqueradeBit must differ".to_owned())
+    },
+    |view| {
+        let ids =
+            view.number("userNamespaces.idsPerPod").filter(|ids| *ids > 0 && view.minor >= Some(IDS_PER_POD_SINCE))?;
+        let room = ((1 << 32) / ids - 1).max(0);
+        (view.number("maxPods")? > room && view.gate("UserNamespacesSupport") != Some(false))
+            .then(|| format!("userNamespaces.idsPerPod leaves ids for {room} pods, and maxPods must be no higher"))
+    },
+    |view| view.is_set("runOnce")?.then(|| "runOnce must be false".to_owned()),
+    |view| {
+        let is_pair = view.text("--node-ip")?.split(',').filter(|address| !address.is_empty()).count() > 1;
+        let pair = "a pair of addresses in --node-ip";
+        match (view.text("--cloud-provider").filter(|name| is_pair && !name.is_empty())?.as_str(), view.minor) {
+            ("external", Some(..27)) => Some(format!("before 1.27, {pair} needs a node with no cloud provider")),
+            ("external", _) => (!view.gate("CloudDualStackNodeIPs")?).then(|| {
+                format!("with an external cloud provider, {pair} needs the feature gate CloudDualStackNodeIPs")
+            }),
+            _ => Some(format!("{pair} needs an external cloud provider or none")),
+        }
     },
     |view| {
         (view.nanoseconds("cpuCFSQuotaPeriod")? != 100_000_000 && !view.gate("CustomCPUCFSQuotaPeriod")?)
@@ -93,6 +181,12 @@ const RULES: [fn(&View) -> Option<String>; 12] = [
     },
     |view| {
         let provider = view.text("--cloud-provider").filter(|name| !name.is_empty() && name != "external")?;
+        if let Some(gone) = Provider::named(&provider).filter(|it| view.minor > Some(it.last_minor)) {
+            return Some(format!(
+                "the in-tree cloudProvider {provider} needs a kubelet no newer than 1.{}",
+                gone.last_minor
+            ));
+        }
         view.gate("DisableCloudProviders")?.then(|| {
             format!("the in-tree cloudProvider {provider} needs the feature gate DisableCloudProviders: false")
         })
@@ -102,16 +196,18 @@ const RULES: [fn(&View) -> Option<String>; 12] = [
 pub fn faults(view: &View) -> Vec<String> {
     let (is_set, is_unset) = (|name| view.is_set(name) == Some(true), |name| view.is_set(name) == Some(false));
     let gated = GATED.iter().filter(|(field, gate)| is_set(field) && view.gate(gate) == Some(false));
-    let needs = NEEDS
-        .iter()
-        .filter(|(first, second)| is_set(first) && is_unset(second) && view.text(first).as_deref() != Some("false"));
+    let has = |field, value: &str| view.text(field).is_some_and(|set| set == value);
+    let gated_values =
+        GATED_VALUES.iter().filter(|(field, value, gate)| has(field, value) && view.gate(gate) == Some(false));
+    let needs = NEEDS.iter().filter(|(first, second)| is_set(first) && is_unset(second));
     let excludes = EXCLUDES.iter().filter(|(first, second)| is_set(first) && is_set(second));
     let mut faults: Vec<String> = RULES.iter().filter_map(|rule| rule(view)).collect();
     faults.extend(gated.map(|(field, gate)| format!("{field} needs the feature gate {gate}")));
+    faults.extend(gated_values.map(|(field, value, gate)| format!("{field} {value} needs the feature gate {gate}")));
     faults.extend(needs.map(|(first, second)| format!("{first} needs {second}")));
     faults.extend(excludes.map(|(first, second)| format!("{first} and {second} exclude each other")));
-    faults.extend(shared_port(view).into_iter().chain(gate_dependency(view)));
-    faults.into_iter().map(|fault| format!("{fault}, or the kubelet exits")).collect()
+    faults.extend(gate_dependencies(view).chain(managers::faults(view)));
+    faults.into_iter().map(|fault| format!("{fault}, or the kubelet exits")).chain(shared_port(view)).collect()
 }
 
 fn shared_port(view: &View) -> Option<String> {
@@ -119,12 +215,12 @@ fn shared_port(view: &View) -> Option<String> {
     let (a, b) = pairs
         .into_iter()
         .find(|(a, b)| view.number(a).is_some_and(|port| port != 0 && Some(port) == view.number(b)))?;
-    Some(format!("{a} and {b} must differ"))
+    Some(Fault::Harmful(format!("exits or has no health check unless {a} and {b} differ")).to_string())
 }
 
-fn gate_dependency(view: &View) -> Option<String> {
-    let minor = view.minor.filter(|_| view.entries(GATES).next().is_some())?;
-    tables::GATES.rows().find_map(|row| {
+fn gate_dependencies(view: &View) -> impl Iterator<Item = String> {
+    let minor = view.minor.filter(|_| view.is_set(GATES) == Some(true));
+    minor.into_iter().flat_map(|minor| tables::GATES.rows().map(move |row| (row, minor))).filter_map(|(row, minor)| {
         let off = row.needs_in(minor).find(|need| view.gate(need) == Some(false))?;
         view.gate(row.name)?
             .then(|| format!("the feature gate {} needs {off}, so both must be on or {0} off", row.name))

@@ -1,4 +1,4 @@
-//! Whether a kubelet knows a gate, a flag, a field or a provider: by the tables, or by its own word.
+//! Whether a kubelet knows a gate, a flag, a field or a provider, by the tables.
 
 use serde_json::Value;
 
@@ -6,15 +6,11 @@ use super::{Findings, Target};
 use crate::api::node_config::CloudProviderMode;
 use crate::api::validate::is_gate_name;
 use crate::cloud::{PROVIDERS, Provider};
-use crate::kubelet::effective::Effective;
 use crate::kubelet::settings::Setting;
 use crate::kubelet::tables::{FIELDS, FLAGS, GATES, MINORS, Table};
 use crate::kubelet::{config_file, fields};
 use crate::refusal::{Refusal, refusal, refuse};
 use crate::text::did_you_mean;
-
-/// No such file can exist, so a kubelet that is told to load it stops there.
-const DEAD_END: &str = "/dev/null/nodeconfig";
 
 pub fn check(setting: &Setting, target: Target, findings: &mut Findings) -> Result<(), Refusal> {
     let named = |cause: String| refusal!("{}: {cause}", setting.name());
@@ -140,24 +136,5 @@ fn in_tree(name: &str, target: Target) -> Result<(), String> {
             "kubelet {version} has no in-tree {name} provider, which ended with 1.{last}; use mode External"
         )),
         _ => Ok(()),
-    }
-}
-
-/// A command line on which the kubelet checks every flag and gate of `target`, and then exits. It has
-/// no dry run, but it checks these before it loads its config.
-pub fn trial_arguments(target: &Effective) -> Vec<String> {
-    let gates: Vec<String> = target.feature_gates().iter().map(|(name, on)| format!("{name}={on}")).collect();
-    [target.launch.words(), vec![format!("--feature-gates={}", gates.join(",")), format!("--config={DEAD_END}")]]
-        .concat()
-}
-
-/// From what the kubelet printed on that command line: its objection, or `Ok(false)` if it is unclear.
-pub fn kubelet_objects(output: &str) -> Result<bool, String> {
-    const OBJECTIONS: [&str; 3] =
-        ["failed to parse kubelet flag", "failed to set feature gates", "failed to validate kubelet flags"];
-    let lowered = |line: &&str| line.to_lowercase();
-    match output.lines().find(|line| OBJECTIONS.iter().any(|words| lowered(line).contains(words))) {
-        Some(line) => Err(line.split_once("] ").map_or(line, |(_, message)| message).to_owned()),
-        None => Ok(output.contains(DEAD_END)),
     }
 }

@@ -15,6 +15,8 @@ use crate::workloads::NodeRecord;
 
 const BY_HAND: &str = "drain the node, stop the kubelet, run `nodeconfig apply --root /`";
 
+const RENAMES: &str = "--hostname-override makes this another Node, which its certificate does not cover";
+
 /// Each with what it would do to a node that is in use.
 const STRANDING: [(&str, &str); 5] = [
     ("cgroupDriver", "strands the running pods in the old cgroups, and must match the container runtime's"),
@@ -66,40 +68,55 @@ pub fn check(situation: &Situation) -> Result<Vec<String>, Refusal> {
     if protects && situation.changes("protectKernelDefaults") {
         kernel_settings_last(situation.files)?;
     }
+    let is_a_service = |view: &View| view.is_set("--windows-service") == Some(true);
+    if situation.launch.os == Os::Windows && is_a_service(situation.before) != is_a_service(situation.after) {
+        refuse!(
+            "--windows-service must be on where the service runs kubelet.exe itself, and off where a script does, or \
+             the service cannot start; leave it as it is"
+        );
+    }
     let node = match situation.registration {
-        Registration::NotInUse => {
-            let changed = ["--node-labels", "registerWithTaints", "providerID"]
-                .into_iter()
-                .filter(|name| situation.changes(name));
-            return Ok(changed
-                .map(|name| format!("{name} has an effect only if the node has yet to register"))
-                .collect());
-        }
+        Registration::NotInUse => return Ok(passed_over(situation)),
         Registration::Joined => None,
         Registration::Known(node) => Some(node),
     };
     if let Some((name, harm)) = STRANDING.iter().find(|(name, _)| situation.changes(name)) {
         refuse!("changing {name} {harm}; replace the node, or {BY_HAND} and reboot");
     }
-    // The kubelet starts without this file, and then cannot start any new pod.
-    if let Some(path) =
-        situation.after.text("resolvConf").filter(|path| path.starts_with('/') && situation.changes("resolvConf"))
-        && let Some(file) = situation.launch.on_the_host(&path)
-        && situation.files.read(&file)?.is_none()
-    {
-        refuse!("resolvConf: {path} does not exist, and no new pod could start; create it first");
+    if renames(situation, node) {
+        refuse!("changing {RENAMES}; replace the node");
     }
+    registered_once(situation, node).map(|()| Vec::new())
+}
+
+/// What only a node that has joined refuses. Files alone do not tell whether this one has.
+fn passed_over(situation: &Situation) -> Vec<String> {
+    let stranding = STRANDING.iter().filter(|(name, _)| situation.changes(name));
+    let mut harms: Vec<String> = stranding.map(|(name, harm)| format!("changing {name} {harm}")).collect();
+    harms.extend(renames(situation, None).then(|| format!("changing {RENAMES}")));
+    let sent_once =
+        ["--node-labels", "registerWithTaints", "providerID"].into_iter().filter(|name| situation.changes(name));
+    harms.extend(sent_once.map(|name| format!("{name} has an effect only if the node has yet to register")));
+    harms.into_iter().map(|harm| format!("a node that has joined would refuse this: {harm}")).collect()
+}
+
+fn renames(situation: &Situation, node: Option<&NodeRecord>) -> bool {
     let keeps_name = node.is_some_and(|node| {
         situation.after.text("--hostname-override").is_some_and(|name| name.eq_ignore_ascii_case(&node.name))
     });
     let provider = situation.after.text("--cloud-provider").and_then(|name| Provider::named(&name));
     let is_ignored = provider.is_some_and(|provider| provider.names_the_node);
-    if situation.changes("--hostname-override") && !keeps_name && !is_ignored {
-        refuse!(
-            "changing --hostname-override makes this another Node, which its certificate does not cover; replace the node"
-        );
-    }
-    registered_once(situation, node).map(|()| Vec::new())
+    situation.changes("--hostname-override") && !keeps_name && !is_ignored
+}
+
+/// Why a kubelet with these settings would exit on the state that another policy has saved.
+pub fn foreign_state(files: &dyn Files, launch: &Launch, view: &View) -> Option<String> {
+    ["cpu", "memory"].into_iter().find_map(|manager| {
+        let (field, path) = (format!("{manager}ManagerPolicy"), saved_state(launch, view, manager));
+        let saved: Value = serde_json::from_slice(&files.read(&path).ok()??).ok()?;
+        let (saved, policy) = (saved["policyName"].as_str()?, view.text(&field).filter(|policy| !policy.is_empty())?);
+        (saved != policy).then(|| format!("{field} is {policy}, and the kubelet exits while {path} is of {saved}"))
+    })
 }
 
 /// The CPU and memory managers exit when their saved state is of another policy or other reservations.
@@ -192,7 +209,8 @@ fn registered_once(situation: &Situation, node: Option<&NodeRecord>) -> Result<(
     };
     let labels = asked.text("--node-labels").unwrap_or_default();
     let labels =
-        labels.split(',').filter_map(|label| label.split_once('=')).map(|(key, value)| (key.trim(), value.trim()));
+        labels.split(',').filter(|label| !label.is_empty()).map(|label| label.split_once('=').unwrap_or((label, "")));
+    let labels = labels.map(|(key, value)| (key.trim(), value.trim()));
     let id = asked.text("providerID").filter(|id| !id.is_empty());
     let lacking =
         |has: &dyn Fn(&NodeRecord) -> bool, name: &str| node.map_or(situation.changes(name), |node| !has(node));

@@ -23,7 +23,9 @@ enum When {
 const IS_SET: When = When::Becomes(|value| !is_zero(value));
 const IS_OFF: When = When::Becomes(|value| value == false);
 
-const UNSAFE: [(&str, When, &str); 26] = [
+const DEBUGGING: &str = "enableDebuggingHandlers";
+
+const UNSAFE: [(&str, When, &str); 27] = [
     ("authentication.anonymous.enabled", IS_SET, "lets anyone who can reach the kubelet call it"),
     ("authentication.webhook.enabled", IS_OFF, "locks out everything that calls the kubelet with a token"),
     ("authentication.x509.clientCAFile", When::Changes, "decides whose certificates the kubelet trusts"),
@@ -42,6 +44,7 @@ const UNSAFE: [(&str, When, &str); 26] = [
     ("rotateCertificates", When::TurnsOff, "cuts the node off when its certificate expires"),
     ("serverTLSBootstrap", IS_SET, "ends logs and exec until somebody approves the kubelet's certificate request"),
     ("enableServer", IS_OFF, "ends logs and exec on the node"),
+    (DEBUGGING, IS_OFF, "ends logs and exec on the node"),
     (
         "address",
         When::Becomes(|address| address != "0.0.0.0" && address != "::"),
@@ -87,24 +90,24 @@ fn permit(name: &str, why: &str, allowed: &[String]) -> Result<(), Refusal> {
     }
 }
 
-/// Returns warnings.
-pub fn declared(settings: &[Setting], allowed: &[String]) -> Result<Vec<String>, Refusal> {
+/// With `nodes_judge`, closing the debugging handlers is left to each node, which minds it only where they are open.
+pub fn declared(settings: &[Setting], allowed: &[String], nodes_judge: bool) -> Vec<Refusal> {
     let view = View::of_settings(settings, None);
-    for (name, when, why) in UNSAFE {
-        let is_unsafe = match when {
-            When::Becomes(test) => view.get(name).is_some_and(|value| test(&value)),
-            When::Changes => settings.iter().any(|setting| decides(setting, name)),
-            When::TurnsOff => false,
-        };
-        if is_unsafe {
-            permit(name, why, allowed)?;
-        }
-    }
+    let is_unsafe = |(name, when, _): &(&str, When, &str)| match when {
+        _ if nodes_judge && *name == DEBUGGING => false,
+        When::Becomes(test) => view.get(name).is_some_and(|value| test(&value)),
+        When::Changes => settings.iter().any(|setting| decides(setting, name)),
+        When::TurnsOff => false,
+    };
+    UNSAFE.into_iter().filter(is_unsafe).filter_map(|(name, _, why)| permit(name, why, allowed).err()).collect()
+}
+
+pub fn warnings(allowed: &[String]) -> Vec<String> {
     let needless = allowed.iter().filter(|entry| unsafe_name(entry).is_none());
     let names = UNSAFE.map(|(name, ..)| plain(name));
-    Ok(needless
+    needless
         .map(|entry| format!("allowUnsafe: {entry:?} names no unsafe setting{}", did_you_mean(entry, names)))
-        .collect())
+        .collect()
 }
 
 /// Going back to the node's own value needs no permission, and neither does keeping one.

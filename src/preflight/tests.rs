@@ -1,3 +1,6 @@
+mod node;
+mod values;
+
 use super::*;
 use crate::testing::{Memory, from_yaml, settings};
 use crate::transaction::{Prepared, Request, Terms};

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::values::reads_as_unset;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::evidence::Difference;
+use crate::kubelet::fields::Kind;
 use crate::kubelet::settings::{GATES, Setting};
 use crate::kubelet::values::{self, Path};
 use crate::kubelet::{defaults, fields, flags, tables};
@@ -19,12 +21,21 @@ pub struct View {
     flags: BTreeMap<String, String>,
     /// Whether what is missing has its default.
     complete: bool,
+    /// The same, for gates alone.
+    default_gates: bool,
 }
 
 impl View {
     pub fn of(files: &Effective, minor: Option<u32>) -> Self {
-        let config = files.config.iter().map(|(path, leaf)| (path.clone(), leaf.value.clone())).collect();
-        Self { minor, config, flags: files.flag_only_values(), complete: true }
+        let is_unset = |path: &Path, value| fields::containing(path).is_some_and(|field| reads_as_unset(field, value));
+        let set = files.config.iter().filter(|(path, leaf)| leaf.source.flag.is_some() || !is_unset(path, &leaf.value));
+        let mut config: BTreeMap<_, _> = set.map(|(path, leaf)| (path.clone(), leaf.value.clone())).collect();
+        // The flag is commonly given once for each NUMA node.
+        let reservations: Vec<&str> = files.command_line.named("reserved-memory").map(|flag| &*flag.value).collect();
+        if reservations.len() > 1 {
+            config.insert(values::path(&["reservedMemory"]), reservations.join(";").into());
+        }
+        Self { minor, config, flags: files.flag_only_values(), complete: true, default_gates: true }
     }
 
     pub fn of_settings(settings: &[Setting], minor: Option<u32>) -> Self {
@@ -34,7 +45,17 @@ impl View {
     }
 
     pub fn with_defaults(self) -> Self {
-        Self { complete: true, ..self }
+        Self { complete: true, default_gates: true, ..self }
+    }
+
+    pub fn with_default_gates(self) -> Self {
+        Self { default_gates: true, ..self }
+    }
+
+    /// As on a node whose config file holds nothing else.
+    pub fn on_a_plain_node(mut self) -> Self {
+        self.config.entry(values::path(&[defaults::EVICTION_HARD, "memory.available"])).or_insert("100Mi".into());
+        self.with_defaults()
     }
 
     /// What the kubelet runs with, where that is not what these files say.
@@ -63,18 +84,36 @@ impl View {
             }
         }
         for (path, value) in leaves {
-            self.config.retain(|known, _| !known.starts_with(&path));
+            let within: Vec<Path> = self.within(path.clone()).map(|(known, _)| known.clone()).collect();
+            within.iter().for_each(|known| _ = self.config.remove(known));
             self.config.extend((!value.is_null()).then_some((path, value)));
+        }
+    }
+
+    fn within(&self, path: Path) -> impl Iterator<Item = (&Path, &Value)> {
+        self.config.range(path.clone()..).take_while(move |(known, _)| known.starts_with(&path))
+    }
+
+    fn declared(&self, name: &str) -> Option<Value> {
+        match name.strip_prefix("--") {
+            Some(flag) => self.flags.get(flag).map(|text| text.as_str().into()),
+            None => self.config.get(&values::dotted(name)).cloned(),
         }
     }
 
     /// A field by its dotted name, or a flag without a field as `--name`. Null stands for zero.
     pub fn get(&self, name: &str) -> Option<Value> {
-        let set = match name.strip_prefix("--") {
-            Some(flag) => self.flags.get(flag).map(|text| text.as_str().into()),
-            None => self.config.get(&values::dotted(name)).cloned(),
-        };
-        set.or_else(|| self.complete.then(|| defaults::fixed(name).unwrap_or_default()))
+        self.declared(name).or_else(|| self.complete.then(|| defaults::fixed(name).unwrap_or_default()))
+    }
+
+    /// `None` where it is left to its default.
+    pub fn declared_text(&self, name: &str) -> Option<String> {
+        Some(self.declared(name)?.as_str()?.to_owned())
+    }
+
+    /// Of the flags with no config field.
+    pub fn flag_names(&self) -> impl Iterator<Item = &str> {
+        self.flags.keys().map(String::as_str)
     }
 
     pub fn text(&self, name: &str) -> Option<String> {
@@ -90,9 +129,17 @@ impl View {
     }
 
     pub fn is_set(&self, name: &str) -> Option<bool> {
+        if self.entries(name).next().is_some() {
+            return Some(true);
+        }
         let value = self.get(name)?;
-        let is_duration = fields::FIELDS.iter().any(|field| field.name == name && field.kind == fields::Kind::Duration);
-        Some(if is_duration { self.nanoseconds(name)? != 0 } else { !values::is_zero(&value) })
+        let kind = fields::FIELDS.iter().find(|field| field.name == name).map(|field| field.kind);
+        Some(match (kind, value.as_str()) {
+            (Some(Kind::Duration), _) => self.nanoseconds(name)? != 0,
+            (Some(Kind::Quantity), Some(text)) => values::quantity(text) != Some(0.0),
+            (None, Some(text)) if name.strip_prefix("--").is_some_and(flags::is_bare) => flags::boolean(text)? == true,
+            _ => !values::is_zero(&value),
+        })
     }
 
     pub fn list(&self, name: &str) -> Option<Vec<String>> {
@@ -108,22 +155,25 @@ impl View {
 
     /// The entries of a map that are known to be there.
     pub fn entries(&self, map: &str) -> impl Iterator<Item = (&str, &Value)> {
-        self.config.iter().filter_map(move |(path, value)| match &path[..] {
-            [first, key] if first == map => Some((key.as_str(), value)),
+        self.within(values::path(&[map])).filter_map(|(path, value)| match &path[..] {
+            [_, key] => Some((key.as_str(), value)),
             _ => None,
         })
     }
 
     /// `Some(None)` where the entry is known to be absent.
     pub fn entry(&self, map: &str, key: &str) -> Option<Option<&str>> {
-        let found = self.entries(map).find(|(known, _)| *known == key);
-        found.map(|(_, value)| value.as_str()).or(self.complete.then_some(None))
+        let found = self.config.get(&values::path(&[map, key]));
+        found.map(Value::as_str).or(self.complete.then_some(None))
     }
 
     pub fn gate(&self, name: &str) -> Option<bool> {
         let set = |name: &str| self.config.get(&values::path(&[GATES, name]))?.as_bool();
-        let by_default = self.complete && set("AllAlpha").or(set("AllBeta")).is_none();
-        set(name).or_else(|| tables::GATES.row(name).filter(|_| by_default)?.default_in(self.minor?))
+        let by_default = self.default_gates && set("AllAlpha").or(set("AllBeta")).is_none();
+        set(name).or_else(|| {
+            let (row, minor) = tables::GATES.row(name).zip(self.minor)?;
+            row.default_in(minor).filter(|_| by_default || row.is_locked_in(minor))
+        })
     }
 
     /// Whether the two are known to differ in `name`.

@@ -1,6 +1,7 @@
 //! The preflight of a live node: gathers what `preflight` and `workloads` need, and refuses a change
 //! that a rollback could not make good.
 
+use super::prepare::NodeFiles;
 use super::{Assessment, Failure, Node, Prepared, Terms, Verdict};
 use crate::api::rollout::DrainPolicy;
 use crate::cloud::{self, Lack};
@@ -66,7 +67,8 @@ impl<M: Machine, P: Probe> Node<M, P> {
             None if has_joined => Registration::Joined,
             None => Registration::NotInUse,
         };
-        let (before, after) = prepared.preflight(disk, assessment.version.as_ref(), seen, registration, terms)?;
+        let (before, after) =
+            prepared.preflight(NodeFiles::Whole(disk), assessment.version.as_ref(), seen, registration, terms)?;
         if let Verdict::Holds(proof) = &mut assessment.verdict {
             proof.lack = lack(prepared, workloads);
         }

@@ -4,8 +4,8 @@
 use super::assess::runs_with_the_changes;
 use super::clearance::{Restart, need_for_drain, refuse_unloaded};
 use super::intent::Intent;
+use super::prepare::NodeFiles;
 use super::{Given, Prepared, Request, Survey, Terms};
-use crate::files::{Files, Overlay};
 use crate::inventory::{Inventory, Replica};
 use crate::kubelet::evidence::{self, Seen};
 use crate::kubelet::settings::{Declared, Setting};
@@ -63,14 +63,8 @@ pub fn forecast(
         refuse_unloaded(&prepared, &seen)?;
         prepared.doubt.clone().map_or(Ok(()), Err)?;
     }
-    // Only the node can tell whether this file is there.
-    let (mut files, target) = (Overlay::new(&replica), &prepared.plan.target);
-    if let Some(path) = target.get(&["resolvConf"]).and_then(|path| target.launch.on_the_host(path.as_str()?))
-        && files.read(&path)?.is_none()
-    {
-        files.write(&path, String::new())?;
-    }
-    let (before, after) = prepared.preflight(&files, version, Some(&seen), Registration::Known(node), terms)?;
+    let (before, after) =
+        prepared.preflight(NodeFiles::Inventory(&replica), version, Some(&seen), Registration::Known(node), terms)?;
     let restart =
         Restart { prepared: &prepared, version, before: &before, after: &after, hostname: inventory.hostname() };
     let drain = if restarts { need_for_drain(restart.risk(workloads, &replica)?, terms)? } else { None };

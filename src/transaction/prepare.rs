@@ -50,6 +50,14 @@ pub struct Given<'a> {
     pub sights: Option<&'a Sights>,
 }
 
+/// The files that a preflight can read.
+#[derive(Clone, Copy)]
+pub(super) enum NodeFiles<'a> {
+    Whole(&'a dyn Files),
+    /// Only the kubelet's own, so the absence of another says nothing.
+    Inventory(&'a dyn Files),
+}
+
 pub struct Prepared {
     /// With the services' writes and files among the kubelet's.
     pub plan: Plan,
@@ -233,14 +241,14 @@ impl Prepared {
         host::owners::check(disk, &this.plan, None)?;
         this.require_nothing_hidden(disk, None)?;
         this.doubt.clone().map_or(Ok(()), Err)?;
-        this.preflight(disk, given.version, None, Registration::NotInUse, terms)?;
+        this.preflight(NodeFiles::Whole(disk), given.version, None, Registration::NotInUse, terms)?;
         Ok(this)
     }
 
     /// Returns what the kubelet has, and what it would have.
     pub(super) fn preflight(
         &mut self,
-        files: &dyn Files,
+        seen_files: NodeFiles,
         version: Option<&KubeletVersion>,
         seen: Option<&Seen>,
         registration: Registration,
@@ -254,8 +262,12 @@ impl Prepared {
         let unloaded = seen.map(|seen| evidence::differences(current, seen)).unwrap_or_default();
         let (before, after) = (View::of(current, minor).running(&unloaded), View::of(&self.plan.target, minor));
         let launch = &self.plan.target.launch;
+        let (NodeFiles::Whole(files) | NodeFiles::Inventory(files)) = seen_files;
         let situation = Situation { before: &before, after: &after, asked: &self.asked, files, launch, registration };
-        let warnings = preflight::merged(&self.plan.base, &situation, &terms.allow_unsafe)?;
+        let mut warnings = preflight::merged(&self.plan.base, &situation, &terms.allow_unsafe)?;
+        if matches!(seen_files, NodeFiles::Whole(_)) {
+            warnings.extend(preflight::dependencies(&situation, &self.paths)?);
+        }
         self.plan.warnings.extend(warnings);
         Ok((before, after))
     }

@@ -1,0 +1,70 @@
+//! Settings that the kubelet starts with and then ignores or suffers from, so that no rollback would be set off.
+
+use super::fault::Fault;
+use super::view::View;
+use crate::kubelet::values::quantity;
+
+/// The kubelet repeats something at these intervals, without a pause if one is not above zero.
+const PERIODS: [&str; 4] =
+    ["cpuManagerReconcilePeriod", "fileCheckFrequency", "httpCheckFrequency", "nodeStatusUpdateFrequency"];
+
+const HARMS: [fn(&View) -> Option<String>; 5] = [
+    |view| {
+        let size = view.text("containerLogMaxSize")?;
+        (0.0..1024.0).contains(&quantity(&size)?).then(|| {
+            format!("rotates every log all the time, since containerLogMaxSize {size} is below 1Ki; write it like 50Mi")
+        })
+    },
+    |view| {
+        (view.get("registryBurst")? == 0 && view.get("registryPullQPS").is_none_or(|rate| rate != 0))
+            .then(|| "pulls no image with a registryBurst of 0; set registryPullQPS to 0 for no limit".to_owned())
+    },
+    |view| {
+        (view.text("tlsMinVersion")? == "VersionTLS13" && view.is_set("tlsCipherSuites")?)
+            .then(|| "ignores tlsCipherSuites with tlsMinVersion VersionTLS13; leave them out".to_owned())
+    },
+    |view| {
+        let mut thresholds = view.entries("evictionHard").chain(view.entries("evictionSoft"));
+        let (signal, _) = thresholds.find(|(signal, _)| signal.starts_with("containerfs."))?;
+        Some(format!("ignores a threshold for {signal}, which follows nodefs or imagefs; set that instead"))
+    },
+    |view| {
+        let kind = view.text("contentType").filter(|kind| !kind.is_empty())?;
+        let known = ["application/json", "application/vnd.kubernetes.protobuf", "application/yaml", "application/cbor"];
+        (!known.iter().any(|known| kind.starts_with(known))).then(|| {
+            format!("cannot talk to the API server with contentType {kind:?}; use application/vnd.kubernetes.protobuf")
+        })
+    },
+];
+
+const WARNINGS: [fn(&View) -> Option<String>; 3] = [
+    |view| {
+        let (range, pods) = (view.text("podCIDR")?, view.number("maxPods")?);
+        let (address, prefix) = range.split_once('/')?;
+        let bits = if address.contains(':') { 128_u32 } else { 32 }.checked_sub(prefix.parse().ok()?)?;
+        let addresses = 2_i64.checked_pow(bits)?.saturating_sub(2).max(0);
+        (pods > addresses).then(|| {
+            format!("podCIDR {range} has addresses for {addresses} pods and maxPods is {pods}, so the rest would never start")
+        })
+    },
+    |view| {
+        let has_options = view.entries("topologyManagerPolicyOptions").next().is_some();
+        (has_options && view.text("topologyManagerPolicy")? == "none")
+            .then(|| "topologyManagerPolicyOptions has no effect while topologyManagerPolicy is none".to_owned())
+    },
+    |view| {
+        (view.entries("qosReserved").next().is_some() && !view.gate("QOSReserved")?)
+            .then(|| "qosReserved has no effect without the feature gate QOSReserved".to_owned())
+    },
+];
+
+pub fn faults(view: &View) -> Vec<String> {
+    let is_restless = |name: &&str| view.declared_text(name).is_some() && view.nanoseconds(name) <= Some(0);
+    let restless =
+        PERIODS.into_iter().filter(is_restless).map(|name| format!("never pauses unless {name} is above zero"));
+    HARMS.iter().filter_map(|rule| rule(view)).chain(restless).map(|harm| Fault::Harmful(harm).to_string()).collect()
+}
+
+pub fn warnings(view: &View) -> Vec<String> {
+    WARNINGS.iter().filter_map(|rule| rule(view)).collect()
+}
