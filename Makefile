@@ -7,13 +7,15 @@ ARCHIVE := $(BUILD)/nodeconfig-image.tar
 STATIC := CARGO_TARGET_$(shell echo $(TARGET) | tr a-z- A-Z_)_RUSTFLAGS='-C target-feature=+crt-static'
 PROGRAMS := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 LAB := tests/lab/lab
+LAST_RELEASE := 1077ca5
+RELEASED := $(abspath $(BUILD)/release-$(LAST_RELEASE))
 
 export NODECONFIG_BINARY := $(abspath $(BINARY))
 export NODECONFIG_ARCHIVE := $(abspath $(ARCHIVE))
 export NODECONFIG_WINDOWS := $(abspath $(BUILD)/x86_64-pc-windows-gnu/debug)
 export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER := $(abspath tests/windows/wine)
 
-.PHONY: help demo picture down test programs unit lab-test install-test windows-test windows-programs faults histories names fuzz bench bench-fleet lint binary cli exe image manifests install-file compiler
+.PHONY: help demo picture down test programs unit lab-test install-test windows-test windows-programs faults histories names values upgrade-test fuzz bench bench-fleet lint binary cli exe image manifests install-file compiler
 .NOTPARALLEL:
 
 help: ## List the tasks
@@ -60,6 +62,16 @@ histories: compiler ## Put the rollout logic through 10,000 seeded histories; SE
 
 names: image ## Hold validate to real kubelets on every gate and flag name
 	@tests/lab/with-lab cargo test --locked --test lab -- --nocapture names::at_length
+
+values: image ## Hold validate and a node's preflight to real kubelets on generated configs
+	@tests/lab/with-lab cargo test --locked --test lab -- --nocapture --test-threads=1 differential::at_length
+
+upgrade-test: image $(RELEASED)/target/nodeconfig-image.tar ## Upgrade a lab from the last release
+	@NODECONFIG_RELEASED=$(RELEASED) tests/lab/with-lab cargo test --locked --test lab -- upgrade::at_length
+
+$(RELEASED)/target/nodeconfig-image.tar:
+	mkdir -p $(RELEASED) && git archive $(LAST_RELEASE) | tar -xC $(RELEASED)
+	$(MAKE) -C $(RELEASED) image CARGO_TARGET_DIR=target
 
 fuzz: compiler ## Fuzz the parsers for ten minutes each; FUZZ_SECONDS=n for longer
 	@tests/fuzz/run

@@ -19,5 +19,3 @@ spec:
         - '--kubeconfig=c:\k\kubeconfig'
       # Where the nodes lack the program:
       # download: {url: "https://example.com/azure-cloud-node-manager.exe", sha256: "..."}
-  # Deleting this must not send nodes back to the in-tree provider.
-  deletionPolicy: Keep

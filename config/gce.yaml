@@ -14,5 +14,3 @@ spec:
       image-credential-provider-config: /etc/kubernetes/credential-provider/config.yaml
       image-credential-provider-bin-dir: /etc/kubernetes/credential-provider/bin
   allowUnsafe: [image-credential-provider-config, image-credential-provider-bin-dir]
-  # Deleting this must not send nodes back to the in-tree provider.
-  deletionPolicy: Keep

@@ -9,5 +9,3 @@ spec:
     matchLabels: {kubernetes.io/os: linux}
   kubelet:
     cloudProvider: {mode: External, name: openstack}
-  # Deleting this must not send nodes back to the in-tree provider.
-  deletionPolicy: Keep

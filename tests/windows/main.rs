@@ -176,6 +176,7 @@ fn a_kubelet_behind_the_log_runner_that_dies_is_rolled_back_with_its_last_words(
     let image =
         format!(r"C:\k\kube-log-runner.exe -log-file=C:\k\runner.log C:\k\kubelet.exe --windows-service {FLAGS}");
     let _turn = node(&image, &[]);
+    fails("kubelet: {args: {v: '777'}}", "Refused", "the level is unlucky");
     fails("kubelet: {args: {v: '666'}}", "RolledBack", "the level is cursed");
     assert_eq!((value("kubelet", "ImagePath").unwrap(), is_healthy()), (image.clone(), true));
     succeeds(EXTERNAL);

@@ -33,7 +33,8 @@ fn an_in_tree_node_moves_to_external_and_back_as_the_same_node_with_its_pods() {
         apply(
             "cloud",
             &format!(
-                "nodeSelector: {{matchLabels: {{kubernetes.io/hostname: n3}}}}, kubelet: {{cloudProvider: {provider}}}"
+                "nodeSelector: {{matchLabels: {{kubernetes.io/hostname: n3}}}}, kubelet: {{cloudProvider: {provider}}},
+                 rollout: {{migrationReadySeconds: 2}}"
             ),
         );
         reaches("nc/cloud", "Verified|RolledBack|Refused")

@@ -281,3 +281,7 @@ fn reaches_or_stalls(node: &str) {
         (answered && finished && sources.iter().all(|source| source["leaving"] == true)).then_some(())
     });
 }
+
+/// A config that ends the kubelet only once it has started, since SSH has that port. Then the kubelet's own words.
+pub const FATAL: &str = "port: 22";
+pub const FATAL_WORDS: &str = "address already in use";

@@ -87,7 +87,7 @@ fn a_fleet_is_audited_imported_previewed_and_steered() {
     assert_eq!(outcomes(plan(change, 0)), json!([["unchanged", NODES]]));
 
     let history = History::begin();
-    let failing = manifest("failing", &format!("{N1}, kubelet: {{config: {{tlsCipherSuites: [NONE]}}}}"));
+    let failing = manifest("failing", &format!("{N1}, kubelet: {{config: {{{FATAL}}}}}"));
     create(&failing);
     text("status failing --watch", "", 1);
     text("rollout retry failing", "", 0);

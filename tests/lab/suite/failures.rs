@@ -6,15 +6,15 @@ use crate::cluster::*;
 fn a_setting_that_ends_the_kubelet_is_rolled_back_and_halts_the_rollout_until_it_is_corrected() {
     let _lab = fresh();
     let (original, untouched, history) = (NODES.map(files), pid("n2"), History::begin());
-    let own_words = "TLS_AES_128_GCM not supported";
-    apply("risky", &format!("{ALL}, kubelet: {{config: {{tlsCipherSuites: [TLS_AES_128_GCM]}}}}"));
+    let own_words = FATAL_WORDS;
+    apply("risky", &format!("{ALL}, kubelet: {{config: {{{FATAL}}}}}"));
     let config = reaches("nc/risky", "RolledBack");
     assert_eq!(condition(&config, "Stalled")["status"], "True");
     assert!(message(&config).starts_with("node n1: ") && message(&config).contains(own_words), "{}", message(&config));
     eventually("an Event", || {
         lab("kubectl get events --field-selector reason=RolledBack").contains(own_words).then_some(())
     });
-    assert!(configz("n1")["tlsCipherSuites"].is_null());
+    assert_eq!(configz("n1")["port"], 10250);
     assert_eq!((NODES.map(files), pid("n2"), history.turns().as_str()), (original, untouched, "+n1 -n1"));
 
     apply("risky", &format!("{ALL}, kubelet: {{config: {{imageGCHighThresholdPercent: 90}}}}"));

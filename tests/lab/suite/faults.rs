@@ -95,7 +95,7 @@ fn run_one(node: &str, run: usize, together: &Barrier) -> String {
     let mut lines = BufReader::new(trap.stdout.take().unwrap()).lines().map(Result::unwrap);
     lines.next().unwrap();
     let kubelet = format!(
-        "{{args: {{max-open-files: '{limit}000'}}, config: {{podPidsLimit: {limit}, {}}}}}",
+        "{{args: {{max-open-files: '{limit}0'}}, config: {{podPidsLimit: {limit}, {}}}}}",
         if is_bad { POISON } else { "" }
     );
     apply(node, &format!("{}, kubelet: {kubelet}, rollout: {{timeoutSeconds: {TIMEOUT_SECONDS}}}", on(node)));
@@ -115,7 +115,7 @@ fn run_one(node: &str, run: usize, together: &Barrier) -> String {
     if ending == "Verified" {
         assert!(!is_bad && new.0["podPidsLimit"] == limit, "{story}, untruly");
         assert!(
-            new.1.contains(&format!("--max-open-files={limit}000")) && new.2.matches(&limit.to_string()).count() == 2,
+            new.1.contains(&format!("--max-open-files={limit}0")) && new.2.matches(&limit.to_string()).count() == 2,
             "{story}"
         );
     } else {

@@ -37,6 +37,16 @@ fn without_its_pod_a_node_is_agent_missing_until_the_agent_runs_as_a_service() {
     });
     assert_eq!((configz("n1")["maxPods"].take(), history.turns()), (json!(114), String::new()));
 
+    // An agent that is killed says no goodbye, so systemd says it for it.
+    sh("n1", "cd /run/systemd/system; mkdir -p nodeconfig-agent.service.d; cd nodeconfig-agent.service.d
+              printf '[Service]\\nRestart=no\\n' >once.conf; systemctl daemon-reload; systemctl kill -s KILL nodeconfig-agent");
+    reaches("nc/host", "AgentMissing");
+    sh(
+        "n1",
+        "rm -r /run/systemd/system/nodeconfig-agent.service.d; systemctl daemon-reload; systemctl start nodeconfig-agent",
+    );
+    reaches("nc/host", "Verified");
+
     let guard_units = || sh("n1", "find /etc/systemd/system -name 'nodeconfig-guard*'");
     assert_eq!(guard_units(), "/etc/systemd/system/nodeconfig-guard.service", "it is there, and not enabled");
     sh("n1", "nodeconfig agent uninstall; test ! -e /opt/nodeconfig; ! systemctl -q is-active nodeconfig-agent");
@@ -63,9 +73,9 @@ fn the_command_line_changes_and_restores_a_node_with_no_cluster() {
     assert_eq!(nodeconfig("apply -f - --local", spec).1["changed"], false);
     assert_eq!((files("n1"), pid("n1")), after);
 
-    let (code, failed) = nodeconfig("apply -f - --local", "kubelet: {args: {tls-cipher-suites: NO_SUCH}}");
+    let (code, failed) = nodeconfig("apply -f - --local", "kubelet: {args: {port: '22'}}");
     assert_eq!((code, &failed["error"]["reason"]), (Some(1), &json!("RolledBack")));
-    assert!(failed["error"]["message"].as_str().unwrap().contains("NO_SUCH not supported"), "{failed}");
+    assert!(failed["error"]["message"].as_str().unwrap().contains(FATAL_WORDS), "{failed}");
     assert_eq!(files("n1"), after.0);
     assert_eq!(nodeconfig("restore --local", "").0, Some(0));
     assert_eq!(files("n1"), original);

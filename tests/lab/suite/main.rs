@@ -1,6 +1,6 @@
 //! Tests on the lab: a real control plane, and real kubelets under systemd and containerd. They share
 //! one cluster, so they run one at a time, and each begins by putting it back as it was. Those named `at_length`
-//! are for `make faults` and `make names`.
+//! have tasks of their own in the Makefile.
 
 mod api;
 mod argocd;
@@ -12,6 +12,7 @@ mod drains;
 mod drift;
 mod failures;
 mod faults;
+mod harm;
 mod hosts;
 mod launchers;
 mod leaders;
@@ -21,5 +22,6 @@ mod pace;
 mod rollouts;
 mod services;
 mod shipping;
+mod upgrade;
 mod windows;
 mod workloads;

@@ -20,7 +20,7 @@ fn running() -> Option<String> {
 
 fn with_level(level: u32) {
     create(&format!(
-        "{}  rollout: {{timeoutSeconds: 15}}\n",
+        "{}  rollout: {{timeoutSeconds: 15, migrationReadySeconds: 2}}\n",
         SAMPLE.replace("  kubelet:\n", &format!("  kubelet:\n    args: {{v: '{level}'}}\n"))
     ));
 }
@@ -37,7 +37,7 @@ fn a_windows_node_is_migrated_repaired_and_rolled_back_even_when_its_agent_is_ki
         || image_path("kubelet") == migrated && running().as_deref() == migrated.strip_prefix(r"c:\k\kubelet.exe ");
     assert_ne!(migrated, original);
 
-    create(SAMPLE);
+    create(&format!("{SAMPLE}  rollout: {{migrationReadySeconds: 2}}\n"));
     assert_eq!(message(&reaches("nc/azure-windows", "Verified|RolledBack|Refused")), "1 of 1 nodes verified");
     assert!(is_migrated() && get("node/w1")["metadata"]["uid"] == uid);
     assert_eq!(
