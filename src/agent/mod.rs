@@ -23,6 +23,7 @@ use serde_json::json;
 use tracing::{info, warn};
 
 use self::worker::{StatusSink, Worker};
+use crate::api::conditions::api_time;
 use crate::api::state::{NodeConfigState, NodeConfigStateStatus};
 use crate::cluster;
 use crate::host::probe::{Access, NetworkProbe};
@@ -56,7 +57,7 @@ pub async fn run(machine: LocalMachine, node_name: &str, kubeconfig: Option<&Pat
     let api: Api<NodeConfigState> = Api::all(client.clone());
     let probe = NetworkProbe(Some(Access::new(config, client, node_name)));
     let node = Node::new(offline.machine, probe).named(Some(node_name.to_owned()));
-    let mut worker = Worker::new(node, api.clone()).only_observing(only_observes);
+    let mut worker = Worker::new(node, api.clone()).only_observing(only_observes).in_pod(own_pod());
     let mut updates = pin!(watcher::watch_object(api, node_name).default_backoff());
     info!("nodeconfig agent {} is running for node {node_name}", env!("CARGO_PKG_VERSION"));
     let events = Events::new();
@@ -85,4 +86,20 @@ pub async fn run(machine: LocalMachine, node_name: &str, kubeconfig: Option<&Pat
         worker.node.machine.unstage_guard();
     }
     Ok(())
+}
+
+/// Says for an agent that has gone what it could not say itself.
+pub async fn report_stopped(node_name: &str, kubeconfig: Option<&Path>) -> Result<()> {
+    let api: Api<NodeConfigState> = Api::all(cluster::connect(kubeconfig).await?.1);
+    let state = cluster::promptly(api.get(node_name)).await?;
+    let Some(mut status) = state.status.clone().filter(|status| status.agent.stopped_at.is_none()) else {
+        return Ok(());
+    };
+    status.agent.stopped_at = Some(api_time(jiff::Timestamp::now()));
+    api.put(&state, &status).await.map_err(anyhow::Error::msg)
+}
+
+/// As `namespace/name`, from the chart's downward API.
+fn own_pod() -> Option<String> {
+    Some(format!("{}/{}", std::env::var("POD_NAMESPACE").ok()?, std::env::var("POD_NAME").ok()?))
 }

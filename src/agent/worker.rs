@@ -61,6 +61,7 @@ pub struct Worker<M, P, S> {
     wants_a_look: bool,
     volumes: VolumeWatch,
     only_observes: bool,
+    pod: Option<String>,
 }
 
 impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
@@ -76,12 +77,17 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             wants_a_look: false,
             volumes: VolumeWatch::new(),
             only_observes: false,
+            pod: None,
         }
     }
 
     /// It then writes nothing on the node, and refuses every NodeConfig.
     pub fn only_observing(self, only_observes: bool) -> Self {
         Self { only_observes, ..self }
+    }
+
+    pub fn in_pod(self, pod: Option<String>) -> Self {
+        Self { pod, ..self }
     }
 
     pub fn follow(&mut self, state: Option<NodeConfigState>) {
@@ -93,6 +99,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             self.status = self.written.clone().unwrap_or_default();
             self.status.agent.version = env!("CARGO_PKG_VERSION").to_owned();
             self.status.agent.stopped_at = None;
+            self.status.agent.pod.clone_from(&self.pod);
         }
         if old != new {
             self.basis = None;

@@ -226,6 +226,9 @@ pub struct AgentInfo {
     /// When the agent shut down. Unset while it runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped_at: Option<Time>,
+    /// The pod that it runs in, as `namespace/name`. The controller notices when that dies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
 }
 
 /// A running kubelet.

@@ -43,6 +43,7 @@ pub async fn run(arguments: Agent) -> Result<()> {
             let kubeconfig = kubeconfig.context("the kubelet has no --kubeconfig to borrow; pass --kubeconfig")?;
             install(&machine, &node_name()?, &std::path::absolute(kubeconfig)?, &arguments).await
         }
+        Some(AgentAction::ReportStopped) => agent::report_stopped(&node_name()?, arguments.kubeconfig.as_deref()).await,
         Some(AgentAction::Uninstall) => {
             machine.uninstall_agent().await?;
             output::print(

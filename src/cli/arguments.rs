@@ -227,6 +227,9 @@ pub enum AgentAction {
     Install,
     /// Remove that service. The kubelet's settings stay as they are
     Uninstall,
+    /// Run by that unit once the agent has ended, however it did
+    #[command(hide = true)]
+    ReportStopped,
 }
 
 #[derive(Args)]

@@ -9,6 +9,7 @@ use kube::runtime::watcher::Event;
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
+use super::agents::AgentPod;
 use super::slim::{OwnedState, SlimBudget, SlimNode, SlimState};
 use crate::api::node_config::NodeConfig;
 use crate::rollout::disruption::{HeldTurn, PodBudget};
@@ -55,7 +56,16 @@ impl Object for SlimBudget {
     }
 }
 
+impl Object for AgentPod {
+    type Facts = bool;
+
+    fn into_facts(self) -> bool {
+        self.has_died
+    }
+}
+
 pub enum Update {
+    Agent(Box<Event<AgentPod>>),
     Budget(Box<Event<SlimBudget>>),
     Config(Box<Event<NodeConfig>>),
     Node(Box<Event<SlimNode>>),
@@ -128,6 +138,10 @@ pub struct Cluster {
     pub configs: Cache<NodeConfig>,
     pub nodes: Cache<SlimNode>,
     pub states: Cache<SlimState>,
+    /// Whether each agent's pod has died.
+    agents: Cache<AgentPod>,
+    /// By node: when its agent was first missed.
+    missed: BTreeMap<String, Timestamp>,
     budgets: Cache<SlimBudget>,
     pub drains: BTreeMap<String, Drain>,
     pub held: BTreeMap<String, HeldTurn>,
@@ -139,6 +153,7 @@ impl Cluster {
     /// Whether a decision could now differ.
     pub fn take(&mut self, update: Update) -> bool {
         match update {
+            Update::Agent(event) => self.agents.take(*event),
             // Budgets are read when a turn is checked, so only the end of their list lets a decision be made.
             Update::Budget(event) => {
                 let is_listed = matches!(*event, Event::InitDone);
@@ -158,6 +173,24 @@ impl Cluster {
 
     pub fn budgets(&self) -> impl Iterator<Item = &PodBudget> {
         self.budgets.objects.values().map(|known| &known.facts)
+    }
+
+    /// Has each agent whose pod in `namespace` has died or gone count as one that has stopped.
+    pub fn miss_dead_agents(&mut self, namespace: &str, now: Timestamp) {
+        if self.agents.listing.is_some() {
+            return;
+        }
+        let before = std::mem::take(&mut self.missed);
+        for (node, known) in &mut self.states.objects {
+            let OwnedState { pod: Some(pod), state: StateFacts { answer: Some(answer), .. }, .. } = &mut known.facts
+            else {
+                continue;
+            };
+            let name = pod.split_once('/').filter(|(own, _)| *own == namespace).map(|(_, name)| name);
+            let has_died = name.is_some_and(|name| self.agents.objects.get(name).is_none_or(|pod| pod.facts));
+            answer.stopped_at = has_died.then(|| before.get(node).copied().unwrap_or(now));
+            self.missed.extend(answer.stopped_at.map(|since| (node.clone(), since)));
+        }
     }
 
     pub fn config(&self, name: &str) -> Option<&NodeConfig> {
@@ -186,6 +219,31 @@ impl Cluster {
 mod tests {
     use super::*;
     use crate::testing::from_yaml;
+
+    #[test]
+    fn an_agent_is_missed_from_when_its_pod_died_until_it_runs_again() {
+        let mut cluster = Cluster::default();
+        cluster.states.put(from_yaml("{metadata: {name: n1}, status: {agent: {pod: ours/a}}}"));
+        let pod = |status: &str| -> AgentPod {
+            from_yaml(&format!("{{metadata: {{name: a}}, status: {{containerStatuses: [{{name: agent, {status}}}]}}}}"))
+        };
+        let crashed = "state: {waiting: {}}, lastState: {terminated: {}}";
+        let story = [
+            (Event::InitApply(pod(crashed)), None),
+            (Event::InitDone, Some(1)),
+            (Event::Apply(pod("state: {terminated: {}}")), Some(1)),
+            (Event::Apply(pod("state: {running: {}}, lastState: {terminated: {}}")), None),
+            (Event::Apply(pod("state: {waiting: {}}")), None),
+            (Event::Init, None),
+            (Event::InitDone, Some(6)),
+        ];
+        for (second, (event, since)) in (0..).zip(story) {
+            cluster.take(Update::Agent(Box::new(event)));
+            cluster.miss_dead_agents("ours", Timestamp::from_second(second).unwrap());
+            let answer = cluster.states.objects["n1"].facts.state.answer.as_ref().unwrap();
+            assert_eq!(answer.stopped_at.map(Timestamp::as_second), since, "at {second}");
+        }
+    }
 
     #[test]
     fn a_slow_watch_takes_nothing_back_and_a_new_list_replaces_everything() {

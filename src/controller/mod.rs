@@ -1,6 +1,7 @@
 //! The cluster-side reconciler: while it leads, it keeps a copy of the NodeConfigs, Nodes and states, asks `rollout`
 //! what to do, and writes the answer.
 
+mod agents;
 mod budgets;
 mod cache;
 mod configs;
@@ -54,7 +55,15 @@ fn watch<K: cache::Object>(
     client: &Client,
     wrap: fn(Box<watcher::Event<K>>) -> Update,
 ) -> BoxStream<'static, watcher::Result<Update>> {
-    let events = watcher(Api::all(client.clone()), watcher::Config::default().page_size(PAGE));
+    watch_some(Api::all(client.clone()), watcher::Config::default(), wrap)
+}
+
+fn watch_some<K: cache::Object>(
+    api: Api<K>,
+    config: watcher::Config,
+    wrap: fn(Box<watcher::Event<K>>) -> Update,
+) -> BoxStream<'static, watcher::Result<Update>> {
+    let events = watcher(api, config.page_size(PAGE));
     events.default_backoff().map_ok(Box::new).map_ok(wrap).boxed()
 }
 
@@ -77,7 +86,7 @@ pub async fn run(options: Options<'_>) -> Result<()> {
             // Writes may be cut short at any point, since whoever leads next fences them off.
             let ending = tokio::select! {
                 () = &mut shutdown => Some(Ok(())),
-                outcome = lead(&client, &leadership, &metrics) => Some(outcome),
+                outcome = lead(&client, options.lease_namespace, &leadership, &metrics) => Some(outcome),
                 () = leadership.keep(&metrics) => None,
             };
             if let Some(outcome) = ending {
@@ -95,12 +104,17 @@ pub async fn run(options: Options<'_>) -> Result<()> {
     }
 }
 
-async fn lead(client: &Client, leadership: &Leadership, metrics: &Metrics) -> Result<()> {
+async fn lead(client: &Client, namespace: &str, leadership: &Leadership, metrics: &Metrics) -> Result<()> {
     let mut updates = select_all([
         watch(client, Update::Config),
         watch(client, Update::Node),
         watch(client, Update::State),
         watch(client, Update::Budget),
+        watch_some(
+            Api::namespaced(client.clone(), namespace),
+            watcher::Config::default().labels(agents::SELECTOR),
+            Update::Agent,
+        ),
     ]);
     let (mut writer, mut cluster) = (Writer::new(client, leadership, metrics).await, Cluster::default());
     let (mut earliest, mut due, mut failures) = (Instant::now(), Instant::now() + TICK, 0_u32);
@@ -131,6 +145,7 @@ async fn lead(client: &Client, leadership: &Leadership, metrics: &Metrics) -> Re
             due = Instant::now() + TICK / 5;
             continue;
         }
+        cluster.miss_dead_agents(namespace, jiff::Timestamp::now());
         let (began, round) = (Instant::now(), writer.reconcile(&mut cluster).await);
         failures = round.error.as_ref().map_or(0, |error| {
             metrics.api_errors.inc();

@@ -81,6 +81,8 @@ pub struct SlimState {
 pub struct OwnedState {
     /// The uid of the Node that it was made for.
     pub owner: String,
+    /// Its agent's, as `namespace/name`, unless that has said goodbye.
+    pub pod: Option<Box<str>>,
     pub state: StateFacts,
 }
 
@@ -126,6 +128,7 @@ struct Status {
 #[serde(default, rename_all = "camelCase")]
 struct Agent {
     stopped_at: Option<String>,
+    pod: Option<Box<str>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -167,11 +170,12 @@ impl From<State> for SlimState {
         let Metadata { name, uid, resource_version, generation, creation_timestamp: created, owner_references } =
             metadata;
         let owner = owner_references.into_iter().next().unwrap_or_default().uid;
+        let pod = status.as_ref().filter(|it| it.agent.stopped_at.is_none()).and_then(|it| it.agent.pod.clone());
         let state = StateFacts { uid: uid.clone(), generation, created, spec, answer: status.map(Answer::from) };
         let (name, uid, resource_version) = (Some(name), Some(uid), Some(resource_version));
         Self {
             metadata: ObjectMeta { name, uid, resource_version, ..ObjectMeta::default() },
-            facts: OwnedState { owner, state },
+            facts: OwnedState { owner, pod, state },
         }
     }
 }

@@ -18,7 +18,10 @@ const USUAL: [&str; 3] = ["/etc/kubernetes/kubelet.conf", "/var/lib/kubelet/kube
 
 fn kubeconfig(disk: &dyn Files, launch: &Launch) -> Result<(String, Kubeconfig)> {
     let named = CommandLine::parse(&launch.argv).value("kubeconfig").map(|path| launch.locate(&path));
-    let places = named.into_iter().chain(USUAL.map(|path| launch.locate(path)));
+    let places = named
+        .into_iter()
+        .chain(launch.embedding.iter().flat_map(|it| it.kubeconfig.clone()))
+        .chain(USUAL.map(|path| launch.locate(path)));
     for path in places {
         if let Some(text) = disk.read_text(&path)? {
             // A parser's message may quote the key.

@@ -84,6 +84,8 @@ pub struct Simulated {
     pub trials: Cell<u32>,
     pub usage: RefCell<Usage>,
     pub lacks: Cell<Option<Effect>>,
+    /// 33 unless set.
+    pub minor: Cell<Option<u32>>,
     pub hides_its_version: Cell<bool>,
     pub has_closed_pages: Cell<bool>,
     /// Until when its pages answer 401.
@@ -318,7 +320,7 @@ impl Machine for &Simulated {
     }
 
     async fn kubelet_version(&self, _: &Launch) -> Option<KubeletVersion> {
-        "1.33".parse().ok().filter(|_| !self.hides_its_version.get())
+        format!("1.{}", self.minor.get().unwrap_or(33)).parse().ok().filter(|_| !self.hides_its_version.get())
     }
 
     fn dependents(&self, _: &Launch) -> Result<Vec<String>, Refusal> {

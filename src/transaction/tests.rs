@@ -337,6 +337,7 @@ async fn the_name_and_address_that_the_provider_supplied_are_pinned_for_as_long_
         assert!(line.has("hostname-override", Some("ip-1.ec2.internal")) && line.has("node-ip", Some("192.0.2.7")));
         assert_eq!(proof.lack, None);
     }
+    host.minor.set(Some(26));
     host.converge(Request::Restore).await.unwrap();
     assert_eq!(host.disk.all(), original);
 }

@@ -21,7 +21,9 @@ After=network.target
 StartLimitIntervalSec=0
 
 [Service]
-ExecStart={BINARY} {}
+ExecStart={BINARY} {0}
+# An agent that is killed says no goodbye.
+ExecStopPost=-{BINARY} {0} report-stopped
 Restart=always
 RestartSec=5
 # Its work is brief, and is due just when a starting or failing kubelet wants all of the CPU.

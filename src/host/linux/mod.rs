@@ -24,10 +24,11 @@ use self::programs::{SEARCH_PATH, output};
 use super::child::NoAnswer;
 use super::machine::{Machine, Process, ServiceState};
 use super::root::{Disk, Root};
+use super::scm::log::Tail;
 use super::systemd::is_kubelet;
 use crate::files::Files;
 use crate::kubelet::effects::Effect;
-use crate::kubelet::launch::Launch;
+use crate::kubelet::launch::{Embedding, Launch};
 use crate::kubelet::trial::Trial;
 use crate::kubelet::version::KubeletVersion;
 use crate::mounts::Sight;
@@ -73,6 +74,8 @@ pub struct LocalMachine {
     /// Asking the kubelet takes longer than planning does, so the answer lasts as long as its binary.
     version: RefCell<Option<(SystemTime, KubeletVersion)>>,
     bus: RefCell<Option<zbus::Connection>>,
+    /// Of a kubelet that logs to a file, as RKE2's does.
+    log: RefCell<Tail>,
     guard: Cell<Option<guard::Staged>>,
     guard_timer: Cell<Option<manager::Unit>>,
 }
@@ -90,6 +93,7 @@ impl LocalMachine {
             root: Root::open(root)?,
             version: RefCell::default(),
             bus: RefCell::default(),
+            log: RefCell::default(),
             guard: Cell::default(),
             guard_timer: Cell::default(),
         })
@@ -109,6 +113,7 @@ impl LocalMachine {
 fn find_kubelet(launch: &Launch, main: u32) -> Option<Process> {
     match launch {
         Launch { container: Some(_), .. } => process::find_contained(),
+        Launch { embedding: Some(Embedding { has_child: true, .. }), .. } => process::find_supervised(main, "kubelet"),
         Launch { embedding: Some(_), .. } => process::read(main),
         _ => process::find(main, &launch.binary),
     }
@@ -196,6 +201,9 @@ impl Machine for LocalMachine {
         let unit = self.unit(&launch.service).await?;
         let previous = unit.last_start().await?;
         let old = launch.container.as_ref().and_then(|_| process::find_contained()).map(|old| old.instance);
+        if let Some(path) = launch.log_file.as_deref().and_then(|path| self.root.locate(path).ok()) {
+            self.log.borrow_mut().mark(path.to_string_lossy().into_owned(), SystemTime::now());
+        }
         unit.restart().await?;
         loop {
             sleep(2 * POLL).await;
@@ -284,9 +292,9 @@ impl Machine for LocalMachine {
             let time = time.duration_since(UNIX_EPOCH).unwrap_or_default();
             format!("@{}.{:06}", time.as_secs(), time.subsec_micros())
         };
-        let (from, to) = (stamp(from), stamp(to));
+        let (in_its_file, from, to) = (self.log.borrow().between(from, to), stamp(from), stamp(to));
         let arguments =
             ["--unit", &launch.service, "--since", &from, "--until", &to, "--lines=5000", "--output=cat", "--no-pager"];
-        output(&self.root, "journalctl", &arguments, &[]).await.unwrap_or_default()
+        output(&self.root, "journalctl", &arguments, &[]).await.unwrap_or_default() + &in_its_file
     }
 }
