@@ -2,18 +2,20 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::{Value, json};
 use similar::TextDiff;
 
 use super::arguments::{Format, Manifests, Place, PlanFormat};
 use super::{manifests, output};
+use crate::files::Files;
+use crate::host::machine::Machine;
 use crate::host::probe::NetworkProbe;
 use crate::host::root::Root;
 use crate::host::{self, LocalMachine};
 use crate::kubelet::secrets;
 use crate::kubelet::version::KubeletVersion;
-use crate::plan::Edit;
+use crate::plan::{Edit, leftovers};
 use crate::preflight::Target;
 use crate::rollout::{Config, merge};
 use crate::transaction::{
@@ -101,8 +103,10 @@ async fn carry_out(
     format: Format,
 ) -> Result<()> {
     if let Some(root) = &place.root {
-        let prepared = apply_to_tree(&Root::open(root)?, request, terms, given(place, version.as_ref())).await?;
-        return Outcome::on_a_tree(prepared).show(format, "The files were written. Nothing was restarted.");
+        let disk = Root::open(root)?;
+        let prepared = apply_to_tree(&disk, request, terms, given(place, version.as_ref())).await?;
+        let outcome = Outcome::on_a_tree(prepared).minding_leftovers(request, &disk)?;
+        return outcome.show(format, "The files were written. Nothing was restarted.");
     }
     let node = this_node(version)?.named(place.node_name.clone());
     // Ctrl-C or a dropped SSH connection must not leave a change half made.
@@ -124,7 +128,7 @@ async fn carry_out(
         if before.restarts() { "was restarted" } else { "kept running" },
         proof.pid
     );
-    Outcome::on_this_node(before, Some(proof)).show(format, &ending)
+    Outcome::on_this_node(before, Some(proof)).minding_leftovers(request, node.machine.disk())?.show(format, &ending)
 }
 
 pub async fn guard(boot: bool) -> Result<()> {
@@ -143,11 +147,40 @@ fn action(edit: &Edit) -> &'static str {
 
 impl Outcome {
     fn on_a_tree(prepared: Prepared) -> Self {
-        Self { services: prepared.services.touched.iter().cloned().collect(), prepared, restart: false, proof: None }
+        let services = prepared.services.touched.iter().cloned().collect();
+        Self { services, prepared, restart: false, proof: None }.with_notes()
     }
 
     fn on_this_node(assessment: Assessment, proof: Option<Proof>) -> Self {
-        Self { restart: assessment.restarts(), services: assessment.services, prepared: assessment.prepared, proof }
+        let restart = assessment.restarts();
+        Self { restart, services: assessment.services, prepared: assessment.prepared, proof }.with_notes()
+    }
+
+    /// What `inspect` says of the node's own files: text there that looks as if it had an effect, and has none.
+    fn with_notes(mut self) -> Self {
+        let plan = &mut self.prepared.plan;
+        let ignored = plan.base.ignored.iter().map(|path| format!("{path}: the kubelet reads only *.conf there"));
+        plan.warnings.extend(plan.base.launch.notes.iter().cloned().chain(ignored));
+        self
+    }
+
+    /// Without a journal, a restore cannot tell what the node had before, and must not say that all is as it was.
+    fn minding_leftovers(mut self, request: &Request, files: &dyn Files) -> Result<Self> {
+        let found = if *request == Request::Restore { leftovers(files, &self.prepared.plan) } else { Vec::new() };
+        if found.is_empty() {
+            return Ok(self);
+        }
+        let message = format!(
+            "{}: written by nodeconfig, but the journal in {} has no record of that, so it cannot be undone; put the \
+             journal back from a backup, or remove those files, and the flags that nodeconfig set, by hand",
+            found.join(", "),
+            files.os().native(files.os().state_directory())
+        );
+        if !self.changed() {
+            bail!(message);
+        }
+        self.prepared.plan.warnings.push(message);
+        Ok(self)
     }
 
     fn changed(&self) -> bool {

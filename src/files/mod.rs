@@ -51,6 +51,11 @@ pub trait Files {
         None
     }
 
+    /// False for a resolved path that the edit under way must leave alone.
+    fn is_open(&self, _path: &str) -> bool {
+        true
+    }
+
     fn read_text(&self, path: &str) -> Result<Option<String>, Refusal> {
         let Some(bytes) = self.read(path)? else { return Ok(None) };
         let line_at = |bytes: &[u8], end: usize| 1 + bytes.iter().take(end).filter(|byte| **byte == b'\n').count();
@@ -118,6 +123,7 @@ pub fn resolve_to_write(files: &dyn Files, path: &str) -> Result<String, Refusal
 
 pub fn may_edit(files: &dyn Files, path: &str) -> Result<bool, Refusal> {
     let (os, real) = (files.os(), files.resolve(path)?);
+    let is_open = files.is_open(&real);
     let real = if os == Os::Windows { real.to_lowercase() } else { real };
-    Ok(os.off_limits().iter().all(|directory| beneath(directory, &real).is_none()))
+    Ok(is_open && os.off_limits().iter().all(|directory| beneath(directory, &real).is_none()))
 }

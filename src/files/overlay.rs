@@ -3,18 +3,20 @@
 use std::collections::BTreeMap;
 
 use super::{Entry, Files, Os, beneath, resolve_to_write};
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, refuse};
 
 #[derive(Clone)]
 pub struct Overlay<'a> {
     below: &'a dyn Files,
     /// By resolved path. `None` deletes.
     edits: BTreeMap<String, Option<Vec<u8>>>,
+    /// The only files that may be edited, if there is such a limit.
+    open: Option<Vec<String>>,
 }
 
 impl<'a> Overlay<'a> {
     pub fn new(below: &'a dyn Files) -> Self {
-        Self { below, edits: BTreeMap::new() }
+        Self { below, edits: BTreeMap::new(), open: None }
     }
 
     pub fn put(&mut self, path: &str, content: Option<Vec<u8>>) -> Result<(), Refusal> {
@@ -24,6 +26,22 @@ impl<'a> Overlay<'a> {
 
     pub fn write(&mut self, path: &str, text: String) -> Result<(), Refusal> {
         self.put(path, Some(text.into_bytes()))
+    }
+
+    /// Makes an edit for which `may_edit` is false of all but the `open` files, whole or not at all.
+    pub fn confined(
+        &mut self,
+        open: &[String],
+        edit: impl FnOnce(&mut Self) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        let mut trial = Self { open: Some(open.to_vec()), ..self.clone() };
+        edit(&mut trial)?;
+        let is_new = |(path, content): &(&String, &Option<Vec<u8>>)| self.edits.get(*path) != Some(content);
+        if let Some((path, _)) = trial.edits.iter().filter(is_new).find(|(path, _)| !open.contains(path)) {
+            refuse!("{path}: is not among the files that may be edited");
+        }
+        self.edits = trial.edits;
+        Ok(())
     }
 
     pub fn edits(&self) -> &BTreeMap<String, Option<Vec<u8>>> {
@@ -38,6 +56,10 @@ impl Files for Overlay<'_> {
 
     fn resolve(&self, path: &str) -> Result<String, Refusal> {
         self.below.resolve(path)
+    }
+
+    fn is_open(&self, path: &str) -> bool {
+        self.open.as_ref().is_none_or(|open| open.iter().any(|open| open == path))
     }
 
     fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Refusal> {

@@ -4,7 +4,6 @@ use crate::files::Overlay;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::flags::{self, CommandLine};
 use crate::kubelet::launch::{Launch, Launcher, Supervisor};
-use crate::kubelet::tables::FLAGS;
 use crate::kubelet::version::KubeletVersion;
 use crate::mounts::Layout;
 use crate::refusal::{Refusal, refusal};
@@ -71,9 +70,9 @@ impl<'a> Draft<'a> {
             return Ok(());
         }
         if value.is_none() || flags::accumulates(name) {
-            for index in self.effective.command_line.named(name).flat_map(|flag| flag.words.clone()).rev() {
-                self.launcher.remove(&mut self.files, index)?;
-            }
+            let words: Vec<usize> =
+                self.effective.command_line.named(name).flat_map(|flag| flag.words.clone()).collect();
+            self.launcher.remove_all(&mut self.files, &words)?;
         }
         match value {
             Some(value) => self.append_flag(name, value),
@@ -89,20 +88,5 @@ impl<'a> Draft<'a> {
         let supersedes = last.filter(|_| !flags::accumulates(name));
         self.launcher.add(&mut self.files, &format!("--{name}={value}"), not_before, supersedes)?;
         self.read_back()
-    }
-
-    /// A flag that nodeconfig once removed must not come back to a kubelet that has since been upgraded
-    /// past it. Returns a warning for each.
-    pub fn leave_out_dead_flags(&mut self, current: &Effective) -> Result<Vec<String>, Refusal> {
-        let Some(version) = self.version else { return Ok(Vec::new()) };
-        let mut warnings = Vec::new();
-        for name in self.effective.command_line.values().into_keys() {
-            let is_dead = FLAGS.row(&name).is_some_and(|row| row.is_removed_by(version.minor));
-            if is_dead && current.command_line.value(&name).is_none() {
-                self.set_flag(&name, None)?;
-                warnings.push(format!("--{name} is not put back, since kubelet {version} exits on it"));
-            }
-        }
-        Ok(warnings)
     }
 }

@@ -6,6 +6,7 @@
 mod changes;
 mod config;
 mod draft;
+mod outlived;
 pub mod services;
 #[cfg(test)]
 pub mod tests;
@@ -16,10 +17,10 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use changes::Change;
 #[cfg(test)]
 pub use changes::between;
-pub use undo::{is_displaced, undo, without_our_changes};
+pub use undo::{is_displaced, is_edited_since, leftovers, without_our_changes, without_our_files};
 
 use self::draft::Draft;
-use crate::files::Files;
+use crate::files::{self, Files};
 use crate::kubelet::effective::Effective;
 use crate::kubelet::fields;
 use crate::kubelet::launch::{Launch, Launcher, Supervisor};
@@ -68,7 +69,7 @@ pub struct Plan {
 }
 
 pub fn plan(input: &Input) -> Result<Plan, Refusal> {
-    let original = without_our_changes(input.files, input.owned)?;
+    let original = without_our_changes(input.files, input.launcher, input.version, input.owned)?;
     let untouched = input.current.filter(|_| input.owned.is_empty());
     let mut draft = Draft::new(original.clone(), input.launcher, input.version, untouched)?;
     let base = draft.effective.clone();
@@ -79,16 +80,15 @@ pub fn plan(input: &Input) -> Result<Plan, Refusal> {
     let layout = Layout::of(&paths, &base.launch, &original)?;
     let units = draft.lay_out(&layout, input.supervisor)?;
     let gate = mounts::gate(&paths, &base, input.version.map(|version| version.minor));
-    let settings = &[input.settings, gate.as_slice()].concat();
+    let (stand_ins, mut warnings) = outlived::settings(input, &base);
+    let settings = &[input.settings, gate.as_slice(), &stand_ins].concat();
     settings.iter().try_for_each(|setting| require_visible(&base.launch, setting))?;
     for (name, value) in settings.iter().flat_map(Setting::flags) {
         draft.set_flag(name, value)?;
     }
     config::place(&mut draft, &base, settings)?;
-    let mut warnings = changes::side_effects(&base, &draft.effective, settings);
-    if let Some(current) = input.current {
-        warnings.extend(draft.leave_out_dead_flags(current)?);
-    }
+    warnings.extend(changes::side_effects(&base, &draft.effective, settings));
+    warnings.extend(keep_their_drop_ins(&mut draft, input)?);
     let Draft { files: wanted, effective: target, .. } = draft;
     if let Some(setting) = settings.iter().find(|setting| !target.has(setting)) {
         refuse!(
@@ -100,7 +100,7 @@ pub fn plan(input: &Input) -> Result<Plan, Refusal> {
 
     let changes = input.current.map(|current| changes::between(current, &target)).unwrap_or_default();
     // Files that give the kubelet what it should have are left as they are.
-    let kept = input.current.filter(|_| changes.is_empty() && !settings.is_empty());
+    let kept = input.current.filter(|_| changes.is_empty() && !input.settings.is_empty());
     let is_open = |path: &String| kept.is_none() || input.supervisor.step_of(path).is_some();
     let paths: BTreeSet<&String> = wanted.edits().keys().filter(|path| is_open(path)).collect();
     let mut owned = edits_between(&original, &wanted, &paths)?;
@@ -117,6 +117,25 @@ pub fn plan(input: &Input) -> Result<Plan, Refusal> {
         layout,
         units,
     })
+}
+
+/// Somebody's drop-in in our directory is read only through our flag, which therefore stays. Returns a warning.
+fn keep_their_drop_ins(draft: &mut Draft, input: &Input) -> Result<Option<String>, Refusal> {
+    let is_declared = input.settings.iter().flat_map(Setting::flags).any(|(name, _)| name == "config-dir");
+    let Some(current) = input.current.filter(|_| !is_declared && !draft.has_flag("config-dir")) else {
+        return Ok(None);
+    };
+    let is_theirs = |path: &&str| {
+        let is_ours = input.files.resolve(path).is_ok_and(|real| input.owned.contains_key(&real));
+        files::is_within(input.files.os().own_directory(), path) && !is_ours && !input.owned.contains_key(*path)
+    };
+    let theirs = current.drop_ins.iter().map(|file| file.path.as_str()).find(is_theirs);
+    let Some((theirs, directory)) = theirs.zip(current.command_line.value("config-dir")) else { return Ok(None) };
+    draft.set_flag("config-dir", Some(&directory))?;
+    Ok(Some(format!(
+        "--config-dir stays, since the kubelet reads {theirs} through it and that is not nodeconfig's; move its \
+         settings to the main config, and the next change or restore removes the flag"
+    )))
 }
 
 /// A flag that a start script works out as it runs may beat anything in the files.
@@ -144,6 +163,13 @@ fn edits_between(from: &dyn Files, to: &dyn Files, paths: &BTreeSet<&String>) ->
     let mut edits = Edits::new();
     for path in paths {
         let (before, after) = (from.read(path)?, to.read(path)?);
+        if before != after && after.as_ref().is_some_and(|after| after.len() as u64 > files::MAX_BYTES) {
+            refuse!(
+                "{path}: would grow past the {} MiB that nodeconfig reads, so the change could not be undone; make the \
+                 file or the settings smaller",
+                files::MAX_BYTES >> 20
+            );
+        }
         if before != after {
             edits.insert((*path).clone(), Edit { before, after });
         }

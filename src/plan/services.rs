@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Edit, Edits, edits_between, without_our_changes};
+use super::{Edit, Edits, edits_between, without_our_files};
 use crate::api::service::{Download, Service};
 use crate::files::{self, BY_CHECKSUM, Files, Os, Overlay};
 use crate::kubelet::launch::Supervisor;
@@ -77,7 +77,7 @@ pub fn plan(
     owned: &Edits,
     companions: &[Companion],
 ) -> Result<ServicePlan, Refusal> {
-    let original = without_our_changes(files, owned)?;
+    let original = without_our_files(files, owned)?;
     let mut wanted = original.clone();
     for companion in companions {
         place(&mut wanted, files, supervisor, companion)

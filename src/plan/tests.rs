@@ -2,6 +2,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
+use crate::cloud::Provider;
 use crate::files::Os;
 use crate::host;
 use crate::kubelet::values::path;
@@ -14,19 +15,36 @@ const CONFIG: &str = "/var/lib/kubelet/config.yaml";
 
 pub struct Tree {
     pub disk: Memory,
-    owned: Edits,
-    version: KubeletVersion,
+    pub owned: Edits,
+    pub version: Option<KubeletVersion>,
     launcher: &'static dyn Launcher,
 }
 
 impl Tree {
     pub fn new(fixture: &str, version: &str) -> Self {
         let disk = Memory::fixture(fixture);
-        Self { launcher: host::detect(&disk).unwrap().0, disk, owned: Edits::new(), version: version.parse().unwrap() }
+        Self {
+            launcher: host::detect(&disk).unwrap().0,
+            disk,
+            owned: Edits::new(),
+            version: Some(version.parse().unwrap()),
+        }
+    }
+
+    /// As a kubelet of this version could run it: with no in-tree provider that it has outlived.
+    pub fn running(fixture: &str, version: &str) -> Self {
+        let this = Self::new(fixture, version);
+        let provider = Provider::named(&this.flag("cloud-provider").unwrap_or_default());
+        if let Some(old) =
+            provider.filter(|it| this.version.as_ref().is_some_and(|version| version.minor > it.last_minor))
+        {
+            this.disk.all().iter().for_each(|(path, text)| this.disk.set(path, &text.replace(old.name, "external")));
+        }
+        this
     }
 
     pub fn effective(&self) -> Result<Effective, Refusal> {
-        Effective::read(&self.disk, host::detect(&self.disk)?.1, Some(&self.version))
+        Effective::read(&self.disk, host::detect(&self.disk)?.1, self.version.as_ref())
     }
 
     pub fn value(&self, steps: &[&str]) -> serde_json::Value {
@@ -39,7 +57,7 @@ impl Tree {
 
     pub fn try_apply(&mut self, settings: &[Setting]) -> Result<Plan, Refusal> {
         let current = self.effective().ok();
-        let (files, launcher, version) = (&self.disk, self.launcher, Some(&self.version));
+        let (files, launcher, version) = (&self.disk, self.launcher, self.version.as_ref());
         let (supervisor, current) = (host::supervisor(self.disk.os()), current.as_ref());
         let plan = plan(&Input { files, launcher, supervisor, version, current, owned: &self.owned, settings })?;
         for (path, edit) in &plan.writes {
@@ -167,8 +185,8 @@ fn a_value_that_somebody_else_chose_since_is_not_restored_over() {
 fn a_removed_flag_is_not_put_back_for_a_kubelet_that_now_rejects_it() {
     let mut node = Tree::new("kubeadm", "1.29");
     node.apply("cloudProvider: {mode: External}");
-    node.version = "1.34".parse().unwrap();
-    assert!(node.apply("{}").warnings[0].contains("--cloud-config is not put back"));
+    node.version = Some("1.34".parse().unwrap());
+    assert!(node.apply("{}").warnings[1].contains("--cloud-config is not put back"));
     assert_eq!(node.flag("cloud-config"), None);
 }
 
@@ -266,7 +284,7 @@ proptest! {
         version in proptest::sample::select(vec!["1.24", "1.29", "1.33"]),
         rounds in proptest::collection::vec(some_settings(), 1..4),
     ) {
-        let mut node = Tree::new(&fixture, version);
+        let mut node = Tree::running(&fixture, version);
         let (original, base) = (node.disk.all(), node.effective().unwrap());
         for mut settings in rounds {
             // A start script could take such text for code, and then it is refused.
@@ -320,7 +338,7 @@ proptest! {
         damage in proptest::collection::vec((any::<[proptest::sample::Index; 2]>(), r#"[ \n\r\t"'\\$%{}\[\]#;=:&*!|>é\u{feff}a-]{0,3}"#, 0..4_usize), 1..6),
         settings in some_settings(),
     ) {
-        let mut node = Tree::new(&fixture, "1.29");
+        let mut node = Tree::running(&fixture, "1.29");
         for ([file, place], new, length) in damage {
             let all: Vec<(String, String)> = node.disk.all().into_iter().collect();
             let (file, mut text) = file.get(&all).clone();

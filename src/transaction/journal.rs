@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::intent::Intent;
 use crate::files::{self, Files};
-use crate::host::root::Disk;
+use crate::host::root::{Disk, half_written};
 use crate::kubelet::settings::Declared;
 use crate::plan::Edits;
 use crate::refusal::{Refusal, refusal, refuse};
@@ -136,7 +136,20 @@ impl Journal {
         }
         let stored = Stored { format: FORMAT, content: self };
         let text = serde_json::to_string_pretty(&stored).map_err(|error| refusal!("{path}: {error}"))?;
+        if text.len() as u64 >= MAX_BYTES {
+            refuse!("{path}: would grow past the {} MiB that nodeconfig reads; change fewer files", MAX_BYTES >> 20);
+        }
         disk.write(&path, format!("{text}\n").as_bytes(), 0o600)
+    }
+}
+
+/// A process that was killed as it began or ended a change leaves half a journal, or a lock beside none.
+pub fn clear_away_remains(disk: &impl Disk) {
+    let names = disk.list_ending(disk.os().state_directory(), "").unwrap_or_default();
+    let has = |path: String| names.iter().any(|name| name == files::file_name(&path));
+    let has_remains = has(half_written(&path(disk))) || has(lock_path(disk)) && !has(path(disk));
+    if has_remains && let Ok(Some(_lock)) = Lock::take(disk) {
+        disk.sync(&path(disk));
     }
 }
 

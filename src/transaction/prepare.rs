@@ -89,7 +89,7 @@ impl<'a> Survey<'a> {
         let found = host::detect(&files);
         let broken = found.as_ref().err().cloned();
         let (launcher, launch) = found.or_else(|fault| {
-            let original = plan::without_our_changes(&files, &journal.files);
+            let original = plan::without_our_files(&files, &journal.files);
             original.and_then(|original| host::detect(&original)).map_err(|_| fault)
         })?;
         Ok(Self { files, journal, launcher, launch, broken, effective: OnceCell::new() })
@@ -106,7 +106,7 @@ impl<'a> Survey<'a> {
         if self.journal.files.is_empty() {
             return self.effective(version);
         }
-        let files = plan::without_our_changes(&self.files, &self.journal.files)?;
+        let files = plan::without_our_changes(&self.files, self.launcher, version, &self.journal.files)?;
         Effective::read(&files, self.launcher.observe(&files)?.unwrap_or_default(), version)
     }
 

@@ -1,6 +1,8 @@
 //! The file side of a transaction, which is all of it for a file tree: journal, write, and commit or
 //! put back.
 
+mod undo;
+
 use super::companions::fetch_programs;
 use super::journal::{self, Journal, Lock, Open, Recovery, Step};
 use super::{Failure, Given, Prepared, Request, Survey, Terms};
@@ -8,7 +10,7 @@ use crate::files::BY_CHECKSUM;
 use crate::host;
 use crate::host::root::Disk;
 use crate::kubelet::effective::Effective;
-use crate::plan::{self, Edit, Edits};
+use crate::plan::{Edit, Edits};
 use crate::refusal::Refusal;
 
 /// A change that is in the journal and holds the lock.
@@ -38,12 +40,6 @@ fn put(disk: &impl Disk, path: &str, content: Option<&[u8]>) -> Result<(), Refus
         Some(content) => disk.write(path, content, if path.starts_with("/etc/systemd/") { 0o644 } else { 0o600 }),
         None => disk.remove(path),
     }
-}
-
-/// `Disk::overwrite` can be cut short between writing the old bytes and cutting off the new ones.
-fn is_half_overwritten(edit: &Edit, now: Option<&[u8]>) -> bool {
-    let (Some(old), Some(new), Some(now)) = (&edit.before, &edit.after, now) else { return false };
-    now.strip_prefix(old.as_slice()) == new.get(old.len()..) && now.starts_with(old)
 }
 
 /// The guard's note, which is then gone.
@@ -95,6 +91,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
     /// The transaction that a dead process left open, if there is one.
     pub fn abandoned(disk: &'a D) -> Result<Option<Self>, Failure> {
         if Journal::read(disk)?.transaction.is_none() {
+            journal::clear_away_remains(disk);
             return Ok(None);
         }
         let lock = lock(disk)?;
@@ -119,23 +116,9 @@ impl<'a, D: Disk> Transaction<'a, D> {
         self.open.step = Step::RollingBack { cause: cause.to_owned() };
         // The journal already holds all that a rollback needs, so a full disk must not stop one.
         let _ = self.save();
-        let mut edits = Edits::new();
-        for (path, edit) in &self.open.writes {
-            let now = self.disk.read(path);
-            let is_unreadable = now.is_err();
-            let before = now.unwrap_or_else(|_| edit.after.clone());
-            let merged =
-                plan::undo(path, edit, before.clone()).ok().filter(|_| !is_half_overwritten(edit, before.as_deref()));
-            let blind = is_unreadable || merged.is_none();
-            if plan::is_displaced(self.disk, path, edit, &before, blind) {
-                continue;
-            }
-            let after = merged.unwrap_or_else(|| edit.before.clone());
-            if before != after {
-                edits.insert(path.clone(), Edit { before, after });
-            } else {
-                self.disk.sync(path);
-            }
+        let edits = undo::edits(self.disk, &self.open.writes);
+        for path in self.open.writes.keys().filter(|path| !edits.contains_key(*path)) {
+            self.disk.sync(path);
         }
         let supervisor = host::supervisor(self.disk.os());
         let is_a_services =

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::files::{Files, Overlay};
-use crate::host::systemd::{self, Command, edit, still};
+use crate::host::systemd::{self, Command, edit, still, words};
 use crate::kubelet::container::{Container, Mount};
 use crate::kubelet::launch::{Launch, Launcher};
 use crate::refusal::{Refusal, refuse};
@@ -103,13 +103,41 @@ impl Run {
         }
     }
 
+    fn mounts_at(&self, target: &str) -> impl DoubleEndedIterator<Item = &Opt> {
+        self.options.iter().filter(move |option| option.mount().is_some_and(|mount| mount.target == target))
+    }
+
+    /// As `Launcher::put_mount_back`. An option comes back in the words that it had.
+    pub fn put_mount_back(files: &mut Overlay, original: &dyn Files, target: &str) -> Result<(), Refusal> {
+        let find = |files: &dyn Files| still(systemd::node_command(files).map(|main| Self::find(files, &main?)));
+        let (old, now) = (find(original)?, find(files)?);
+        let lacks = |run: &Self, option: &Opt| run.mounts_at(target).all(|other| other.value != option.value);
+        let spot = &now.command.spot;
+        for index in now.mounts_at(target).filter(|it| lacks(&old, it)).flat_map(|it| it.words.clone()).rev() {
+            edit::replace(files, spot, index, None)?;
+        }
+        let args = old.command.args();
+        for option in old.mounts_at(target).filter(|it| lacks(&now, it)) {
+            let (args, command) = (args.get(option.words.clone()).unwrap_or_default(), spot.read(files)?);
+            if let Some(name) = args.first().and_then(|arg| arg.source.variable.as_ref()) {
+                let text = args.iter().map(|arg| words::for_variable(&arg.text)).collect::<Vec<_>>().join(" ");
+                let has_them = |_: &Overlay, new: &Command| new.argv().len() == command.argv().len() + args.len();
+                edit::extend_variable(files, &command, name, &text, &has_them)?;
+                continue;
+            }
+            for arg in args.iter().rev() {
+                edit::insert_after(files, &spot.read(files)?, now.verb, &arg.text)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn mount(&self, files: &mut Overlay, mount: &Mount) -> Result<(), Refusal> {
         let source = mount.source.as_deref().unwrap_or_default();
         if [source, &mount.target].iter().any(|path| path.contains(':')) {
             refuse!("a run line cannot hold a path with a colon; choose another");
         }
-        let same = self.options.iter().filter(|option| option.mount().is_some_and(|old| old.target == mount.target));
-        for index in same.flat_map(|option| option.words.clone()).rev() {
+        for index in self.mounts_at(&mount.target).flat_map(|option| option.words.clone()).rev() {
             edit::replace(files, &self.command.spot, index, None)?;
         }
         let word = format!("--volume={source}:{}:{},r{}", mount.target, mount.access(), mount.sharing.option());
@@ -169,5 +197,9 @@ impl Launcher for RunLine {
 
     fn mount(&self, files: &mut Overlay, mount: &Mount) -> Result<(), Refusal> {
         still(read(files))?.0.mount(files, mount)
+    }
+
+    fn put_mount_back(&self, files: &mut Overlay, original: &dyn Files, target: &str) -> Result<(), Refusal> {
+        Run::put_mount_back(files, original, target)
     }
 }

@@ -128,4 +128,8 @@ impl Launcher for YamlMap {
             }
         }
     }
+
+    fn put_mount_back(&self, files: &mut Overlay, original: &dyn Files, target: &str) -> Result<(), Refusal> {
+        Run::put_mount_back(files, original, target)
+    }
 }

@@ -33,7 +33,7 @@ pub trait Disk: Files {
 
     fn remove(&self, path: &str) -> Result<(), Refusal>;
 
-    /// Makes durable what a process did to `path` just before it died.
+    /// Makes durable what a process did to `path` just before it died, and removes what it had half written.
     fn sync(&self, path: &str);
 
     /// Removes a directory only if it is empty.
@@ -78,6 +78,11 @@ fn failed(path: &str, verb: &str, error: &io::Error) -> Refusal {
         _ => "check that path on the node",
     };
     refusal!("{path}: cannot {verb} it: {error}; {next}")
+}
+
+/// Where a file is written before it takes its place. Neither systemd nor the kubelet reads a file with this ending.
+pub fn half_written(path: &str) -> String {
+    format!("{}/.{}.nodeconfig-new", files::parent(path), files::file_name(path))
 }
 
 fn is_absent(error: &io::Error) -> bool {
@@ -148,9 +153,8 @@ impl Root {
         Ok(())
     }
 
-    /// Neither systemd nor the kubelet reads a file with this ending, should a crash leave one.
     fn temporary(&self, resolved: &str) -> PathBuf {
-        self.place(&format!("{}/.{}.nodeconfig-new", files::parent(resolved), files::file_name(resolved)))
+        self.place(&half_written(resolved))
     }
 
     fn replace(&self, resolved: &str, mut content: impl Read, mode: u32) -> io::Result<()> {
@@ -280,7 +284,9 @@ impl Disk for Root {
     }
 
     fn sync(&self, path: &str) {
-        if let Ok(place) = self.locate(path) {
+        if let Ok(resolved) = self.resolve(path) {
+            let place = self.place(&resolved);
+            let _ = fs::remove_file(self.temporary(&resolved));
             let _ = File::open(&place).and_then(|file| file.sync_all());
             let _ = place.parent().map(os::sync_directory);
         }

@@ -117,7 +117,8 @@ fn first_that_works<'a>(
 }
 
 /// The ways to cut a word out of `text`: from a token that holds `head`, or follows one that holds `previous`.
-fn cuts(text: &str, head: &str, previous: &str) -> Vec<Range<usize>> {
+/// The word has this many `blanks` in it.
+fn cuts(text: &str, head: &str, previous: &str, blanks: usize) -> Vec<Range<usize>> {
     let (all, mut found) = (tokens(text), Vec::new());
     let at = |token: &Range<usize>, part: &str| text.get(token.clone())?.find(part).filter(|_| !part.is_empty());
     for (index, token) in all.iter().enumerate() {
@@ -125,7 +126,7 @@ fn cuts(text: &str, head: &str, previous: &str) -> Vec<Range<usize>> {
             all.iter().take(index).rfind(|it| text.get((*it).clone()) != Some("\\")).and_then(|it| at(it, previous));
         let Some(offset) = at(token, head).or(follows.map(|_| 0)) else { continue };
         for start in [token.start, token.start + offset] {
-            let ends = all.iter().skip(index).take(6).flat_map(|last| endings(text, last));
+            let ends = all.iter().skip(index).take(6 + blanks).flat_map(|last| endings(text, last));
             found.extend(ends.filter(|end| *end > start).map(|end| edit::with_its_gap(text, start..end)));
         }
     }
@@ -198,17 +199,27 @@ impl Launcher for Shell {
                 .filter(|end| whole.contains(end));
             first_that_works(&copy, &line.exec.path, ends.map(|end| (end..end, escaped.clone())), &check)
         };
+        let in_a_file_of_variables = || {
+            let scripts = found.launch.files.iter().rev().filter(|file| file.role == "script");
+            scripts.filter(|file| files::may_edit(files, &file.path) == Ok(true)).find_map(|file| {
+                let text = files.read_text(&file.path).ok()??;
+                let ends = tokens(&text).into_iter().rev().flat_map(|token| endings(&text, &token));
+                let edits = ends.flat_map(|end| [" ", ""].map(|gap| (end..end, format!("{gap}{word}"))));
+                first_that_works(files, &file.path, edits, &check)
+            })
+        };
         let variables = found.used.iter().rev().filter(|name| systemd::is_variable_name(name));
         let (extra, others): (Vec<_>, Vec<_>) = variables.partition(|name| name.contains("EXTRA"));
         *files = (extra.into_iter().find_map(through_variable))
             .or_else(|| attempt(&|trial| edit::add(trial, command, 0, word, command.argv().len(), None)))
             .or_else(in_the_text)
             .or_else(|| others.into_iter().find_map(through_variable))
+            .or_else(in_a_file_of_variables)
             .ok_or_else(|| unreachable(&found, "adds", word))?;
         Ok(())
     }
 
-    fn remove(&self, files: &mut Overlay, index: usize) -> Result<(), Refusal> {
+    fn remove<'a>(&self, files: &mut Overlay<'a>, index: usize) -> Result<(), Refusal> {
         let found = still(read(files))?;
         let (old, spot) = (found.launch.words(), &found.command.spot);
         let head =
@@ -231,14 +242,18 @@ impl Launcher for Shell {
             };
             bases.extend((copied && copy.edits() != files.edits()).then_some(copy));
         }
-        let edited = bases.iter().find_map(|base| {
+        let blanks = old.get(index).map_or(0, |word| word.matches(is_space).count());
+        let cut = |base: &Overlay<'a>, previous: &str| {
             read(base).ok()??.launch.files.iter().rev().find_map(|LaunchFile { path, role }| {
                 let is_unit = ["unit", "dropIn"].contains(role);
                 let text = base.read_text(path).ok()?.filter(|_| edit::may_edit(base, path, is_unit) == Ok(true))?;
-                let cuts = cuts(&text, head(Some(index)), head(index.checked_sub(1)));
+                let cuts = cuts(&text, head(Some(index)), previous, blanks);
                 first_that_works(base, path, cuts.into_iter().map(|cut| (cut, String::new())), &check)
             })
-        });
+        };
+        // The flag's own text goes rather than the variable that brings it, which others may use later.
+        let by_its_name = |base| head(Some(index)).starts_with("--").then(|| cut(base, "")).flatten();
+        let edited = bases.iter().find_map(|base| by_its_name(base).or_else(|| cut(base, head(index.checked_sub(1)))));
         *files = edited.ok_or_else(|| unreachable(&found, "removes", head(Some(index))))?;
         Ok(())
     }
