@@ -44,12 +44,13 @@ const GATED_VALUES: [(&str, &str, &str); 6] = [
 pub const IDS_PER_POD_SINCE: u32 = 35;
 
 /// The first needs the second.
-const NEEDS: [(&str, &str); 6] = [
+const NEEDS: [(&str, &str); 7] = [
     ("tlsCertFile", "tlsPrivateKeyFile"),
     ("tlsPrivateKeyFile", "tlsCertFile"),
     ("systemCgroups", "cgroupRoot"),
     ("enableSystemLogQuery", "enableSystemLogHandler"),
     ("--image-credential-provider-config", "--image-credential-provider-bin-dir"),
+    ("--image-credential-provider-bin-dir", "--image-credential-provider-config"),
     ("--exit-on-lock-contention", "--lock-file"),
 ];
 
@@ -181,14 +182,11 @@ const RULES: &[fn(&View) -> Option<String>] = &[
     },
     |view| {
         let provider = view.text("--cloud-provider").filter(|name| !name.is_empty() && name != "external")?;
-        if let Some(gone) = Provider::named(&provider).filter(|it| view.minor > Some(it.last_minor)) {
-            return Some(format!(
-                "the in-tree cloudProvider {provider} needs a kubelet no newer than 1.{}",
-                gone.last_minor
-            ));
-        }
-        view.gate("DisableCloudProviders")?.then(|| {
-            format!("the in-tree cloudProvider {provider} needs the feature gate DisableCloudProviders: false")
+        view.gate("DisableCloudProviders")?.then(|| match Provider::named(&provider).map(|it| it.last_minor) {
+            Some(last) if view.minor > Some(last) => {
+                format!("the in-tree cloudProvider {provider} needs a kubelet no newer than 1.{last}")
+            }
+            _ => format!("the in-tree cloudProvider {provider} needs the feature gate DisableCloudProviders: false"),
         })
     },
 ];

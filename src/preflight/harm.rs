@@ -8,7 +8,11 @@ use crate::kubelet::values::quantity;
 const PERIODS: [&str; 4] =
     ["cpuManagerReconcilePeriod", "fileCheckFrequency", "httpCheckFrequency", "nodeStatusUpdateFrequency"];
 
-const HARMS: [fn(&View) -> Option<String>; 5] = [
+const HARMS: [fn(&View) -> Option<String>; 6] = [
+    |view| {
+        let most = view.get("maxOpenFiles")?.as_i64().filter(|most| *most < 1024)?;
+        Some(format!("runs out of file descriptors with a maxOpenFiles of {most}; give it 1024 or far more"))
+    },
     |view| {
         let size = view.text("containerLogMaxSize")?;
         (0.0..1024.0).contains(&quantity(&size)?).then(|| {
