@@ -276,6 +276,10 @@ mod tests {
         NODES.iter().for_each(|node| _ = cluster.states.put(from_yaml(&format!("metadata: {{name: {node}}}"))));
         let write = Write { release: Some(Default::default()), ..Write::note(Rc::default()) };
         let turns = NODES.map(|node| (node.to_owned(), write.clone()));
+        let own = include_str!("../../deploy/controller.yaml")
+            .split("\n---\n")
+            .find(|it| it.contains("kind: PodDisruptionBudget"));
+        cluster.take(Update::Budget(Box::new(Event::Apply(from_yaml(own.unwrap())))));
         assert_eq!(nodes(&Budgets::new(&client).clear(&mut cluster, &turns, &[]).await), NODES);
         assert!(requests.lock().unwrap().is_empty());
 

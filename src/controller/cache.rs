@@ -171,8 +171,9 @@ impl Cluster {
             .all(|listing| listing.is_none())
     }
 
+    /// Without the controller's own, which every cluster has and which is there for other people's drains.
     pub fn budgets(&self) -> impl Iterator<Item = &PodBudget> {
-        self.budgets.objects.values().map(|known| &known.facts)
+        self.budgets.objects.values().map(|known| &known.facts).filter(|budget| budget.name != "nodeconfig-controller")
     }
 
     /// Has each agent whose pod in `namespace` has died or gone count as one that has stopped.

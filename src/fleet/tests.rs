@@ -167,6 +167,9 @@ async fn only_a_restart_of_a_kubelet_that_forgets_its_probes_takes_pods_out_of_s
         pod("slow", "containers: [{startupProbe: {}}]"),
         pod("meshed", "initContainers: [{restartPolicy: Always, readinessProbe: {}}]"),
     ];
+    let mut controller = pod("controller", "containers: [{readinessProbe: {}}]");
+    controller.metadata.labels.insert("app.kubernetes.io/name".to_owned(), "nodeconfig-controller".to_owned());
+    node.workloads.pods.push(controller);
     let version = Inventory::parse(&node.inventory).unwrap().version().unwrap().to_string();
     let newer = Member { inventory: node.inventory.replace(&version, "1.35.0"), ..node.clone() };
     let change = "kubelet: {args: {v: '3'}}";

@@ -223,9 +223,9 @@ mod tests {
 
     #[test]
     fn declaring_another_provider_is_the_way_back_and_that_one_stays_too() {
-        let back = Some("cloudProvider: {mode: InTree, name: azure}");
-        let intent = after(&[&[("a", Some(MIGRATION))], &[("a", None)], &[("b", back)], &[("b", None)]]);
-        assert_eq!(intent.settings(), settings(back.unwrap()));
+        let back = "cloudProvider: {mode: InTree, name: azure}";
+        let intent = after(&[&[("a", Some(MIGRATION))], &[("a", None)], &[("b", Some(back))], &[("b", None)]]);
+        assert_eq!(intent.settings(), settings(back));
         assert_eq!(intent.after(&Request::Restore, |_| true, |_| Vec::new()), (Intent::default(), Vec::new()));
     }
 

@@ -215,9 +215,10 @@ impl Pod {
         self.all_containers().any(|it| it.readiness_probe.is_some() || it.startup_probe.is_some())
     }
 
-    /// It is in service, and would not be if its kubelet forgot the results of its probes.
+    /// It is in service, and would not be if its kubelet forgot the results of its probes. The controller serves
+    /// nobody, and its replicas may well share a node.
     pub fn relies_on_probes(&self) -> bool {
-        self.is_probed() && self.is_ready() && !self.is_terminating()
+        self.is_probed() && self.is_ready() && !self.is_terminating() && !self.is_app("nodeconfig-controller")
     }
 
     fn owner(&self) -> Option<&Owner> {
