@@ -11,9 +11,12 @@ use crate::refusal::{Refusal, refuse};
 
 const IDS_PER_POD: &str = "userNamespaces.idsPerPod";
 const GATE: &str = "UserNamespacesSupport";
+const BY_DEFAULT: i64 = 65536;
+/// Earlier kubelets show the setting in `/configz`, and give every pod the default.
+const HEEDED_SINCE: u32 = 35;
 
 fn ids_per_pod(view: &View) -> i64 {
-    view.number(IDS_PER_POD).filter(|count| *count > 0).unwrap_or(65536)
+    view.number(IDS_PER_POD).filter(|count| *count > 0).unwrap_or(BY_DEFAULT)
 }
 
 /// `directory` has one of its own for each pod, named by uid.
@@ -24,8 +27,15 @@ pub fn predict(
     before: &View,
     after: &View,
 ) -> Result<Option<Risk>, Refusal> {
-    let (length, is_new) = (ids_per_pod(after), before.gate(GATE) != Some(true));
-    let resizes = is_new || length != ids_per_pod(before);
+    let (old, new) = (ids_per_pod(before), ids_per_pod(after));
+    let is_ignored = after.minor.is_some_and(|minor| minor < HEEDED_SINCE);
+    if is_ignored && new != old && new != BY_DEFAULT {
+        refuse!(
+            "{IDS_PER_POD}: a kubelet before 1.{HEEDED_SINCE} takes it, and gives pods {BY_DEFAULT} ids all the same; upgrade first"
+        );
+    }
+    let length = if is_ignored { BY_DEFAULT } else { new };
+    let resizes = before.gate(GATE) != Some(true) || !is_ignored && new != old;
     if after.gate(GATE) != Some(true) {
         return Ok(None);
     }

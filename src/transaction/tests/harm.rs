@@ -119,6 +119,8 @@ async fn a_reservation_that_takes_memory_which_pods_use_needs_a_drain() {
 #[tokio::test(start_paused = true)]
 async fn another_size_of_user_namespace_waits_for_the_pods_that_have_one_and_for_room() {
     let (host, larger) = (Simulated::new(), "config: {userNamespaces: {idsPerPod: 131072}}");
+    assert!(refusal(&host, larger).await.contains("all the same"));
+    host.minor.set(Some(35));
     host.disk.set("/var/lib/kubelet/pods/u1/userns", r#"{"uidMappings": [{"hostId": 65536, "length": 65536}]}"#);
     let failure = host.converge(local(larger)).await.unwrap_err();
     assert!(
