@@ -26,9 +26,9 @@ const FAULTS: [&str; 6] = ["kill", "power", "network", "api", "disk", "hang"];
 /// An agent that hangs is waited for until its deadline, so only these runs of that fault are made.
 const HANGS: std::ops::Range<usize> = 66..69;
 const TIMEOUT_SECONDS: u64 = 40;
-/// It passes preflight and `/healthz`, and ends the kubelet when the container manager starts.
+/// It passes preflight and `/healthz`, and ends the kubelet when the container manager looks for a slice of that name.
 const POISON: &str =
-    "kubeReservedCgroup: /absent.slice, kubeReserved: {memory: 9Mi}, enforceNodeAllocatable: [pods, kube-reserved]";
+    "kubeReservedCgroup: /init.scope, kubeReserved: {memory: 9Mi}, enforceNodeAllocatable: [pods, kube-reserved]";
 
 /// A full disk must not cost the node its images, since the lab has no registry. One start uses up systemd's limit.
 fn ready_for_faults(node: &str) {
