@@ -1,7 +1,7 @@
 //! A kubelet's settings as the rules read them: by name, whether a flag or the config gives them, and
 //! unknown where only a node could tell.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -19,6 +19,8 @@ pub struct View {
     config: BTreeMap<Path, Value>,
     /// Those with no config field.
     flags: BTreeMap<String, String>,
+    /// The maps that a flag gives, and so gives whole.
+    whole_maps: BTreeSet<&'static str>,
     /// Whether what is missing has its default.
     complete: bool,
     /// The same, for gates alone.
@@ -35,7 +37,7 @@ impl View {
         if reservations.len() > 1 {
             config.insert(values::path(&["reservedMemory"]), reservations.join(";").into());
         }
-        Self { minor, config, flags: files.flag_only_values(), complete: true, default_gates: true }
+        Self { minor, config, flags: files.flag_only_values(), complete: true, default_gates: true, ..Self::default() }
     }
 
     pub fn of_settings(settings: &[Setting], minor: Option<u32>) -> Self {
@@ -54,7 +56,9 @@ impl View {
 
     /// As on a node whose config file holds nothing else.
     pub fn on_a_plain_node(mut self) -> Self {
-        self.config.entry(values::path(&[defaults::EVICTION_HARD, "memory.available"])).or_insert("100Mi".into());
+        if !self.whole_maps.contains(defaults::EVICTION_HARD) {
+            self.config.entry(values::path(&[defaults::EVICTION_HARD, "memory.available"])).or_insert("100Mi".into());
+        }
         self.with_defaults()
     }
 
@@ -77,7 +81,10 @@ impl View {
         }
         for (name, value) in setting.flags() {
             match (fields::by_flag(name), value) {
-                (Some(field), Some(text)) => leaves.extend(flags::decode(field, text).unwrap_or_default()),
+                (Some(field), Some(text)) => {
+                    self.whole_maps.extend((field.kind == Kind::TextMap).then_some(field.name));
+                    leaves.extend(flags::decode(field, text).unwrap_or_default());
+                }
                 (Some(field), None) => leaves.push((field.path(), Value::Null)),
                 (None, Some(text)) => _ = self.flags.insert(name.to_owned(), text.to_owned()),
                 (None, None) => _ = self.flags.remove(name),
@@ -129,8 +136,9 @@ impl View {
     }
 
     pub fn is_set(&self, name: &str) -> Option<bool> {
-        if self.entries(name).next().is_some() {
-            return Some(true);
+        let has_entries = self.entries(name).next().is_some();
+        if has_entries || self.whole_maps.contains(name) {
+            return Some(has_entries);
         }
         let value = self.get(name)?;
         let kind = fields::FIELDS.iter().find(|field| field.name == name).map(|field| field.kind);
@@ -164,7 +172,7 @@ impl View {
     /// `Some(None)` where the entry is known to be absent.
     pub fn entry(&self, map: &str, key: &str) -> Option<Option<&str>> {
         let found = self.config.get(&values::path(&[map, key]));
-        found.map(Value::as_str).or(self.complete.then_some(None))
+        found.map(Value::as_str).or((self.complete || self.whole_maps.contains(map)).then_some(None))
     }
 
     pub fn gate(&self, name: &str) -> Option<bool> {

@@ -42,6 +42,10 @@ fn a_mistake_in_a_value_is_named_once() {
         ("config: {preloadedImagesVerificationAllowlist: ['example.com/a:1']}", "no tag or digest"),
         ("config: {shutdownGracePeriod: 500ms}", "at least 1s"),
         ("config: {showHiddenMetricsForVersion: '1.36'}", "before the kubelet's own"),
+        (
+            "args: {eviction-soft: pid.available<5%, eviction-soft-grace-period: memory.available=1m}",
+            "needs evictionSoftGracePeriod",
+        ),
         ("args: {hairpin-mode: ''}", "is not one of"),
         ("args: {node-ip: '192.0.2.1,192.0.2.2'}", "one IPv4 and one IPv6"),
         ("args: {housekeeping-interval: '10'}", "must be a duration"),

@@ -106,6 +106,8 @@ def start(trial):
 os.makedirs(HOME, exist_ok=True)
 os.chdir(HOME)
 lay_out()
-for line in sys.stdin:
-    print(json.dumps(start(json.loads(line))), flush=True)
-forget()
+try:
+    for line in sys.stdin:
+        print(json.dumps(start(json.loads(line))), flush=True)
+finally:
+    forget()
