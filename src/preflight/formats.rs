@@ -38,6 +38,13 @@ pub fn amount(text: &str) -> Checked {
     require(quantity(text)? >= 0.0, || format!("{text:?} must not be negative"))
 }
 
+/// The kubelet takes only a quantity that Go holds as a whole number, which `1.5G` is and `1.5Gi` is not.
+pub fn log_size(text: &str) -> Checked {
+    let is_binary_fraction = text.ends_with('i') && text.contains('.');
+    let is_whole = quantity(text)?.fract() == 0.0 && !text.ends_with(['m', 'u', 'n']) && !is_binary_fraction;
+    require(is_whole, || format!("{text:?} is not a whole number of bytes, Ki, Mi or Gi; write it like 50Mi"))
+}
+
 /// `None` for a text that is not meant as one.
 pub fn percentage(text: &str) -> Option<Result<f64, Fault>> {
     let number = text.strip_suffix('%')?.trim_end_matches('%').parse().ok();

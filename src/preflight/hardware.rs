@@ -17,8 +17,16 @@ struct Machine<'a> {
 /// What the kubelet exits on.
 pub fn faults(files: &dyn Files, view: &View) -> Vec<String> {
     let it = Machine { files, view };
-    let faults =
-        [it.cpus(), it.capacity(), it.numa_nodes(), it.swap(), it.old_cgroups(), it.named_cgroups(), it.id_range()];
+    let faults = [
+        it.cpus(),
+        it.capacity(),
+        it.numa_nodes(),
+        it.swap(),
+        it.old_cgroups(),
+        it.load_reader(),
+        it.named_cgroups(),
+        it.id_range(),
+    ];
     faults.into_iter().flatten().map(|fault| format!("{fault}, so the kubelet exits")).collect()
 }
 
@@ -86,6 +94,11 @@ impl Machine<'_> {
         let (_, setting) = needs.into_iter().find(|(needs, _)| *needs)?;
         let is_old = self.is_unified() == Some(false) && self.has_directory(&files::join(CGROUPS, "memory"));
         is_old.then(|| format!("{setting} needs cgroup v2 and this node has v1"))
+    }
+
+    fn load_reader(&self) -> Option<String> {
+        (self.view.is_set("--enable-load-reader")? && self.is_unified()?)
+            .then(|| "--enable-load-reader needs cgroup v1 and this node has v2".to_owned())
     }
 
     fn is_unified(&self) -> Option<bool> {

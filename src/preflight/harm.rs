@@ -8,7 +8,12 @@ use crate::kubelet::values::quantity;
 const PERIODS: [&str; 4] =
     ["cpuManagerReconcilePeriod", "fileCheckFrequency", "httpCheckFrequency", "nodeStatusUpdateFrequency"];
 
-const HARMS: [fn(&View) -> Option<String>; 6] = [
+const HARMS: [fn(&View) -> Option<String>; 7] = [
+    |view| {
+        let is_empty = view.declared_text("tracing.endpoint")?.is_empty();
+        is_empty
+            .then(|| "sends no traces to an empty tracing.endpoint, and an older one exits; leave it out".to_owned())
+    },
     |view| {
         let most = view.get("maxOpenFiles")?.as_i64().filter(|most| *most < 1024)?;
         Some(format!("runs out of file descriptors with a maxOpenFiles of {most}; give it 1024 or far more"))

@@ -39,7 +39,7 @@ const SPANS: [(&str, &str, &str); 4] = [
     ("crashLoopBackOff.maxContainerRestartPeriod", "1s", "5m"),
     ("containerLogMonitorInterval", "3s", ""),
     ("imageMaximumGCAge", "0s", ""),
-    ("syncFrequency logging.flushFrequency", "1ns", ""),
+    ("logging.flushFrequency runtimeRequestTimeout syncFrequency", "1ns", ""),
 ];
 
 const CHOICES: [(&str, &str); 11] = [
@@ -195,7 +195,7 @@ impl Leaf<'_> {
             "clusterDNS" => address().map_err(|fault| fault.unchecked("ignores this")),
             "cgroupDriver" => one_of("systemd cgroupfs", text).map_err(|fault| fault.unchecked("with cgroupfs")),
             "allowedUnsafeSysctls" => formats::sysctl(text, target),
-            "containerLogMaxSize" => formats::quantity(text).map(drop),
+            "containerLogMaxSize" => formats::log_size(text),
             "containerRuntimeEndpoint" | "imageServiceEndpoint" => formats::runtime_endpoint(text),
             "enforceNodeAllocatable" => {
                 one_of(

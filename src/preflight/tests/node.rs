@@ -170,7 +170,7 @@ fn of_whole_files_only_what_ends_the_kubelet_is_fatal() {
         fatal(&disk, &Effective::read(&disk, host::detect(&disk).unwrap().1, None).unwrap(), Some(34))
     };
     assert_eq!(
-        why("syncFrequency: 0s, port: 0, kubeAPIBurst: 0, clusterDNS: [dns], containerLogMaxSize: 50m", "none"),
+        why("syncFrequency: 0s, port: 0, kubeAPIBurst: 0, clusterDNS: [dns], containerLogMaxSize: '50'", "none"),
         None
     );
     assert!(why("hairpinMode: veth", "none").unwrap().starts_with("config.hairpinMode"));

@@ -50,7 +50,9 @@ fn a_mistake_in_a_value_is_named_once() {
         ("args: {node-ip: '192.0.2.1,192.0.2.2'}", "one IPv4 and one IPv6"),
         ("args: {housekeeping-interval: '10'}", "must be a duration"),
         ("args: {node-labels: pool=-a}", "is not a label"),
-        ("config: {containerLogMaxSize: 50m}", "would start, but rotates every log"),
+        ("config: {containerLogMaxSize: 50m}", "not a whole number of bytes"),
+        ("config: {containerLogMaxSize: 1.5Gi}", "not a whole number of bytes"),
+        ("config: {containerLogMaxSize: '50'}", "would start, but rotates every log"),
         ("args: {node-status-update-frequency: 0s}", "would start, but never pauses"),
         ("config: {enableDebuggingHandlers: false}", "add enableDebuggingHandlers to allowUnsafe"),
     ] {
