@@ -48,6 +48,10 @@ spec:
           spec:
             description: The kubelet settings that the selected nodes must run with, and how to get there.
             properties:
+              allowEmpty:
+                default: false
+                description: Whether it is `Ready` while its selector has yet to match a node, as for a pool that starts with none.
+                type: boolean
               allowUnsafe:
                 description: The settings here that may weaken the kubelet's security or cut the node off, each by its config field or its flag, such as `readOnlyPort`.
                 items:
@@ -94,7 +98,7 @@ spec:
                 type: array
               deletionPolicy:
                 default: Restore
-                description: What happens to a node's settings when this NodeConfig is deleted or stops selecting it.
+                description: What happens to a node's settings when this NodeConfig is deleted or stops selecting it. A cloud provider stays either way, with the services that are declared beside it.
                 enum:
                 - Restore
                 - Keep
@@ -153,6 +157,7 @@ spec:
                       maxLength: 4096
                       pattern: ^[^\x00-\x1f\x7f-\x9f]*$
                       type: string
+                      nullable: true
                     description: "Flags to set: the name without its leading dashes, and the flag's whole value as a string."
                     maxProperties: 128
                     type: object
@@ -163,6 +168,8 @@ spec:
                       rule: "!('feature-gates' in self)"
                     - message: set the provider and its config in cloudProvider
                       rule: "!('cloud-provider' in self) && !('cloud-config' in self)"
+                    - rule: self.all(key, dyn(self[key]) != null)
+                      message: an entry has no value; give it one, or remove it
                   cloudProvider:
                     description: The kubelet's cloud provider.
                     nullable: true
@@ -226,12 +233,15 @@ spec:
                   featureGates:
                     additionalProperties:
                       type: boolean
+                      nullable: true
                     description: Feature gates to turn on or off, by name. The node's other gates stay as they are.
                     maxProperties: 256
                     type: object
                     x-kubernetes-validations:
                     - message: a feature gate's name is letters and digits, such as KubeletPSI
                       rule: self.all(name, name.matches('^[A-Za-z][A-Za-z0-9]{0,127}$'))
+                    - rule: self.all(key, dyn(self[key]) != null)
+                      message: an entry has no value; give it one, or remove it
                   removeArgs:
                     description: Flags to remove, wherever the node defines them, by name without the leading dashes.
                     items:
@@ -281,19 +291,27 @@ spec:
                         rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                     maxItems: 64
                     type: array
+                    nullable: true
                   matchLabels:
                     additionalProperties:
                       maxLength: 63
                       pattern: ^[A-Za-z0-9._-]*$
                       type: string
+                      nullable: true
                     description: Labels that a node must have, with these values.
                     maxProperties: 64
                     type: object
                     x-kubernetes-validations:
                     - message: every key must be a label's name, such as topology.kubernetes.io/zone
                       rule: self.all(key, key.matches('^([a-z0-9.-]{1,253}/)?[A-Za-z0-9._-]{1,63}$'))
+                    - rule: self.all(key, dyn(self[key]) != null)
+                      message: an entry has no value; give it one, or remove it
+                    nullable: true
                 type: object
                 x-kubernetes-map-type: atomic
+                x-kubernetes-validations:
+                - rule: "size(dyn(self)) == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)"
+                  message: matchLabels or matchExpressions has no value, and would limit nothing; fill it in, or remove it
               priority:
                 default: 0
                 description: Where two NodeConfigs set the same key on a node, the higher priority wins.
@@ -308,7 +326,12 @@ spec:
                   maxFailures: 0
                   timeoutSeconds: 120
                   minReadySeconds: 0
+                  migrationReadySeconds: 330
+                  progressDeadlineSeconds: 600
                   drain: IfNeeded
+                  drainOptions:
+                    deleteEmptyDirData: false
+                    timeoutSeconds: 600
                 description: How fast a change spreads, and how long a node gets to prove it.
                 properties:
                   canary:
@@ -328,6 +351,24 @@ spec:
                     - IfNeeded
                     - Always
                     type: string
+                  drainOptions:
+                    default:
+                      deleteEmptyDirData: false
+                      timeoutSeconds: 600
+                    description: What a drain for this NodeConfig's change may do, and for how long.
+                    properties:
+                      deleteEmptyDirData:
+                        default: false
+                        description: Whether pods may be evicted that lose the data in an `emptyDir` or ephemeral volume by it.
+                        type: boolean
+                      timeoutSeconds:
+                        default: 600
+                        description: How long the node may stay cordoned before the drain gives up.
+                        format: int32
+                        maximum: 86400.0
+                        minimum: 10.0
+                        type: integer
+                    type: object
                   maxFailures:
                     default: 0
                     description: "More failed nodes than this halt the rollout: a count, or a percentage, which rounds down."
@@ -346,12 +387,26 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a count of at least 1, or a percentage from 1% to 100%
                       rule: "type(self) == int ? self >= 1 && self <= 2147483647 : self.matches('^([1-9][0-9]?|100)%$')"
+                  migrationReadySeconds:
+                    default: 330
+                    description: The least `minReadySeconds` of the first node that moves to an external cloud provider, which goes alone. A cloud controller rewrites a Node's addresses every five minutes, and the node is rolled back if they change.
+                    format: int32
+                    maximum: 3600.0
+                    minimum: 0.0
+                    type: integer
                   minReadySeconds:
                     default: 0
                     description: How long a verified kubelet must stay up before the change is committed and the next node goes.
                     format: int32
                     maximum: 3600.0
                     minimum: 0.0
+                    type: integer
+                  progressDeadlineSeconds:
+                    default: 600
+                    description: How long a rollout may stand still, as behind a dead node or a PodDisruptionBudget, before it is `Stalled`. It still goes on by itself once the cause has gone.
+                    format: int32
+                    maximum: 86400.0
+                    minimum: 10.0
                     type: integer
                   retry:
                     description: Any edit to the spec has the nodes that failed try again, and this one changes nothing else. `nodeconfig rollout retry` raises it.
@@ -511,6 +566,10 @@ spec:
                 description: Nodes that refused the change or rolled it back.
                 format: int32
                 type: integer
+              firstMigratedNode:
+                description: The node that went first to an external cloud provider and kept its addresses, so that the others may follow.
+                nullable: true
+                type: string
               halt:
                 description: The failure that halts the rollout. It stands if its node is deleted, until the spec is edited.
                 nullable: true
@@ -547,11 +606,36 @@ spec:
                 description: Nodes that the selector matches.
                 format: int32
                 type: integer
+              matchedSelectorHash:
+                description: A digest of the last selector that matched a node. It tells a pool that has scaled to zero from a mistake.
+                nullable: true
+                type: string
               observedGeneration:
                 default: -1
                 description: The generation that this status describes, or -1 before the controller has seen one.
                 format: int64
                 type: integer
+              overridden:
+                description: Up to ten of its settings that some nodes do not have, since a NodeConfig of higher priority sets them otherwise.
+                items:
+                  description: A setting that another NodeConfig wins.
+                  properties:
+                    by:
+                      description: The name of the NodeConfig that wins it.
+                      type: string
+                    nodes:
+                      description: On how many nodes.
+                      format: int32
+                      type: integer
+                    setting:
+                      description: The setting, such as `config.maxPods`.
+                      type: string
+                  required:
+                  - by
+                  - nodes
+                  - setting
+                  type: object
+                type: array
               problems:
                 description: Up to ten nodes that need attention, the worst first.
                 items:
@@ -582,6 +666,11 @@ spec:
                 description: Nodes that are being changed now.
                 format: int32
                 type: integer
+              waitingSince:
+                description: Since when the rollout has stood still. It is `Stalled` after `rollout.progressDeadlineSeconds`.
+                format: date-time
+                nullable: true
+                type: string
               warnings:
                 description: Up to ten things to know that stop nothing, each with the first node that it concerns.
                 items:
@@ -642,7 +731,7 @@ spec:
             description: What this node may apply now. Only the controller writes it.
             properties:
               allowUnsafe:
-                description: The `allowUnsafe` of all the sources.
+                description: The sources' `allowUnsafe`, without the names of settings that a source won and does not list.
                 items:
                   type: string
                 type: array
@@ -954,12 +1043,29 @@ spec:
               turn:
                 default:
                   joining: false
+                  minReadySeconds: 0
                 description: What that release was for.
                 properties:
+                  changes:
+                    description: The uids of the sources that it was to change the node for, whose `drainOptions` count. Empty means all.
+                    items:
+                      type: string
+                    type: array
+                  drainFailure:
+                    description: Why the drain that the agent then asked for gave up.
+                    nullable: true
+                    type: string
                   joining:
                     default: false
                     description: Whether the node was new to the cluster, and got the last good settings.
                     type: boolean
+                  minReadySeconds:
+                    default: 0
+                    description: Takes the place of a shorter `minReadySeconds`, where the node is the first of a migration.
+                    format: int32
+                    maximum: 3600.0
+                    minimum: 0.0
+                    type: integer
                   retries:
                     description: Those that had failed on it before. They count as failed until it is verified.
                     items:
@@ -989,6 +1095,10 @@ spec:
                   version: ""
                 description: The agent itself.
                 properties:
+                  pod:
+                    description: The pod that it runs in, as `namespace/name`. The controller notices when that dies.
+                    nullable: true
+                    type: string
                   stoppedAt:
                     description: When the agent shut down. Unset while it runs.
                     format: date-time
