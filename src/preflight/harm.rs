@@ -10,9 +10,15 @@ const PERIODS: [&str; 4] =
 
 const HARMS: [fn(&View) -> Option<String>; 7] = [
     |view| {
-        let is_empty = view.declared_text("tracing.endpoint")?.is_empty();
-        is_empty
-            .then(|| "sends no traces to an empty tracing.endpoint, and an older one exits; leave it out".to_owned())
+        let endpoint = view.declared_text("tracing.endpoint")?;
+        // What follows `dns://` is the name server, and the collector comes after a third slash.
+        let collector =
+            endpoint.strip_prefix("dns://").map_or(&*endpoint, |rest| rest.split_once('/').unwrap_or_default().1);
+        collector.is_empty().then(|| {
+            format!(
+                "sends no traces to tracing.endpoint {endpoint:?}, and an older one exits; write it like localhost:4317"
+            )
+        })
     },
     |view| {
         let most = view.get("maxOpenFiles")?.as_i64().filter(|most| *most < 1024)?;

@@ -214,7 +214,7 @@ single:
        {max-allowable-numa-nodes: "7"}, {max-allowable-numa-nodes: many}]
     topologyManagerPolicy --topology-manager-policy: [best-effort]
   - topologyManagerScope --topology-manager-scope: [container, pod, Pod, ""]
-  - tracing.endpoint: ["127.0.0.1:4317", "dns://127.0.0.1:4317", "unix:///run/absent", "http://127.0.0.1:4317", "127.0.0.1:port", "127.0.0.1 :1", ""]
+  - tracing.endpoint: ["127.0.0.1:4317", "dns://127.0.0.1:4317", "unix:///run/absent", "http://127.0.0.1:4317", "127.0.0.1:port", "127.0.0.1 :1", "", "dns:///127.0.0.1:4317"]
     featureGates.KubeletTracing: [true]
   - tracing.samplingRatePerMillion: [100, 1000000, 1000001]
     featureGates.KubeletTracing: [true]
