@@ -278,3 +278,33 @@ async fn the_verdict_on_one_turn_is_not_taken_for_the_next() {
     live(&api).await;
     assert_eq!(api.verdict(), Some(Reason::Verified));
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_only_an_upgrade_of_nodeconfig_would_change_waits_for_a_person() {
+    use base64::Engine;
+    const OURS: &str = "/etc/nodeconfig/kubelet.conf.d/zz-nodeconfig.conf";
+    const JOURNAL: &str = "/var/lib/nodeconfig/journal.json";
+    for (planner, is_stalled) in [("", true), ("\"planner\": 1,", false)] {
+        let host = Simulated::new();
+        let api = Api::of(&host);
+        api.release(Some("config: {podPidsLimit: 900}"));
+        live(&api).await;
+        // As if the planner had written one key more.
+        let [new, old] = [host.disk.text(OURS), host.disk.text(OURS) + "kubeAPIQPS: 7\n"];
+        let encoded = |text: &str| base64::engine::general_purpose::STANDARD.encode(text);
+        host.disk.set(OURS, &old);
+        host.disk.replace(JOURNAL, &encoded(&new), &encoded(&old));
+        host.disk.replace(JOURNAL, "\"planner\": 1,", planner);
+        host.start();
+
+        let mut worker = Worker::new(host.node(), &api);
+        worker.follow(Some(api.state.borrow().clone()));
+        worker.step().await;
+        let status = api.state.borrow().status.clone().unwrap();
+        let stalled = crate::api::conditions::holds(&status.conditions, "Stalled");
+        assert_eq!((status.reason(), stalled), (Some(Reason::Drifted), is_stalled), "{}", status.message());
+        api.release(None);
+        live(&api).await;
+        assert_eq!((api.verdict(), host.disk.text(OURS)), (Some(Reason::Verified), new));
+    }
+}

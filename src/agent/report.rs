@@ -25,6 +25,8 @@ pub enum Finding {
     Unmanaged,
     Holds(Proof),
     NeedsChange(String),
+    /// The same, only because nodeconfig was upgraded, which must restart no kubelet.
+    Replanned(String),
     Failed(Failure),
 }
 
@@ -98,8 +100,18 @@ fn summary(old: &NodeConfigStateStatus, finding: &Finding, occasion: &Occasion) 
             let phase = if failure.reason().is_failure() { Phase::Stalled } else { Phase::Reconciling };
             is(phase, failure.reason(), &failure.to_string())
         }
-        (Finding::NeedsChange(_), Some(Reason::Draining)) => is(Phase::Reconciling, Reason::Draining, old.message()),
-        (Finding::NeedsChange(why), _) => needs_change(old, why, occasion),
+        (Finding::NeedsChange(_) | Finding::Replanned(_), Some(Reason::Draining)) => {
+            is(Phase::Reconciling, Reason::Draining, old.message())
+        }
+        (Finding::Replanned(why), Some(Reason::Verified | Reason::Drifted | Reason::KubeletUnhealthy)) => {
+            let next = "run `nodeconfig rollout retry` when the kubelet may restart";
+            is(
+                Phase::Stalled,
+                Reason::Drifted,
+                &format!("this version of nodeconfig would correct the last one's files; {next}: {why}"),
+            )
+        }
+        (Finding::NeedsChange(why) | Finding::Replanned(why), _) => needs_change(old, why, occasion),
     }
 }
 

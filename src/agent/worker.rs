@@ -116,7 +116,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         if state.spec.release > self.status.release {
             self.node.turn = Some(format!("{}/{}", state.uid().unwrap_or_default(), state.spec.release));
             let is_of_this_turn = note.is_some_and(|note| note.turn.is_none() || note.turn == self.node.turn);
-            let finding = self.take_turn(&state, recovery.filter(|_| is_of_this_turn)).await;
+            let finding = Box::pin(self.take_turn(&state, recovery.filter(|_| is_of_this_turn))).await;
             self.node.turn = None;
             self.has_a_verdict |=
                 matches!(finding, Finding::Failed(Failure::RolledBack(_) | Failure::RollbackFailed(_)));
@@ -128,7 +128,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         } else if let Some(Recovery::RollbackFailed(message)) = recovery {
             self.note(&state, &Finding::Failed(Failure::RollbackFailed(message)), false);
         } else if !self.basis_holds().await {
-            let finding = match self.look(&state).await {
+            let finding = match Box::pin(self.look(&state)).await {
                 Finding::Failed(Failure::Busy(why)) => Finding::Failed(Failure::Unhealthy(why)),
                 finding => finding,
             };
@@ -256,6 +256,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             }
             None => (inventory::lacking(NOT_RUNNING), None),
         };
+        let is_replanned = prepared.finds_an_earlier_plan(self.node.machine.disk());
         let kubelet = assessment.process.zip(assessment.prepared.current);
         let (lifetime, companions) = match &assessment.verdict {
             Verdict::Holds(proof) => (proof.lack.as_ref().map(|_| BETWEEN_NODE_READS), proof.companions.clone()),
@@ -279,6 +280,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
                                and edit the NodeConfig to try again";
                 Finding::Failed(Failure::RolledBack(message.to_owned()))
             }
+            Verdict::NeedsRestart(why) if is_replanned => Finding::Replanned(why),
             Verdict::NeedsRestart(why) | Verdict::NeedsRewrite(why) | Verdict::NeedsServices(why) => {
                 Finding::NeedsChange(why)
             }

@@ -31,14 +31,15 @@ impl<M: Machine, P: Probe> Node<M, P> {
         let deadline = Instant::now() + terms.timeout;
         let mut rewritten: Option<Assessment> = None;
         loop {
-            let assessment = self.assess(request, terms).await?;
+            // Unboxed, these futures outgrow a thread's stack in a debug build.
+            let assessment = Box::pin(self.assess(request, terms)).await?;
             match assessment.verdict.clone() {
                 Verdict::Holds(proof) => {
                     self.record(&assessment).await?;
                     return Ok((rewritten.unwrap_or(assessment), proof));
                 }
                 Verdict::NeedsRestart(why) | Verdict::NeedsServices(why) => {
-                    let proof = self.change(&assessment, &why, terms).await?;
+                    let proof = Box::pin(self.change(&assessment, &why, terms)).await?;
                     return Ok((assessment, proof));
                 }
                 Verdict::NeedsRewrite(_) if rewritten.is_none() => {

@@ -12,6 +12,8 @@ use crate::plan::Edits;
 use crate::refusal::{Refusal, refusal, refuse};
 
 const FORMAT: u32 = 1;
+/// Goes up when a release may write other files for the same settings. A journal from before it was kept has 0.
+pub const PLANNER: u32 = 1;
 const MAX_BYTES: u64 = 64 << 20;
 
 pub fn path(files: &dyn Files) -> String {
@@ -29,6 +31,9 @@ pub struct Journal {
     pub files: Edits,
     /// Those that nodeconfig made. Each is removed once it is empty.
     pub directories: Vec<String>,
+    /// The `PLANNER` that last agreed with `files`.
+    #[serde(default)]
+    pub planner: u32,
     pub transaction: Option<Open>,
     /// The verdict of a rollback, until somebody has reported it.
     pub note: Option<Recovery>,

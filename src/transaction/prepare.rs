@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 
 use super::Terms;
 use super::intent::{Intent, Request};
-use super::journal::Journal;
+use super::journal::{Journal, PLANNER};
 use crate::api::node_config::CloudProvider;
 use crate::api::paths::HostPathType::{DirectoryOrCreate, FileOrCreate};
 use crate::api::validate::is_object_name;
@@ -286,6 +286,14 @@ impl Prepared {
     pub(super) fn writes_anything(&self) -> bool {
         !self.plan.writes.is_empty()
             || self.plan.owned != self.journal.files
-            || !self.plan.owned.is_empty() && self.intent != self.journal.intent
+            || !self.plan.owned.is_empty() && (self.intent != self.journal.intent || self.journal.planner != PLANNER)
+    }
+
+    /// Whether the files are just as an earlier release wrote them for these same settings. What the plan would change
+    /// is then due to an upgrade of nodeconfig, and is no drift.
+    pub fn finds_an_earlier_plan(&self, disk: &impl Disk) -> bool {
+        let Journal { files, intent, planner, .. } = &self.journal;
+        let is_untouched = files.iter().all(|(path, edit)| disk.read(path).is_ok_and(|now| now == edit.after));
+        *planner < PLANNER && !files.is_empty() && intent.declared == self.intent.declared && is_untouched
     }
 }

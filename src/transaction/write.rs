@@ -145,7 +145,10 @@ impl<'a, D: Disk> Transaction<'a, D> {
 
     pub fn commit(&mut self, prepared: &Prepared) -> Result<(), Refusal> {
         let (intent, files) = (prepared.intent.clone(), prepared.plan.owned.clone());
-        self.finish(Journal { intent, files, ..self.journal.clone() }, Some(&prepared.plan.target))
+        self.finish(
+            Journal { intent, files, planner: journal::PLANNER, ..self.journal.clone() },
+            Some(&prepared.plan.target),
+        )
     }
 
     /// Ends a transaction whose files were put back. `kubelet` is what they give now.

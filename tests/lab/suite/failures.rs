@@ -37,36 +37,15 @@ fn a_broken_file_on_the_node_is_refused_by_name_until_it_is_mended() {
     reaches("nc/broken", "Verified");
 }
 
-/// Each with what the message must say.
-const MISTAKES: [(&str, &str); 34] = [
-    ("featureGates: {KubletPSI: true}", "did you mean \"KubeletPSI\"?"),
-    ("featureGates: {DisableCloudProviders: false}", "was removed after 1.32"),
-    ("featureGates: {NodeSwap: false}", "locked to true"),
-    ("args: {max-pod: '50'}", "did you mean \"max-pods\"?"),
-    ("args: {network-plugin: cni}", "is unknown to kubelet 1.34"),
-    ("args: {cloud-config-file: /a}", "is unknown to kubelet 1.34"),
-    ("args: {image-maximum-gc-age: 96h}", "config.imageMaximumGCAge"),
-    ("args: {node-labels: node-role.kubernetes.io/gpu=}", "kubectl label node"),
+/// What turns on the Node, the host or a permission, and so is beyond `differential`. Each with what the message says.
+const HARMFUL: [(&str, &str); 13] = [
     ("args: {node-labels: pool=gpu}", "kubectl label node n1 --overwrite pool=gpu"),
     ("args: {register-with-taints: 'gpu=yes:NoSchedule'}", "kubectl taint node n1"),
     ("args: {hostname-override: worker-1}", "another Node"),
     ("args: {root-dir: /data/kubelet}", "strands"),
-    ("args: {node-ip: eth0}", "not an IP address"),
     ("removeArgs: [kubeconfig]", "allowUnsafe"),
     ("cloudProvider: {mode: InTree, name: gce}", "ended with 1.30"),
-    ("config: {maxPods: many}", "must be a whole number"),
-    ("config: {maxPod: 5}", "did you mean \"maxPods\"?"),
-    ("config: {imageMaximumGCAge: 7d}", "must be a duration"),
-    ("config: {imageGCHighThresholdPercent: 70}", "(80) must be less than"),
-    ("config: {kubeReserved: {memory: 500MB}}", "not a quantity"),
-    ("config: {systemReserved: {memory: 64Gi}}", "even after a drain"),
-    ("config: {evictionHard: {memory.free: 1Gi}}", "is not one of"),
-    ("config: {evictionSoft: {memory.available: 200Mi}}", "evictionSoftGracePeriod"),
-    ("config: {evictionPressureTransitionPeriod: 0s}", "as unset"),
-    ("config: {shutdownGracePeriodCriticalPods: 10s}", "cannot be longer"),
-    ("config: {enforceNodeAllocatable: [pods, system-reserved]}", "needs systemReservedCgroup"),
-    ("config: {crashLoopBackOff: {maxContainerRestartPeriod: 9s}}", "needs the feature gate"),
-    ("config: {containerLogMaxFiles: 1}", "at least 2"),
+    ("config: {systemReserved: {memory: 64Gi}}", "systemReserved"),
     ("config: {cgroupDriver: cgroupfs}", "strands"),
     ("config: {cpuManagerPolicy: static, kubeReserved: {cpu: 100m}}", "cpu_manager_state"),
     ("config: {protectKernelDefaults: true}", "exit at the next boot"),
@@ -76,10 +55,10 @@ const MISTAKES: [(&str, &str); 34] = [
 ];
 
 #[test]
-fn realistic_mistakes_are_refused_and_leave_the_same_kubelet_running() {
+fn what_would_harm_a_node_in_use_is_refused_and_leaves_the_same_kubelet_running() {
     let _lab = fresh();
     let before = (files("n1"), pid("n1"));
-    for (mistake, cause) in MISTAKES {
+    for (mistake, cause) in HARMFUL {
         apply("mistaken", &format!("{N1}, kubelet: {{{mistake}}}"));
         let config = reaches("nc/mistaken", "Refused");
         assert!(message(&config).contains(cause), "{mistake}: {}", message(&config));

@@ -15,7 +15,7 @@ fn a_canary_that_fails_stops_everything_and_a_new_node_gets_the_last_good_settin
     apply("pool", &spec("maxPods: 140"));
     assert_eq!(health(&reaches("nc/pool", "Verified")), "Healthy");
     let (untouched, history) = (pid("n2"), History::begin());
-    apply("pool", &spec("maxPods: 141, tlsCipherSuites: [NONE]"));
+    apply("pool", &spec(&format!("maxPods: 141, {FATAL}")));
     let halted = reaches("nc/pool", "RolledBack");
     assert_eq!((&halted["status"]["halt"]["node"], health(&halted).as_str()), (&json!("n1"), "Degraded"));
 
