@@ -7,6 +7,8 @@ ARCHIVE := $(BUILD)/nodeconfig-image.tar
 STATIC := CARGO_TARGET_$(shell echo $(TARGET) | tr a-z- A-Z_)_RUSTFLAGS='-C target-feature=+crt-static'
 PROGRAMS := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 LAB := tests/lab/lab
+# Minutes more to build, which only the long simulations win back.
+OPTIMIZED := --config profile.test.package.nodeconfig.opt-level=1
 LAST_RELEASE := 1077ca5
 RELEASED := $(abspath $(BUILD)/release-$(LAST_RELEASE))
 
@@ -54,11 +56,11 @@ install-test: image ## Install with cargo from the packaged crate and from git, 
 	@tests/lab/installed
 
 faults: image ## Strike changes with faults, simulated and on lab nodes; RUN=n replays a lab run
-	cargo test --locked --lib campaign -- --nocapture
+	RUNS=10000 cargo test --locked $(OPTIMIZED) --lib campaign -- --nocapture
 	@tests/lab/with-lab cargo test --locked --test lab -- --nocapture faults::at_length
 
 histories: compiler ## Put the rollout logic through 10,000 seeded histories; SEED=n replays one
-	HISTORIES=10000 cargo test --locked --lib simulation -- --nocapture
+	HISTORIES=10000 cargo test --locked $(OPTIMIZED) --lib simulation -- --nocapture
 
 names: image ## Hold validate to real kubelets on every gate and flag name
 	@tests/lab/with-lab cargo test --locked --test lab -- --nocapture names::at_length

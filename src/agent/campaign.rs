@@ -226,8 +226,9 @@ fn campaign(
 }
 
 #[test]
-fn ten_thousand_faults_lose_no_node_and_make_no_ready_untrue() {
-    let seeds = std::env::var("SEED").map_or(0..10_000, |seed| seed.parse().map(|seed| seed..seed + 1).unwrap());
+fn seeded_faults_lose_no_node_and_make_no_ready_untrue() {
+    let runs = std::env::var("RUNS").map_or(2000, |runs| runs.parse().unwrap());
+    let seeds = std::env::var("SEED").map_or(0..runs, |seed| seed.parse().map(|seed| seed..seed + 1).unwrap());
     let tally = campaign(seeds, Simulated::default);
     println!("ending: (runs, first seed) {tally:?}");
     assert!(tally.keys().all(Result::is_ok), "{tally:?}");

@@ -89,7 +89,7 @@ pub fn harm(
         let why = format!("a {plugin} volume through the in-tree provider");
         let found = match live().find(is_mounted) {
             Some(pod) => Risk::to(pod, &format!("uses {why}")),
-            None if is_attached => Risk::ToPods(format!("the node has {why}")),
+            None if is_attached => Risk::Movable(format!("the node has {why}")),
             None => continue,
         };
         if !node.csi_drivers.iter().any(|has| has == driver) {

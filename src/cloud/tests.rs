@@ -128,7 +128,7 @@ fn pods_that_use_what_leaves_with_the_provider_are_drained_or_refused() {
     assert_eq!(judge("plain", &format!("{private}, imagePullSecrets: [{{name: own}}]"), &[], ""), Ok(None));
     assert_eq!(judge("plain", "containers: [{image: 'docker.io/azurecr.io:1'}]", &[], ""), Ok(None));
     assert!(judge("sharing", "", &[], "").unwrap_err().0.contains("file.csi.azure.com is not on this node"));
-    assert!(matches!(judge("sharing", "", &["file.csi.azure.com"], ""), Ok(Some(Risk::ToPods(_)))));
+    assert!(matches!(judge("sharing", "", &["file.csi.azure.com"], ""), Ok(Some(Risk::Movable(_)))));
 }
 
 #[test]

@@ -85,13 +85,16 @@ impl Findings {
 
 /// Judges settings on their own, with no node to look at.
 pub fn declared(settings: &[Setting], allow_unsafe: &[String], target: Target) -> Result<Findings, Refusal> {
-    let mut findings = on_their_own(settings, target)?;
-    let alone = View::of_settings(settings, target.minor());
-    if let Some(fault) = together(settings, &alone, allow_unsafe, target).into_iter().next() {
-        return Err(fault);
-    }
-    findings.warnings.extend(warnings(alone, allow_unsafe));
+    let mut findings = require_sound(settings, allow_unsafe, target)?;
+    findings.warnings.extend(warnings(View::of_settings(settings, target.minor()), allow_unsafe));
     Ok(findings)
+}
+
+/// The same without most warnings, which cost more than the rest.
+pub fn require_sound(settings: &[Setting], allow_unsafe: &[String], target: Target) -> Result<Findings, Refusal> {
+    let findings = on_their_own(settings, target)?;
+    let alone = View::of_settings(settings, target.minor());
+    together(settings, &alone, allow_unsafe, target).into_iter().next().map_or(Ok(findings), Err)
 }
 
 /// Every mistake of a NodeConfig, or else its warnings. No node is going to be asked, so the tables are trusted, and a

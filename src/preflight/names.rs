@@ -119,10 +119,13 @@ fn field(path: &[String], value: &Value, target: Target) -> Result<Option<String
             Ok(Some(format!("unknown to nodeconfig, so only the kubelet's /configz can prove it{}", hint())))
         }
         None => Err(format!("unknown field of KubeletConfiguration, which the kubelet would ignore{}", hint())),
-        Some(_) => match path.first().and_then(|key| absence(FIELDS, key, target)) {
-            Some(absence) => Err(format!("this field {absence}")),
-            None => Ok(None),
-        },
+        Some(field) => {
+            // The table has only the top level. The logging options came one by one, each with its flag.
+            let flag = field.flag.filter(|_| field.name.starts_with("logging.options."));
+            let absent = path.first().and_then(|key| absence(FIELDS, key, target));
+            let absent = absent.or_else(|| absence(FLAGS, flag?, target));
+            absent.map_or(Ok(None), |absence| Err(format!("this field {absence}")))
+        }
     }
 }
 

@@ -115,7 +115,9 @@ pub fn fatal(kubelet: &Effective, target: Target) -> Option<String> {
 pub fn reads_as_unset(field: &Field, value: &Value) -> bool {
     let is_duration = matches!(field.kind, Kind::Duration | Kind::DurationOrNanos);
     let is_zero = values::is_zero(value) || is_duration && value.as_str().and_then(values::nanoseconds) == Some(0);
-    is_zero && lists(ZERO_IS_UNSET, field.name)
+    // The kubelet registers the flags of these after it has loaded the file, with a fixed default that it writes back.
+    let is_reset = field.name.ends_with(".splitStream") && *value == Value::Bool(true);
+    is_reset || is_zero && lists(ZERO_IS_UNSET, field.name)
 }
 
 fn leaf(path: &[String], value: &Value, is_flag: bool, target: Target) -> Checked {

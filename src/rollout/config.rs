@@ -83,7 +83,7 @@ impl<'a> Config<'a> {
             generation: metadata.generation.unwrap_or_default(),
             revision: revision(uid, Some(&object.spec)),
             fault: validate::check(object)
-                .and_then(|()| preflight::declared(&settings, &object.spec.allow_unsafe, Target::AnyNode))
+                .and_then(|()| preflight::require_sound(&settings, &object.spec.allow_unsafe, Target::AnyNode))
                 .err(),
             settings,
             tolerated_loss: None,

@@ -121,6 +121,10 @@ impl Simulated {
 
     pub fn with(self, disk: Memory) -> Self {
         let this = Self { disk, ..self };
+        // The fixtures leave out files that a running kubelet has, and whose content is not nodeconfig's concern.
+        let named = this.files().map(|files| ["kubeconfig", "cloud-config"].map(|flag| files.path_flag(flag)));
+        let missing = named.into_iter().flatten().flatten().filter(|path| this.disk.changed_at(path).is_none());
+        missing.for_each(|path| this.disk.set(&path, "clusters: [{cluster: {}}]"));
         this.start();
         this.restarts.set(0);
         this

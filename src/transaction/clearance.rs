@@ -92,13 +92,13 @@ impl<M: Machine, P: Probe> Node<M, P> {
         let foreseen = workloads.map_or(Ok(None), |workloads| restart.risk(workloads, disk))?;
         let mapped = user_namespaces::predict(disk, &restart.pods_directory(), pods, before, after)?;
         let risk = foreseen.max(mapped);
-        if matches!(risk, Some(Risk::ToTheNode(_))) || !pressure::matters(before, after) {
+        if matches!(risk, Some(Risk::Pinned(_))) || !pressure::matters(before, after) {
             return Ok(risk);
         }
         let usage = self.machine.usage(&restart.root_directory());
         pressure::check(&usage, before, after, workloads.map(|workloads| &workloads.node))?;
         let squeezed =
-            pressure::squeeze(&usage, before, after).map(if terms.drained { Risk::ToTheNode } else { Risk::ToPods });
+            pressure::squeeze(&usage, before, after).map(if terms.drained { Risk::Pinned } else { Risk::Movable });
         Ok(risk.or(squeezed))
     }
 
@@ -167,17 +167,17 @@ pub(super) fn lack(prepared: &Prepared, workloads: Option<&Workloads>) -> Option
 
 pub(super) fn need_for_drain(risk: Option<Risk>, terms: &Terms) -> Result<Option<String>, Refusal> {
     match (risk, terms.drain) {
-        (Some(Risk::ToTheNode(why)), _) => {
+        (Some(Risk::Pinned(why)), _) => {
             refuse!("even after a drain the kubelet would end pods: {why}; change the setting, or those pods")
         }
-        (Some(Risk::ToTheWorkload(why)), DrainPolicy::Never | DrainPolicy::IfNeeded) => refuse!(
+        (Some(Risk::Unschedulable(why)), DrainPolicy::Never | DrainPolicy::IfNeeded) => refuse!(
             "a restart would end pods for good: {why}; change that pod first, or set rollout.drain to Always if it \
              can run elsewhere"
         ),
-        (Some(Risk::ToPods(why)), DrainPolicy::Never) => {
+        (Some(Risk::Movable(why)), DrainPolicy::Never) => {
             refuse!("a restart would end pods for good: {why}; move them, or set rollout.drain to IfNeeded")
         }
-        (Some(Risk::ToPods(why) | Risk::ToTheWorkload(why)), _) => Ok(Some(why)),
+        (Some(Risk::Movable(why) | Risk::Unschedulable(why)), _) => Ok(Some(why)),
         (None, DrainPolicy::Always) if !terms.drained => Ok(Some("rollout.drain is Always".to_owned())),
         (None, _) => Ok(None),
     }

@@ -48,31 +48,31 @@ const GATED: [(&str, Uses); 7] = [
     }),
 ];
 
-/// Each says why. The later is the graver.
+/// What kind of pod a restart would end, and why. The later is the graver.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Risk {
     /// A drain would remove it.
-    ToPods(String),
+    Movable(String),
     /// No node with these settings would take the pod, so evicting it only ends it sooner.
-    ToTheWorkload(String),
-    /// It is to a pod that a drain leaves.
-    ToTheNode(String),
+    Unschedulable(String),
+    /// A drain would leave it.
+    Pinned(String),
 }
 
 impl Risk {
     /// `why` follows the pod's name.
     pub fn to(pod: &Pod, why: &str) -> Self {
         let why = format!("pod {} {why}", pod.name());
-        if pod.stays_in_a_drain() { Self::ToTheNode(why) } else { Self::ToPods(why) }
+        if pod.stays_in_a_drain() { Self::Pinned(why) } else { Self::Movable(why) }
     }
 
     pub fn to_the_pod_with(uid: &str, pods: &[Pod], why: &str) -> Self {
         let pod = pods.iter().find(|pod| pod.uid_on_the_node() == uid);
-        pod.map_or_else(|| Self::ToPods(format!("the pod with uid {uid} {why}")), |pod| Self::to(pod, why))
+        pod.map_or_else(|| Self::Movable(format!("the pod with uid {uid} {why}")), |pod| Self::to(pod, why))
     }
 
     pub fn why(&self) -> &str {
-        let (Self::ToPods(why) | Self::ToTheWorkload(why) | Self::ToTheNode(why)) = self;
+        let (Self::Movable(why) | Self::Unschedulable(why) | Self::Pinned(why)) = self;
         why
     }
 }
@@ -83,11 +83,11 @@ pub fn predict(workloads: &Workloads, before: &View, after: &View, version: Opti
     let (staying, movable): (Vec<&Pod>, Vec<&Pod>) = live.iter().partition(|pod| pod.stays_in_a_drain());
     let node = &workloads.node;
     if let Some(lack) = overflow(&staying, node, before, after) {
-        return Some(Risk::ToTheNode(lack));
+        return Some(Risk::Pinned(lack));
     }
     let shut_out = live.iter().filter_map(|pod| {
         Some(match Risk::to(pod, &forbidden(pod, before, after)?) {
-            Risk::ToPods(why) => Risk::ToTheWorkload(why),
+            Risk::Movable(why) => Risk::Unschedulable(why),
             graver => graver,
         })
     });
@@ -117,7 +117,7 @@ pub fn predict(workloads: &Workloads, before: &View, after: &View, version: Opti
         };
         Some(format!("pod {} {why}", pod.name()))
     };
-    let moved = || overflow(&live, node, before, after).or_else(|| movable.iter().find_map(doomed)).map(Risk::ToPods);
+    let moved = || overflow(&live, node, before, after).or_else(|| movable.iter().find_map(doomed)).map(Risk::Movable);
     shut_out.max().or_else(moved)
 }
 

@@ -33,7 +33,7 @@ fn pods_that_would_no_longer_fit_are_foreseen() {
     let large = "spec: {containers: [{resources: {requests: {cpu: 1500m, memory: 2Gi}}}]}";
     let done = pod("done", "Job", &format!("{large}, status: {{phase: Succeeded}}"));
     let pods = [pod("agent", "DaemonSet", large), pod("web", "ReplicaSet", large), done];
-    let to_pods = |why: &str| Some(Risk::ToPods(why.to_owned()));
+    let to_pods = |why: &str| Some(Risk::Movable(why.to_owned()));
     for (change, expected) in [
         ("maxPods: 2, kubeReserved: {memory: 4Gi, cpu: '1'}", None),
         ("maxPods: 1", to_pods("2 pods run here, and the limit would be 1")),
@@ -44,7 +44,7 @@ fn pods_that_would_no_longer_fit_are_foreseen() {
         ),
         (
             "systemReserved: {memory: 7Gi}",
-            Some(Risk::ToTheNode("pods here request 2048Mi of memory, and 1024Mi would be allocatable".into())),
+            Some(Risk::Pinned("pods here request 2048Mi of memory, and 1024Mi would be allocatable".into())),
         ),
     ] {
         assert_eq!(risk(&pods, change), expected, "{change}");
@@ -161,7 +161,7 @@ fn a_pod_that_no_node_with_the_settings_would_take_is_not_drained_away() {
     ] {
         let spec = format!("securityContext: {{sysctls: [{{name: {sysctl}}}]}}");
         let risk = risk_on(version, &spec, &list(wide), &list(narrower));
-        assert_eq!(matches!(risk, Some(Risk::ToTheWorkload(_))), ends, "{version} {sysctl} {narrower}");
+        assert_eq!(matches!(risk, Some(Risk::Unschedulable(_))), ends, "{version} {sysctl} {narrower}");
     }
     let (sidecar, off) = ("initContainers: [{restartPolicy: Always}]", "featureGates: {SidecarContainers: false}");
     assert_eq!(risk_on("1.31", sidecar, "", off).unwrap().why(), "pod a/web needs the feature gate SidecarContainers");

@@ -28,7 +28,7 @@ pub fn beyond<'a, T: Eq + Hash>(items: &'a [T], others: &[T]) -> Vec<&'a T> {
 }
 
 /// The items that we added and that are still there. An equal one that was there before is not ours.
-pub fn ours<'a, T: Eq + Hash>(lists: Sides<&'a [T]>) -> Vec<&'a T> {
+pub fn ours<T: Eq + Hash>(lists: Sides<&[T]>) -> Vec<&T> {
     let mut added = Counts::of(beyond(lists.after, lists.before));
     beyond(lists.now, lists.before).into_iter().filter(|item| added.take(item)).collect()
 }

@@ -64,15 +64,15 @@ enum Edit {
     AddALabel,
     AddAGate,
     AddAServer,
-    EditTheLimit,
-    EditTheThreshold,
+    ChangeTheLimit,
+    ChangeTheThreshold,
 }
 
 use Edit::*;
 
 const OF_FORM: [Edit; 5] = [Quote, Reorder, CommentACopy, Wrap, AddAComment];
 const OF_SUBSTANCE: [Edit; 8] =
-    [AddAFlag, AddAKey, AddAMount, AddALabel, AddAGate, AddAServer, EditTheLimit, EditTheThreshold];
+    [AddAFlag, AddAKey, AddAMount, AddALabel, AddAGate, AddAServer, ChangeTheLimit, ChangeTheThreshold];
 
 /// The text with each occurrence of `old` in turn replaced by each of the `new`.
 fn replaced(text: &str, old: &str, new: &[&str]) -> Vec<String> {
@@ -164,8 +164,8 @@ impl Edit {
                 replaced(text, "192.0.2.53\"", &["192.0.2.53\"\n- 192.0.2.99"]),
             ]
             .concat(),
-            EditTheLimit => replaced(text, "131", &["77"]),
-            EditTheThreshold => replaced(text, "333Mi", &["500Mi"]),
+            ChangeTheLimit => replaced(text, "131", &["77"]),
+            ChangeTheThreshold => replaced(text, "333Mi", &["500Mi"]),
         }
     }
 
@@ -181,8 +181,8 @@ impl Edit {
                 let servers = reading.get("clusterDNS").and_then(Value::as_array).cloned().unwrap_or_default();
                 ("clusterDNS", json!([servers, vec![json!("192.0.2.99")]].concat()))
             }
-            EditTheLimit => ("maxPods", json!(77)),
-            EditTheThreshold => ("evictionHard.memory.available", json!("500Mi")),
+            ChangeTheLimit => ("maxPods", json!(77)),
+            ChangeTheThreshold => ("evictionHard.memory.available", json!("500Mi")),
         };
         reading.insert(name.to_owned(), value);
         reading

@@ -53,6 +53,8 @@ fn a_mistake_in_a_value_is_named_once() {
         ("config: {containerLogMaxSize: 50m}", "not a whole number of bytes"),
         ("config: {containerLogMaxSize: 1.5Gi}", "not a whole number of bytes"),
         ("config: {containerLogMaxSize: '50'}", "would start, but rotates every log"),
+        ("config: {logging: {options: {text: {splitStream: true}}}}", "would start, but reads true as unset"),
+        ("args: {log-text-split-stream: 'true'}", "needs the feature gate LoggingAlphaOptions"),
         ("args: {node-status-update-frequency: 0s}", "would start, but never pauses"),
         ("config: {enableDebuggingHandlers: false}", "add enableDebuggingHandlers to allowUnsafe"),
     ] {
@@ -69,6 +71,7 @@ fn the_answer_turns_with_the_version() {
         ("1.31", "1.30", "config: {cgroupsPerQOS: false, enforceNodeAllocatable: [none]}"),
         ("1.30", "1.31", "config: {enforceNodeAllocatable: [pods, pods]}"),
         ("1.32", "1.31", "config: {enforceNodeAllocatable: [kube-reserved-compressible], kubeReservedCgroup: /a}"),
+        ("1.30", "1.29", "config: {logging: {options: {text: {splitStream: false}}}}"),
         ("1.25", "1.26", "config: {cpuCFSQuotaPeriod: 500us}, featureGates: {CustomCPUCFSQuotaPeriod: true}"),
         ("1.36", "1.35", "config: {cpuCFSQuotaPeriod: 50ms}"),
         ("1.28", "1.27", "config: {iptablesDropBit: 3, iptablesMasqueradeBit: 3}"),

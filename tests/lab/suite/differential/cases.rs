@@ -42,6 +42,7 @@ fn letter(name: &str, minor: usize) -> char {
     let (table, name) = match (name.strip_prefix("--"), name.strip_prefix("featureGates.")) {
         (Some(flag), _) => (FLAGS, flag),
         (_, Some(gate)) => (GATES, gate),
+        _ if name.starts_with("logging.options.text.") => (FLAGS, "log-text-split-stream"),
         _ => (FIELDS, name.split('.').next().unwrap()),
     };
     rows(table).find(|(_, known)| *known == name).unwrap().0.chars().nth(minor - 24).unwrap()
