@@ -84,10 +84,6 @@ spec:
               preference:
                 matchExpressions:
                   - {key: node-role.kubernetes.io/controlplane, operator: Exists}
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: node-role.kubernetes.io/master, operator: Exists}
       # Gently, so that the standby shares a lone control-plane node before it goes to a worker.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname

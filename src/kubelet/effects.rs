@@ -42,12 +42,11 @@ impl Effect {
                  fs.nr_open, or ask for less"
             ),
             Self::HasAddress(address) => {
-                format!(
-                    "--node-ip: this node has no address {address}, and the kubelet would go on without it; correct it"
-                )
+                format!("--node-ip: the kubelet would start, but this node has no address {address}; correct it")
             }
             Self::HasCgroupV2 => {
-                "the gate MemoryQoS does nothing on this node's cgroup v1; leave it out here".to_owned()
+                "MemoryQoS: the kubelet would start, but this gate does nothing on cgroup v1; leave it out here"
+                    .to_owned()
             }
         }
     }

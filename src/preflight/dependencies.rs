@@ -226,6 +226,10 @@ impl Node<'_> {
             return Err(directory.fatal(&format!("lacks the plugin {name:?}")));
         }
         match self.files.is_executable(&files::join(&directory.path, name)) {
+            Some(false) if self.view.minor.is_some_and(|minor| minor < 30) => Err(directory.fault(&format!(
+                "has the plugin {name:?} with no permission to run it; the kubelet would start, but pull no image with \
+                 it, so put that right on the node first"
+            ))),
             Some(false) => Err(directory.fatal(&format!("has the plugin {name:?} with no permission to run it"))),
             _ => Ok(()),
         }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use super::formats;
 use super::values::reads_as_unset;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::evidence::Difference;
@@ -159,6 +160,19 @@ impl View {
                 .filter_map(|item| Some(item.as_str()?.to_owned()))
                 .collect(),
         )
+    }
+
+    /// How many `reservedSystemCPUs` names, if any. It may name one twice.
+    pub fn reserved_cpus(&self) -> Option<u64> {
+        let mut ranges = formats::cpu_list(&self.text("reservedSystemCPUs")?)?;
+        ranges.sort_by_key(|cpus| *cpus.start());
+        let (mut count, mut counted_up_to) = (0, 0);
+        for cpus in ranges {
+            let end = u64::from(*cpus.end()) + 1;
+            count += end.saturating_sub(u64::from(*cpus.start()).max(counted_up_to));
+            counted_up_to = end.max(counted_up_to);
+        }
+        Some(count)
     }
 
     /// The entries of a map that are known to be there.

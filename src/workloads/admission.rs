@@ -189,7 +189,7 @@ fn overflow(pods: &[&Pod], node: &NodeRecord, before: &View, after: &View) -> Op
         let capacity = amount(&node.capacity, resource);
         let growth = held_back(after, resource, signal, capacity) - held_back(before, resource, signal, capacity);
         let left = amount(&node.allocatable, resource) - growth;
-        let requested: f64 = pods.iter().map(|pod| pod.request(resource)).sum();
+        let requested = pods.iter().fold(0.0, |sum, pod| sum + pod.request(resource));
         let show = |amount: f64| {
             if resource == "cpu" { format!("{:.0}m", amount * 1e3) } else { format!("{:.0}Mi", amount / 1_048_576.0) }
         };
@@ -205,12 +205,8 @@ fn overflow(pods: &[&Pod], node: &NodeRecord, before: &View, after: &View) -> Op
 }
 
 fn held_back(view: &View, resource: &str, signal: &str, capacity: f64) -> f64 {
-    let cpus = view.text("reservedSystemCPUs").filter(|cpus| resource == "cpu" && !cpus.is_empty());
-    if let Some(cpus) = cpus {
-        let count = |part: &str| {
-            part.split_once('-').and_then(|(a, b)| Some(b.parse::<f64>().ok()? - a.parse::<f64>().ok()? + 1.0))
-        };
-        return cpus.split(',').map(|part| count(part).unwrap_or(1.0)).sum();
+    if let Some(count) = view.reserved_cpus().filter(|_| resource == "cpu") {
+        return count as f64;
     }
     let threshold = Some(pressure::threshold(view, "evictionHard", signal, capacity));
     let reserved = ["kubeReserved", "systemReserved"].map(|map| view.entry(map, resource).flatten().and_then(quantity));

@@ -31,7 +31,8 @@ pub fn predict(
     let is_ignored = after.minor.is_some_and(|minor| minor < HEEDED_SINCE);
     if is_ignored && new != old && new != BY_DEFAULT {
         refuse!(
-            "{IDS_PER_POD}: a kubelet before 1.{HEEDED_SINCE} takes it, and gives pods {BY_DEFAULT} ids all the same; upgrade first"
+            "{IDS_PER_POD}: the kubelet would start, but before 1.{HEEDED_SINCE} it gives pods {BY_DEFAULT} ids all the \
+             same; upgrade first"
         );
     }
     let length = if is_ignored { BY_DEFAULT } else { new };

@@ -82,7 +82,7 @@ spec:
       affinity:
         nodeAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
-            {{- range list "control-plane" "controlplane" "master" }}
+            {{- range list "control-plane" "controlplane" }}
             - weight: 100
               preference:
                 matchExpressions:

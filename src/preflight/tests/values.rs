@@ -125,3 +125,11 @@ fn more_pods_than_addresses_is_a_warning() {
     assert!(warnings(255)[0].contains("has addresses for 254 pods"));
     assert_eq!(warnings(254), Vec::<String>::new());
 }
+
+#[test]
+fn a_reserved_cpu_that_is_named_twice_counts_once() {
+    for (list, count) in [("", None), ("0,0", Some(1)), ("4-7,0,2-5,6", Some(7)), ("0-4294967295", Some(1 << 32))] {
+        let settings = crate::testing::settings(&format!("config: {{reservedSystemCPUs: '{list}'}}"));
+        assert_eq!(crate::preflight::View::of_settings(&settings, None).reserved_cpus(), count, "{list}");
+    }
+}

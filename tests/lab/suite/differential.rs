@@ -155,6 +155,7 @@ fn at_length_validate_and_a_node_refuse_what_the_kubelet_rejects() {
         if !sh(NODE, "kubelet --version").ends_with(version) {
             lab(&format!("kubelet {NODE} {version}"));
         }
+        let known = wrong.len();
         let generated = cases::generate(version.split('.').nth(1).unwrap().parse().unwrap(), seed);
         let all: Vec<Judged> = generated.into_iter().map(|case| validated(case, version)).collect();
         let mut oracle = Oracle::on(NODE, var("VERDICTS").ok().map(|directory| Path::new(&directory).join(version)));
@@ -171,6 +172,7 @@ fn at_length_validate_and_a_node_refuse_what_the_kubelet_rejects() {
         if var("OFFLINE").is_err() {
             wrong.extend(compare_on_the_node(version, &tried));
         }
+        wrong[known..].iter().for_each(|answer| println!("{answer}"));
     }
-    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    assert!(wrong.is_empty(), "{} wrong answers, printed above", wrong.len());
 }
