@@ -52,26 +52,34 @@ const HARMS: [fn(&View) -> Option<String>; 7] = [
     },
 ];
 
-const WARNINGS: [fn(&View) -> Option<String>; 3] = [
-    |view| {
-        let (range, pods) = (view.text("podCIDR")?, view.number("maxPods")?);
-        let (address, prefix) = range.split_once('/')?;
-        let bits = if address.contains(':') { 128_u32 } else { 32 }.checked_sub(prefix.parse().ok()?)?;
-        let addresses = 2_i64.checked_pow(bits)?.saturating_sub(2).max(0);
-        (pods > addresses).then(|| {
-            format!("podCIDR {range} has addresses for {addresses} pods and maxPods is {pods}, so the rest would never start")
-        })
-    },
-    |view| {
-        let has_options = view.entries("topologyManagerPolicyOptions").next().is_some();
-        (has_options && view.text("topologyManagerPolicy")? == "none")
-            .then(|| "topologyManagerPolicyOptions has no effect while topologyManagerPolicy is none".to_owned())
-    },
-    |view| {
-        (view.entries("qosReserved").next().is_some() && !view.gate("QOSReserved")?)
-            .then(|| "qosReserved has no effect without the feature gate QOSReserved".to_owned())
-    },
-];
+fn too_few_addresses(view: &View) -> Option<String> {
+    let (range, pods) = (view.text("podCIDR")?, view.number("maxPods")?);
+    let (address, prefix) = range.split_once('/')?;
+    let bits = if address.contains(':') { 128_u32 } else { 32 }.checked_sub(prefix.parse().ok()?)?;
+    let addresses = 2_i64.checked_pow(bits)?.saturating_sub(2).max(0);
+    (pods > addresses).then(|| {
+        format!(
+            "podCIDR {range} has addresses for {addresses} pods and maxPods is {pods}, so the rest would never start"
+        )
+    })
+}
+
+/// The maps of `asked` that `/configz` would show, and that do nothing on a kubelet with `all` its settings.
+fn without_effect(asked: &View, all: &View) -> impl Iterator<Item = String> {
+    let has_no_policy = all.text("topologyManagerPolicy").is_some_and(|policy| policy == "none");
+    [
+        ("topologyManagerPolicyOptions", has_no_policy, "while topologyManagerPolicy is none"),
+        ("qosReserved", all.gate("QOSReserved") == Some(false), "without the feature gate QOSReserved"),
+    ]
+    .into_iter()
+    .filter(|(map, is_idle, _)| *is_idle && asked.entries(map).next().is_some())
+    .map(|(map, _, when)| format!("{map} has no effect {when}"))
+}
+
+/// For a node, which would otherwise be `Ready` with such a setting.
+pub fn ineffective(asked: &View, all: &View) -> Option<String> {
+    without_effect(asked, all).next().map(|cause| format!("{}; declare that too", Fault::Harmful(cause)))
+}
 
 pub fn faults(view: &View) -> Vec<String> {
     let is_restless = |name: &&str| view.declared_text(name).is_some() && view.nanoseconds(name) <= Some(0);
@@ -81,5 +89,5 @@ pub fn faults(view: &View) -> Vec<String> {
 }
 
 pub fn warnings(view: &View) -> Vec<String> {
-    WARNINGS.iter().filter_map(|rule| rule(view)).collect()
+    too_few_addresses(view).into_iter().chain(without_effect(view, view)).collect()
 }

@@ -202,7 +202,8 @@ pub fn merged(base: &Effective, situation: &Situation, allow_unsafe: &[String]) 
         refuse!("with the node's own settings, {fault}");
     }
     let harms = |view: &View| [harm::faults(view), platform::harms(view, os)].concat();
-    if let Some(harm) = new(&harms(before), harms(&View::of_settings(situation.asked, after.minor))).first() {
+    let asked = View::of_settings(situation.asked, after.minor);
+    if let Some(harm) = new(&harms(before), harms(&asked)).into_iter().chain(harm::ineffective(&asked, after)).next() {
         refuse!("{harm}");
     }
     security::effective(&View::of(base, after.minor), before, after, allow_unsafe)?;

@@ -148,6 +148,9 @@ async fn a_feature_that_the_kubelet_gave_up_on_is_never_ready() {
     assert!(refusal(&host, graceful).await.contains("holds no inhibitor"));
     host.lacks.set(Some(Effect::HasAddress("192.0.2.9".parse().unwrap())));
     host.converge(local(graceful)).await.unwrap();
+    for idle in ["qosReserved: {memory: 50%}", "topologyManagerPolicyOptions: {prefer-closest-numa-nodes: 'true'}"] {
+        assert!(refusal(&host, &format!("config: {{{idle}}}")).await.contains("has no effect"), "{idle}");
+    }
     assert!(refusal(&host, "args: {node-ip: 192.0.2.9}").await.contains("has no address 192.0.2.9"));
 }
 

@@ -17,6 +17,7 @@ create_windows_node() { # directory with nodeconfig.exe and examples/standin.exe
   cp "$1/nodeconfig.exe" "$drive/k"
   echo '{"kind":"KubeletConfiguration","apiVersion":"kubelet.config.k8s.io/v1beta1","cgroupsPerQOS":false,"enforceNodeAllocatable":[]}' \
     >"$drive/k/kubelet.conf"
+  echo '{}' >"$drive/k/cloud.conf"
   kubeconfig_for w1 /O=system:nodes/CN=system:node:w1 >"$drive/k/kubeconfig"
   in_wine sc create kubelet binPath= "$W1_COMMAND" start= auto >/dev/null
   in_wine sc start kubelet >/dev/null

@@ -22,14 +22,16 @@ fn at_length_an_upgrade_restarts_no_kubelet_and_a_later_deletion_gives_the_origi
     ["nc/all", "nc/one"].iter().for_each(|config| _ = reaches(config, "Verified"));
     assert!(get("ncs/n1")["status"]["agent"]["pod"].is_null(), "this is not the released agent");
     let kubelets_files = |node| files(node).lines().filter(|line| !line.contains("journal")).collect::<String>();
-    let (before, history) = ((NODES.map(pid), NODES.map(kubelets_files)), History::begin());
+    // A new CRD ends every watch, so turns are counted by the releases.
+    let standing = |node| (pid(node), kubelets_files(node), get(&format!("ncs/{node}"))["spec"]["release"].take());
+    let before = NODES.map(standing);
 
     feed(&["deploy", &std::env::var("NODECONFIG_ARCHIVE").unwrap(), "n2"], "");
     for node in NODES {
         eventually("the new agent", || verified_anew(node)["status"]["agent"]["pod"].is_string().then_some(()));
     }
     ["nc/all", "nc/one"].iter().for_each(|config| _ = reaches(config, "Verified"));
-    assert_eq!(((NODES.map(pid), NODES.map(kubelets_files)), history.turns()), (before, String::new()));
+    assert_eq!(NODES.map(standing), before);
 
     lab("kubectl delete nc --all --timeout=400s");
     assert_eq!(NODES.map(files), original);
