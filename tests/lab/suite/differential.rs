@@ -147,6 +147,9 @@ fn at_length_validate_and_a_node_refuse_what_the_kubelet_rejects() {
         attempt(&["remove", NODE], "");
         lab(&format!("add {NODE}"));
     }
+    // The agent's pod would need a share of the one CPU, which some good configs reserve.
+    lab(&format!("kubectl label node {NODE} --overwrite nodeconfig.dev/agent=host"));
+    lab(&format!("kubectl -n nodeconfig-system delete pods --force --field-selector spec.nodeName={NODE}"));
     copy_helper(NODE, "try-kubelets.py");
     feed(&["copy", NODE, &var("NODECONFIG_BINARY").unwrap(), "/usr/local/bin/nodeconfig"], "");
 
