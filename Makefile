@@ -7,6 +7,7 @@ ARCHIVE := $(BUILD)/nodeconfig-image.tar
 STATIC := CARGO_TARGET_$(shell echo $(TARGET) | tr a-z- A-Z_)_RUSTFLAGS='-C target-feature=+crt-static'
 PROGRAMS := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 LAB := tests/lab/lab
+LAB_TEST := tests/lab/with-lab cargo test --locked --test lab -- --test-threads=1
 # Minutes more to build, which only the long simulations win back.
 OPTIMIZED := --config profile.test.package.nodeconfig.opt-level=1
 LAST_RELEASE := 1077ca5
@@ -17,7 +18,7 @@ export NODECONFIG_ARCHIVE := $(abspath $(ARCHIVE))
 export NODECONFIG_WINDOWS := $(abspath $(BUILD)/x86_64-pc-windows-gnu/debug)
 export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER := $(abspath tests/windows/wine)
 
-.PHONY: help demo picture down test programs unit lab-test install-test windows-test windows-programs faults histories names values upgrade-test fuzz bench bench-fleet lint binary cli exe image manifests install-file compiler
+.PHONY: help demo picture down test test-all programs unit lab-test install-test windows-test windows-programs faults histories names values upgrade-test fuzz bench bench-fleet lint binary cli exe image manifests install-file compiler
 .NOTPARALLEL:
 
 help: ## List the tasks
@@ -32,7 +33,12 @@ picture: binary ## Draw the README's picture anew on that cluster
 down: ## Remove that cluster
 	$(LAB) down
 
-test: unit windows-test lab-test ## Run the unit, Windows and lab tests
+# The simulated nodes mostly wait, so the unit tests run beside them. A guest that is starved misses its deadlines.
+test: programs ## Run the quick tests: all that need no guest, and a change, a rollback and the guard on a real kubelet
+	@nice $(MAKE) unit windows-test & $(LAB_TEST) controller:: windows::; lab=$$?; wait $$! && exit $$lab
+	@$(LAB_TEST) a_value_that_a_flag_overrides the_guard_and_the_journal
+
+test-all: unit windows-test lab-test upgrade-test ## Run those, and every other test on real nodes
 
 programs: image windows-programs
 	cargo test --locked --no-run
@@ -48,28 +54,27 @@ windows-test: windows-programs ## Run nodeconfig.exe against Wine's service mana
 unit: compiler ## Run the tests that need no cluster
 	cargo test --locked
 
-lab-test: image windows-programs ## Run the tests on real nodes, in a fresh lab; ONLY=word and SKIP=word pick some
-	cargo test --locked --test lab --no-run
-	@tests/lab/with-lab cargo test --locked --test lab -- --test-threads=1 --skip at_length $(SKIP:%=--skip %) $(ONLY)
+lab-test: image windows-programs ## Run the lab's tests; ONLY=word and SKIP=word pick some
+	@$(LAB_TEST) --skip at_length $(SKIP:%=--skip %) $(ONLY)
 
 install-test: image ## Install with cargo from the packaged crate and from git, and change lab nodes with each
 	@tests/lab/installed
 
 faults: image ## Strike changes with faults, simulated and on lab nodes; RUN=n replays a lab run
 	RUNS=10000 cargo test --locked $(OPTIMIZED) --lib campaign -- --nocapture
-	@tests/lab/with-lab cargo test --locked --test lab -- --nocapture faults::at_length
+	@$(LAB_TEST) --nocapture faults::at_length
 
 histories: compiler ## Put the rollout logic through 10,000 seeded histories; SEED=n replays one
 	HISTORIES=10000 cargo test --locked $(OPTIMIZED) --lib simulation -- --nocapture
 
 names: image ## Hold validate to real kubelets on every gate and flag name
-	@tests/lab/with-lab cargo test --locked --test lab -- --nocapture names::at_length
+	@$(LAB_TEST) --nocapture names::at_length
 
 values: image ## Hold validate and a node's preflight to real kubelets on generated configs
-	@tests/lab/with-lab cargo test --locked --test lab -- --nocapture --test-threads=1 differential::at_length
+	@$(LAB_TEST) --nocapture differential::at_length
 
 upgrade-test: image $(RELEASED)/target/nodeconfig-image.tar ## Upgrade a lab from the last release
-	@NODECONFIG_RELEASED=$(RELEASED) tests/lab/with-lab cargo test --locked --test lab -- upgrade::at_length
+	@NODECONFIG_RELEASED=$(RELEASED) $(LAB_TEST) upgrade::at_length
 
 $(RELEASED)/target/nodeconfig-image.tar:
 	mkdir -p $(RELEASED) && git archive $(LAST_RELEASE) | tar -xC $(RELEASED)

@@ -56,15 +56,19 @@ kind: Policy
 omitStages: [RequestReceived]
 rules: [{level: Metadata, verbs: [create, update, patch, delete, deletecollection]}]
 YAML
+  echo '*' >"$STATE/controllers"
+  start_etcd
+  start_apiserver
+}
 
+start_etcd() {
   start_daemon etcd etcd --data-dir "$STATE/etcd" --listen-client-urls http://127.0.0.1:2379 \
     --advertise-client-urls http://127.0.0.1:2379
-  start_apiserver
 }
 
 start_controllers() {
   start_daemon controller-manager kube-controller-manager --kubeconfig="$KUBECONFIG" \
-    --leader-elect=false --secure-port=0 --root-ca-file="$STATE/ca.crt" \
+    --controllers="$(<"$STATE/controllers")" --leader-elect=false --secure-port=0 --root-ca-file="$STATE/ca.crt" \
     --cluster-signing-cert-file="$STATE/ca.crt" --cluster-signing-key-file="$STATE/ca.key" \
     --service-account-private-key-file="$STATE/tokens.key" --flex-volume-plugin-dir="$STATE/flex"
   start_daemon scheduler kube-scheduler --kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0
@@ -83,7 +87,15 @@ start_apiserver() {
     --service-account-key-file="$STATE/tokens.key" \
     --service-account-signing-key-file="$STATE/tokens.key" \
     --audit-policy-file="$STATE/audit.yaml" --audit-log-path="$STATE/audit.log" --audit-log-maxsize=4096
-  await inside kubectl get --raw /readyz
+  # kubectl is slow to start, and would take a core from the server that it waits for.
+  await inside curl -fs --cacert "$STATE/ca.crt" "$API/readyz"
+}
+
+start_nodeconfig() { # name port binary
+  local token
+  token=$(inside kubectl -n nodeconfig-system create token nodeconfig-controller)
+  sed "/client-key-data/d; s/client-certificate-data: .*/token: $token/" "$KUBECONFIG" >"$STATE/$1.conf"
+  start_daemon "$1" env "HOSTNAME=$1" "$3" controller --kubeconfig "$STATE/$1.conf" --port "$2"
 }
 
 stop_ccm() {

@@ -51,9 +51,6 @@ write_own_files() ( # node version directory kind
   for unit in kubelet systemd-networkd; do
     ln -s "/usr/lib/systemd/system/$unit.service" "$own/etc/systemd/system/multi-user.target.wants"
   done
-  # What lab-reset puts back.
-  tar -C "$own" -cf "$own/opt/kubelet-files.tar" etc/default/kubelet var/lib/kubelet \
-    usr/lib/systemd/system/kubelet.service{,.d}
 )
 
 build_disk() { # node version kind
@@ -66,6 +63,7 @@ build_disk() { # node version kind
   write_own_files "$1" "$2" "$own" "$3"
   cp -al "$STATE/$1/system/." "$root"
   cp -a --remove-destination "$own/." "$root"
-  mke2fs -qF -t ext4 -d "$root" "$STATE/$1/disk" 4G >/dev/null
+  mke2fs -qF -t ext4 -d "$root" "$STATE/$1/base" 4G >/dev/null
+  qemu-img create -qf qcow2 -b base -F raw "$STATE/$1/disk"
   rm -rf --one-file-system "$own" "$root"
 }

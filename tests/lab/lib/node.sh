@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # A node's life: power, network and remote commands. Its systemd, containerd and kubelet run on the
-# guest's kernel under software emulation, never on the host's.
+# guest's kernel in QEMU, never on the host's.
 
 address_of() { echo "$NODE_NET.$((10 + ${1#n}))"; }
 pods_of() { echo "$POD_NET.$((32 * ${1#n}))/27"; }
@@ -24,13 +24,14 @@ load_image() { on_node "$1" ctr -n k8s.io images import - <"$2" >/dev/null; }
 
 # A VMware serial number and MAC prefix are all that the in-tree vSphere provider of an old kubelet
 # needs on a worker, so the lab can run a real in-tree provider with no cloud behind it.
-power_on() {
+power_on() { # node [qemu option...]
   local kernel=("$STATE/$1"/system/boot/vmlinuz-*) initrd=("$STATE/$1"/system/boot/initrd.img-*) id=0${1#n}
   is_stopped "$1" || return 0
-  start_daemon "$1" qemu-system-x86_64 -accel tcg -m 2048 -nodefaults -display none -serial stdio \
+  start_daemon "$1" qemu-system-x86_64 -accel "$ACCELERATOR" -m 2048 -nodefaults -display none -serial stdio \
+    -monitor "unix:$STATE/$1.monitor,server,nowait" "${@:2}" \
     -kernel "${kernel[0]}" -initrd "${initrd[0]}" \
     -append "root=/dev/vda rw console=ttyS0 quiet mitigations=off systemd.hostname=$1" \
-    -drive "file=$STATE/$1/disk,if=virtio,format=raw" -device virtio-rng-pci \
+    -drive "file=$STATE/$1/disk,if=virtio,format=qcow2" -device virtio-rng-pci \
     -smbios "type=1,serial=VMware-42 00 00 00 00 00 00 00-00 00 00 00 00 00 00 $id" \
     -netdev "tap,id=lan,ifname=$1,script=no,downscript=no" \
     -device "virtio-net-pci,netdev=lan,romfile=,mac=00:50:56:00:00:$id"
@@ -51,12 +52,16 @@ create_node() { # node version [kind]
   [[ ${3:-} =~ ^(vsphere|equipped)?$ ]] || usage
   [[ ! -e $STATE/$1 ]] || die "node $1 exists already"
   build_disk "$1" "$2" "${3:-}"
+  plug_in "$1"
+  power_on "$1"
+}
+
+plug_in() {
   inside ip -batch - <<BATCH
 tuntap add $1 mode tap
 link set $1 master lan up
 route replace $(pods_of "$1") via $(address_of "$1")
 BATCH
-  power_on "$1"
 }
 
 remove_node() {

@@ -14,6 +14,7 @@ await() {
 start_daemon() { # name command...
   setsid nsenter --net="/run/netns/$NETNS" "${@:2}" </dev/null >>"$STATE/$1.log" 2>&1 &
   echo $! >"$STATE/$1.pid"
+  disown $!
 }
 
 # Process ids get reused, so a recorded one counts only while it is in the lab's namespace.
@@ -21,6 +22,7 @@ is_stopped() { [[ ! -f $STATE/$1.pid || ! /proc/$(<"$STATE/$1.pid")/ns/net -ef /
 
 stop_daemon() {
   is_stopped "$1" || kill -KILL "$(<"$STATE/$1.pid")"
+  is_stopped "$1" || sleep 0.05
   await is_stopped "$1"
   rm -f "$STATE/$1.pid"
 }

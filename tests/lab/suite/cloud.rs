@@ -24,7 +24,6 @@ fn identity() -> Value {
 fn an_in_tree_node_moves_to_external_and_back_as_the_same_node_with_its_pods() {
     let _lab = fresh();
     lab("ccm start");
-    let _n3 = Guest("n3");
     add_node("n3", " 1.24.3 vsphere");
     start_pods(&["n3"]);
     let (before, original, flags) = (identity(), files("n3"), argv("n3"));
@@ -50,5 +49,4 @@ fn an_in_tree_node_moves_to_external_and_back_as_the_same_node_with_its_pods() {
 
     assert_eq!(message(&provider("{mode: InTree, name: vsphere}")), "1 of 1 nodes verified");
     assert_eq!((identity(), argv("n3"), files("n3")), (before, flags, original));
-    lab("ccm stop");
 }

@@ -1,6 +1,6 @@
 //! Drives the lab as a user would: with kubectl, and with commands on the nodes.
 
-use std::io::Write;
+use std::io::{BufReader, Write};
 use std::process::{Command, Output, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -78,15 +78,80 @@ pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
         .unwrap_or(&Value::Null)
 }
 
-/// Waits until the object has one of these reasons, as in `Verified|RolledBack`, at its present generation.
-pub fn reaches(object: &str, reasons: &str) -> Value {
-    eventually(&format!("{object} to be {reasons}"), || {
-        let object: Value =
-            serde_json::from_slice(&attempt(&["kubectl", "get", object, "-o", "json"], "").stdout).ok()?;
-        let ready = condition(&object, "Ready");
-        let is_current = ready["observedGeneration"] == object["metadata"]["generation"];
-        (is_current && reasons.split('|').any(|reason| ready["reason"] == reason)).then_some(object)
+/// The objects that `kubectl get` finds with these arguments, and each later version. It ends after a few seconds.
+pub fn watch(arguments: &str) -> impl Iterator<Item = Value> + use<> {
+    let line = format!("kubectl get {arguments} --watch -o json --request-timeout=15s");
+    let mut child =
+        command(&line.split(' ').collect::<Vec<_>>()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let objects = serde_json::Deserializer::from_reader(BufReader::new(child.stdout.take().unwrap())).into_iter();
+    std::thread::spawn(move || child.wait());
+    objects.map_while(Result::ok)
+}
+
+/// The first version of `KIND/NAME`, from now on, that passes the test.
+pub fn becomes(object: &str, what: &str, test: impl Fn(&Value) -> bool) -> Value {
+    let (kind, name) = object.split_once('/').unwrap();
+    eventually(&format!("{object} to be {what}"), || {
+        watch(&format!("{kind} --field-selector metadata.name={name}")).find(&test)
     })
+}
+
+/// Whether it has one of these reasons, as in `Verified|RolledBack`, at its present generation.
+pub fn has_reason(object: &Value, reasons: &str) -> bool {
+    let ready = condition(object, "Ready");
+    ready["observedGeneration"] == object["metadata"]["generation"]
+        && reasons.split('|').any(|reason| ready["reason"] == reason)
+}
+
+pub fn reaches(object: &str, reasons: &str) -> Value {
+    becomes(object, reasons, |it| has_reason(it, reasons))
+}
+
+pub fn stalls(name: &str, reason: &str) -> Value {
+    let is_stalled = |config: &Value| has_reason(config, reason) && condition(config, "Stalled")["status"] == "True";
+    let config = becomes(&format!("nc/{name}"), &format!("stalled as {reason}"), is_stalled);
+    assert_eq!(crate::argocd::health(&config), "Degraded");
+    config
+}
+
+pub fn is_cordoned(node: &Value) -> bool {
+    node["spec"]["unschedulable"] == true
+}
+
+/// Every version that the objects at `path` take from now on.
+pub fn versions(path: &str) -> impl Fn() -> Vec<Value> + use<> {
+    let list: Value = serde_json::from_str(&lab(&format!("kubectl get --raw {path}"))).unwrap();
+    let since = list["metadata"]["resourceVersion"].as_str().unwrap();
+    let watch = format!("kubectl get --raw {path}&watch=1&timeoutSeconds=1&resourceVersion={since}");
+    move || {
+        let object = |line: &str| {
+            let mut event: Value = serde_json::from_str(line).unwrap();
+            assert_ne!(event["type"], "ERROR", "{event}");
+            event["object"].take()
+        };
+        lab(&watch).lines().map(object).collect()
+    }
+}
+
+pub const SLEEPER: &str = "name: sleeper, image: 'lab.invalid/busybox:1', command: [sleep, '9999']";
+
+/// `pod` and `container` have further fields.
+pub fn deploy(name: &str, replicas: u8, pod: &str, container: &str) {
+    create(&format!(
+        "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: {name}}}, spec: {{replicas: {replicas},
+          selector: {{matchLabels: {{app: {name}}}}}, template: {{metadata: {{labels: {{app: {name}}}}},
+          spec: {{terminationGracePeriodSeconds: 1, containers: [{{{SLEEPER}, {container}}}], {pod}}}}}}}}}"
+    ));
+    lab(&format!("kubectl rollout status deployment/{name} --timeout=200s"));
+}
+
+/// A file of the running lab.
+pub fn lab_file(name: &str) -> String {
+    feed(&["run", "sh", "-c", r#"cat "$(dirname "$KUBECONFIG")/$0""#, name], "")
+}
+
+pub fn writes_to_states() -> usize {
+    lab_file("audit.log").matches(r#""resource":"nodeconfigstates""#).count()
 }
 
 pub fn message(object: &Value) -> &str {
@@ -148,24 +213,10 @@ pub fn copy_helper(node: &str, name: &str) {
     lab(&format!("copy {node} {}/tests/lab/suite/on-node/{name} /usr/local/bin/{name}", env!("CARGO_MANIFEST_DIR")));
 }
 
-/// A node for one test, with no agent yet. It goes when the test ends, well or badly, unless the lab is kept.
-pub struct Guest(pub &'static str);
-
-impl Guest {
-    pub fn add(node: &'static str, kind: &str) -> Self {
-        let version = get("node/n1")["status"]["nodeInfo"]["kubeletVersion"].as_str().unwrap().replace('v', "");
-        attempt(&["remove", node], "");
-        feed(&["add", node, &version, kind], "");
-        Self(node)
-    }
-}
-
-impl Drop for Guest {
-    fn drop(&mut self) {
-        if !std::thread::panicking() || std::env::var_os("KEEP_LAB").is_none() {
-            attempt(&["remove", self.0], "");
-        }
-    }
+/// A node with no agent yet.
+pub fn add_guest(node: &str, kind: &str) {
+    let version = get("node/n1")["status"]["nodeInfo"]["kubeletVersion"].as_str().unwrap().replace('v', "");
+    feed(&["add", node, &version, kind], "");
 }
 
 pub fn on(node: &str) -> String {
@@ -241,45 +292,17 @@ impl History {
     }
 }
 
-/// Two nodes as they first booted, their agents running, and no NodeConfig.
-pub fn fresh() -> MutexGuard<'static, ()> {
+/// Tests share one lab, so they take turns.
+pub fn take_the_lab() -> MutexGuard<'static, ()> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-    lab("kubectl delete nc --all --wait=false");
-    lab("kubectl delete pods,deployments,pdb --all --wait=false");
-    lab("kubectl uncordon n1 n2");
-    lab("kubectl label nodes --all pool- nodeconfig.dev/agent-");
-    let is_idle = |node: &str| {
-        let state = get(&format!("ncs/{node}"));
-        state["spec"]["release"] == state["status"]["release"]
-    };
-    std::thread::scope(|scope| {
-        for node in NODES {
-            scope.spawn(move || {
-                reaches_or_stalls(node);
-                lab(&format!("reset {node}"));
-                eventually("the node to be let go", || {
-                    let state = reaches(&format!("ncs/{node}"), "Unmanaged");
-                    let current = is_about_this_kubelet(&state, node);
-                    (current && state["spec"]["sources"].is_null() && is_idle(node)).then_some(())
-                });
-            });
-        }
-    });
-    lab("kubectl wait nc --all --for=delete --timeout=120s");
-    turn
+    ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Waits until the node's agent has let go of its NodeConfigs, or cannot.
-fn reaches_or_stalls(node: &str) {
-    eventually("the agent to finish", || {
-        let state: Value =
-            serde_json::from_slice(&attempt(&["kubectl", "get", "ncs", node, "-o", "json"], "").stdout).ok()?;
-        let sources = state["spec"]["sources"].as_array().cloned().unwrap_or_default();
-        let answered = state["status"]["observedGeneration"] == state["metadata"]["generation"];
-        let finished = state["spec"]["release"] == state["status"]["release"];
-        (answered && finished && sources.iter().all(|source| source["leaving"] == true)).then_some(())
-    });
+/// Two nodes as they were just after nodeconfig was installed.
+pub fn fresh() -> MutexGuard<'static, ()> {
+    let turn = take_the_lab();
+    feed(&["fresh", &std::env::var("NODECONFIG_ARCHIVE").expect("run this through make")], "");
+    turn
 }
 
 /// A config that ends the kubelet only once it has started, since SSH has that port. Then the kubelet's own words.

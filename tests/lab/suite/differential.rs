@@ -10,8 +10,8 @@ mod oracle;
 use std::env::var;
 use std::path::Path;
 
-use crate::api::passes_validate;
 use crate::cluster::*;
+use crate::controller::api::passes_validate;
 use cases::Case;
 use oracle::{Oracle, Verdict, batches};
 
@@ -141,12 +141,8 @@ fn at_length_validate_and_a_node_refuse_what_the_kubelet_rejects() {
     let seed = var("SEED").map_or(1, |seed| seed.parse().unwrap());
     let sample = var("SAMPLE").map_or(50, |sample| if sample == "all" { usize::MAX } else { sample.parse().unwrap() });
     let versions = var("VERSIONS").unwrap_or("1.34.3 1.31.4 1.29.4".to_owned());
-    // With KEEP_LAB it outlives a run, and the next one takes it as it is.
-    let _guest = var("KEEP_LAB").is_err().then(|| Guest(NODE));
-    if !attempt(&["exec", NODE, "true"], "").status.success() {
-        attempt(&["remove", NODE], "");
-        lab(&format!("add {NODE}"));
-    }
+    let _lab = fresh();
+    lab(&format!("add {NODE}"));
     // The agent's pod would need a share of the one CPU, which some good configs reserve.
     lab(&format!("kubectl label node {NODE} --overwrite nodeconfig.dev/agent=host"));
     lab(&format!("kubectl -n nodeconfig-system delete pods --force --field-selector spec.nodeName={NODE}"));

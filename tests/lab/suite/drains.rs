@@ -2,50 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::argocd::health;
 use crate::cluster::*;
-
-const SLEEPER: &str = "name: sleeper, image: 'lab.invalid/busybox:1', command: [sleep, '9999']";
-
-/// `pod` and `container` have further fields.
-fn deploy(name: &str, replicas: u8, pod: &str, container: &str) {
-    create(&format!(
-        "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: {name}}}, spec: {{replicas: {replicas},
-          selector: {{matchLabels: {{app: {name}}}}}, template: {{metadata: {{labels: {{app: {name}}}}},
-          spec: {{terminationGracePeriodSeconds: 1, containers: [{{{SLEEPER}, {container}}}], {pod}}}}}}}}}"
-    ));
-    lab(&format!("kubectl rollout status deployment/{name} --timeout=200s"));
-}
 
 /// With the agent's pod, one more is too many.
 fn room_for_one_pod(rollout: &str) -> String {
     format!("{N1}, kubelet: {{config: {{maxPods: 1}}}}, rollout: {{{rollout}}}")
-}
-
-fn stalls(name: &str, reason: &str) -> Value {
-    let is_stalled = |config: &Value| condition(config, "Stalled")["status"] == "True";
-    let config = eventually("a stall", || Some(reaches(&format!("nc/{name}"), reason)).filter(is_stalled));
-    assert_eq!(health(&config), "Degraded");
-    config
-}
-
-fn is_cordoned(node: &Value) -> bool {
-    node["spec"]["unschedulable"] == true
-}
-
-/// Every version that the objects at `path` take from now on.
-fn versions(path: &str) -> impl Fn() -> Vec<Value> {
-    let list: Value = serde_json::from_str(&lab(&format!("kubectl get --raw {path}"))).unwrap();
-    let since = list["metadata"]["resourceVersion"].as_str().unwrap();
-    let watch = format!("kubectl get --raw {path}&watch=1&timeoutSeconds=1&resourceVersion={since}");
-    move || {
-        let object = |line: &str| {
-            let mut event: Value = serde_json::from_str(line).unwrap();
-            assert_ne!(event["type"], "ERROR", "{event}");
-            event["object"].take()
-        };
-        lab(&watch).lines().map(object).collect()
-    }
 }
 
 /// The exit code and the text.
@@ -76,29 +37,6 @@ fn an_empty_dir_survives_a_lower_max_pods_until_its_loss_is_allowed() {
     apply("small", &room_for_one_pod("drainOptions: {deleteEmptyDirData: true}"));
     reaches("nc/small", "Verified");
     assert_eq!(configz("n1")["maxPods"], 1);
-}
-
-#[test]
-fn a_drain_that_cannot_end_says_so_and_lifts_its_cordon() {
-    let _lab = fresh();
-    deploy("sticky", 1, "nodeName: n1", "");
-    lab("kubectl create pdb sticky --selector app=sticky --max-unavailable 0");
-    let kubelet = pid("n1");
-    let gives_up = |rollout: &str, cause: &str| {
-        apply("small", &room_for_one_pod(rollout));
-        let blocked = stalls("small", "DrainBlocked");
-        assert!(message(&blocked).contains("the drain gave up") && message(&blocked).contains(cause), "{blocked}");
-        eventually("the cordon to go", || (!is_cordoned(&get("node/n1"))).then_some(()));
-    };
-    gives_up("drainOptions: {timeoutSeconds: 10}", "cannot be evicted");
-
-    lab("kubectl delete pdb sticky");
-    let pods = versions("/api/v1/namespaces/default/pods?labelSelector=app%3Dsticky");
-    gives_up("", "came straight back");
-    let mut evicted = pods();
-    evicted.retain(|pod| !pod["metadata"]["deletionTimestamp"].is_null());
-    evicted.dedup_by_key(|pod| pod["metadata"]["uid"].clone());
-    assert_eq!((evicted.len(), pid("n1")), (1, kubelet));
 }
 
 #[test]
@@ -182,5 +120,4 @@ fn a_services_endpoints_never_fall_below_their_budget_and_one_that_allows_nothin
     both_serve();
     assert!(["+n1 -n1 +n2 -n2", "+n2 -n2 +n1 -n1"].contains(&history.turns().as_str()), "{}", history.turns());
     assert_eq!(slices().iter().map(ready).min(), Some(1), "each restart takes one endpoint, and never both");
-    lab("kubectl delete service/shop");
 }

@@ -1,7 +1,7 @@
 //! The fault campaign on real nodes. A run's number fixes its change, its step and its fault.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::sync::Barrier;
 use std::time::Duration;
 
@@ -123,7 +123,7 @@ fn run_one(node: &str, run: usize, together: &Barrier) -> String {
     }
     sh(
         node,
-        "curl -fs 127.0.0.1:10248/healthz; while grep -qs '\"step\"' /var/lib/nodeconfig/journal.json; do sleep 1; done",
+        "curl -fs 127.0.0.1:10248/healthz; while grep -qs '\"phase\"' /var/lib/nodeconfig/journal.json; do sleep 1; done",
     );
     eventually("the agent", || {
         attempt(&["exec", node, "pgrep", "-f", "^/nodeconfig agent"], "").status.success().then_some(())
@@ -142,30 +142,13 @@ fn the_guard_and_the_journal_see_a_node_through_a_kill_and_a_power_cut() {
     assert_eq!(sh("n1", "journalctl -b _PID=1 | grep 'obsolete .* transient' || true"), "");
 }
 
-/// The controller, run beside the control plane in place of its pod.
-struct Outside(Child);
-
-impl Outside {
-    fn start() -> Self {
-        lab("kubectl -n nodeconfig-system scale deployment/nodeconfig-controller --replicas=0");
-        lab(
-            "kubectl -n nodeconfig-system wait pods -l app.kubernetes.io/name=nodeconfig-controller --for=delete --timeout=120s",
-        );
-        let binary = std::env::var("NODECONFIG_BINARY").unwrap();
-        // It ends when its input closes, since it may run as root.
-        let script = ["run", "sh", "-c", "\"$0\" controller 2>/dev/null & read -r _; kill $!", &binary];
-        Self(command(&script).stdin(Stdio::piped()).spawn().unwrap())
-    }
-}
-
-impl Drop for Outside {
-    fn drop(&mut self) {
-        self.0.wait().unwrap();
-        attempt(
-            &["kubectl", "-n", "nodeconfig-system", "scale", "deployment/nodeconfig-controller", "--replicas=2"],
-            "",
-        );
-    }
+/// Runs the controller beside the control plane, in place of its pods.
+fn move_the_controller_out() {
+    lab("kubectl -n nodeconfig-system scale deployment/nodeconfig-controller --replicas=0");
+    lab(
+        "kubectl -n nodeconfig-system wait pods -l app.kubernetes.io/name=nodeconfig-controller --for=delete --timeout=120s",
+    );
+    crate::controller::start(0);
 }
 
 #[test]
@@ -175,7 +158,7 @@ fn at_length_every_fault_at_every_step() {
     let runs: Vec<usize> =
         std::env::var("RUN").map_or(all.collect(), |runs| runs.split(',').map(|run| run.parse().unwrap()).collect());
     // Every node is struck, and a third guest would starve the others on two cores.
-    let _controller = Outside::start();
+    move_the_controller_out();
     let nodes = NODES;
     std::thread::scope(|scope| {
         nodes.map(|node| scope.spawn(move || ready_for_faults(node))).map(|it| it.join().unwrap())

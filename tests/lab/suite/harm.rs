@@ -77,7 +77,6 @@ fn a_feature_that_the_kubelet_only_logs_giving_up_on_is_not_ready() {
     apply("harm", &graceful);
     reaches("nc/harm", "Verified");
     assert!(sh("n1", "systemd-inhibit --list").contains("kubelet"));
-    sh("n1", "rm -r /etc/systemd/logind.conf.d");
 }
 
 #[test]

@@ -39,7 +39,8 @@ pub fn goes_through_everything(node: &str, evidence: &str, file: &str) {
 
 #[test]
 fn a_kubelet_that_podman_runs() {
-    let (_lab, _node) = (fresh(), Guest::add("n3", "equipped"));
+    let _lab = fresh();
+    add_guest("n3", "equipped");
     copy_helper("n3", "into-podman");
     sh("n3", "into-podman");
     start_agent("n3");
@@ -55,7 +56,8 @@ fn a_kubelet_that_podman_runs() {
 
 #[test]
 fn a_node_that_kubeadm_joined() {
-    let (_lab, _node) = (fresh(), Guest::add("n3", ""));
+    let _lab = fresh();
+    add_guest("n3", "");
     lab("join n3");
     start_agent("n3");
     sh("n3", "grep -q kubelet-client-current.pem /etc/kubernetes/kubelet.conf");

@@ -1,12 +1,12 @@
 //! Tests on the lab: a real control plane, and real kubelets under systemd and containerd. They share
-//! one cluster, so they run one at a time, and each begins by putting it back as it was. Those named `at_length`
+//! one cluster, so they run one at a time, and each begins by restoring it from a snapshot. Those named `at_length`
 //! have tasks of their own in the Makefile.
 
-mod api;
 mod argocd;
 mod cloud;
 mod cluster;
 mod commands;
+mod controller;
 mod differential;
 mod drains;
 mod drift;
@@ -15,7 +15,6 @@ mod faults;
 mod harm;
 mod hosts;
 mod launchers;
-mod leaders;
 mod mounts;
 mod names;
 mod pace;

@@ -34,7 +34,8 @@ fn cannot_mount(pod: &str, cause: &str) {
 
 #[test]
 fn a_kubelet_in_runc_gets_the_hosts_device_plugins_and_devices() {
-    let (_lab, _node) = (fresh(), Guest::add("n3", "equipped"));
+    let _lab = fresh();
+    add_guest("n3", "equipped");
     copy_helper("n3", "into-runc");
     copy_helper("n3", "device-plugin.py");
     sh(
@@ -95,7 +96,9 @@ systemctl enable --now widget",
 
 #[test]
 fn bind_mounts_come_back_after_a_reboot_and_a_missing_source_does_not_keep_the_kubelet_down() {
-    let (_lab, _server, _node) = (fresh(), Guest::add("n4", "equipped"), Guest::add("n3", "equipped"));
+    let _lab = fresh();
+    add_guest("n4", "equipped");
+    add_guest("n3", "equipped");
     sh(
         "n4",
         "systemctl stop kubelet; mkdir -p /export/models; echo remote >/export/models/file

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::api::passes_validate;
 use crate::cluster::*;
+use crate::controller::api::passes_validate;
 
 fn names(table: &str) -> Vec<&str> {
     table.lines().filter(|line| !line.starts_with('#')).map(|line| line.split(' ').nth(1).unwrap()).collect()

@@ -13,7 +13,6 @@ fn containers() -> [String; 2] {
 fn two_running_nodes_change_one_at_a_time_keep_their_pods_and_are_restored_on_deletion() {
     let _lab = fresh();
     start_pods(&NODES);
-    lab("ccm stop");
     let (running, original, history) = (containers(), NODES.map(files), History::begin());
     apply("workers", &format!(
         "{ALL}, kubelet: {{featureGates: {{KubeletCrashLoopBackOffMax: true}}, args: {{v: '3'}}, config: {{maxPods: 151}},
@@ -24,12 +23,9 @@ fn two_running_nodes_change_one_at_a_time_keep_their_pods_and_are_restored_on_de
     );
     assert_eq!(history.turns(), "");
     lab("ccm start");
-    // A Node is initialized once and for all, so a lab that is kept has this only the first time.
-    if get("node/n2")["spec"]["providerID"].is_null() {
-        assert!(message(&reaches("ncs/n2", "NotInitialized")).contains("kubectl taint node n2"));
-        assert_eq!(condition(&reaches("nc/workers", "NotInitialized"), "Ready")["status"], "False");
-        lab("kubectl taint nodes n1 n2 node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule");
-    }
+    assert!(message(&reaches("ncs/n2", "NotInitialized")).contains("kubectl taint node n2"));
+    assert_eq!(condition(&reaches("nc/workers", "NotInitialized"), "Ready")["status"], "False");
+    lab("kubectl taint nodes n1 n2 node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule");
     lab("kubectl wait nodeconfig/workers --for=condition=Ready --timeout=240s");
     assert_eq!(history.turns(), "+n1 -n1 +n2 -n2");
     for node in NODES {
@@ -66,8 +62,6 @@ fn two_running_nodes_change_one_at_a_time_keep_their_pods_and_are_restored_on_de
         assert!(running.contains(container["containerID"].as_str().unwrap().trim_start_matches("containerd://")));
         assert_eq!(container["restartCount"], 0);
     }
-    lab("kubectl delete pod on-n1 on-n2");
-    lab("ccm stop");
 }
 
 #[test]
@@ -91,9 +85,16 @@ fn a_value_that_a_flag_overrides_is_not_ready_until_the_kubelet_has_it() {
         "echo 'maxPods: 200' >>/var/lib/kubelet/config.yaml; echo KUBELET_EXTRA_ARGS=--max-pods=50 >/etc/default/kubelet",
     );
     assert_eq!(configz("n1")["maxPods"], 50);
+    let kubelet: i64 = pid("n1").parse().unwrap();
+    becomes("ncs/n1", "about this kubelet", |state| {
+        let status = &state["status"];
+        status["kubelet"]["pid"] == kubelet && status["inventory"].to_string().contains("healthzPort")
+    });
+    let before = writes_to_states();
     apply("pods", &format!("{N1}, kubelet: {{config: {{maxPods: 200}}}}"));
     lab("kubectl wait nodeconfig/pods --for=condition=Ready --timeout=240s");
-    assert_eq!(configz("n1")["maxPods"], 200);
+    // The simulated agents rest on this number of writes.
+    assert_eq!((configz("n1")["maxPods"].take(), writes_to_states() - before), (json!(200), 3));
 }
 
 #[test]

@@ -7,19 +7,9 @@ fn helm(line: &str) {
     lab(&format!("helm {line} --namespace nodeconfig-helm --wait --timeout 5m"));
 }
 
-/// Puts the lab's own installation back.
-struct Aside;
-
-impl Drop for Aside {
-    fn drop(&mut self) {
-        attempt(&["helm", "uninstall", "chart", "--namespace", "nodeconfig-helm", "--ignore-not-found", "--wait"], "");
-        attempt(&["deploy", &std::env::var("NODECONFIG_ARCHIVE").unwrap(), "n2"], "");
-    }
-}
-
 #[test]
 fn helm_installs_to_observe_upgrades_during_a_rollout_and_uninstalls() {
-    let (_lab, _aside) = (fresh(), Aside);
+    let _lab = fresh();
     start_pods(&NODES);
     let containers =
         || NODES.map(|node| get(&format!("pod/on-{node}"))["status"]["containerStatuses"][0]["containerID"].take());

@@ -27,7 +27,7 @@ fn with_level(level: u32) {
 
 #[test]
 fn a_windows_node_is_migrated_repaired_and_rolled_back_even_when_its_agent_is_killed() {
-    let _lab = fresh();
+    let _lab = crate::controller::control_plane();
     lab("ccm start");
     lab(&format!("add w1 {}", std::env::var("NODECONFIG_WINDOWS").unwrap()));
     let (original, uid) = (image_path("kubelet"), get("node/w1")["metadata"]["uid"].take());
@@ -82,6 +82,4 @@ fn a_windows_node_is_migrated_repaired_and_rolled_back_even_when_its_agent_is_ki
     lab(r"exec w1 c:\k\nodeconfig.exe restore --local");
     assert_eq!(image_path("kubelet").len(), original.len());
     assert!(running().unwrap().contains("--cloud-provider=azure"));
-    lab("remove w1");
-    lab("ccm stop");
 }

@@ -4,8 +4,6 @@ use serde_json::json;
 
 use crate::cluster::*;
 
-const SLEEPER: &str = "name: sleeper, image: 'lab.invalid/busybox:1', command: [sleep, '9999']";
-
 #[test]
 fn a_node_whose_pods_would_not_fit_is_drained_within_their_budget() {
     let _lab = fresh();

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use super::simulated::Fleet;
 use crate::cluster::*;
 
 pub fn passes_validate(manifest: &str, flags: &[&str]) -> Result<(), String> {
@@ -10,7 +11,6 @@ pub fn passes_validate(manifest: &str, flags: &[&str]) -> Result<(), String> {
     if output.status.success() { Ok(()) } else { Err(String::from_utf8(output.stderr).unwrap()) }
 }
 
-#[test]
 fn the_api_server_and_validate_accept_and_reject_the_same() {
     let good = [
         "kubelet: {cloudProvider: {mode: InTree, name: azure, configPath: 'c:\\k\\azure.json'}}",
@@ -105,7 +105,6 @@ fn objection(how: &str, spec: &str) -> Option<String> {
     (!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into_owned())
 }
 
-#[test]
 fn a_null_that_would_widen_or_drop_something_is_refused_under_both_kinds_of_apply() {
     for (spec, field) in [
         ("nodeSelector: {matchLabels: {zone: a, pool: }}", "matchLabels"),
@@ -125,9 +124,7 @@ fn a_null_that_would_widen_or_drop_something_is_refused_under_both_kinds_of_appl
     assert_eq!(objection("apply --dry-run=server", harmless), None);
 }
 
-#[test]
 fn a_null_in_the_config_is_kept_or_refused_and_a_stale_annotation_stops_nothing() {
-    let _lab = fresh();
     let spec =
         |config: &str| format!("nodeSelector: {{matchLabels: {{pool: none}}}}, kubelet: {{config: {{{config}}}}}");
     let is_refused = |config| objection("apply", &spec(config)).is_some_and(|why| why.contains("--server-side"));
@@ -141,7 +138,6 @@ fn a_null_in_the_config_is_kept_or_refused_and_a_stale_annotation_stops_nothing(
     lab("kubectl delete nc/nulls");
 }
 
-#[test]
 fn every_sample_and_every_manifest_in_the_docs_is_accepted() {
     let read = |folder: &str| -> Vec<String> {
         let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -168,7 +164,6 @@ fn every_sample_and_every_manifest_in_the_docs_is_accepted() {
     }
 }
 
-#[test]
 fn the_agent_may_not_exec_on_nodes_or_change_what_it_is_told() {
     let may = |what: &str| {
         let line = format!("kubectl auth can-i {what} --as system:serviceaccount:nodeconfig-system:nodeconfig-agent");
@@ -187,16 +182,16 @@ fn the_agent_may_not_exec_on_nodes_or_change_what_it_is_told() {
     }
 }
 
-#[test]
 fn a_node_may_write_its_own_status_and_no_other() {
     lab(concat!("kubectl apply -k ", env!("CARGO_MANIFEST_DIR"), "/deploy/host-service"));
-    let pods =
-        get("-n nodeconfig-system pods -l app.kubernetes.io/name=nodeconfig-agent --field-selector spec.nodeName=n2");
+    let agents =
+        "-n nodeconfig-system pods -l app.kubernetes.io/name=nodeconfig-agent --field-selector spec.nodeName=n2";
+    let pod = eventually("the agent's pod", || watch(agents).next());
     let token = |binding: &str| {
         let token = lab(&format!("kubectl -n nodeconfig-system create token nodeconfig-agent{binding}"));
         format!("--kubeconfig /dev/null -s https://192.0.2.1 --certificate-authority ca.crt --token {token}")
     };
-    let pod = pods["items"][0]["metadata"]["name"].as_str().unwrap();
+    let pod = pod["metadata"]["name"].as_str().unwrap();
     for (credentials, allowed) in [
         (token(&format!(" --bound-object-kind Pod --bound-object-name {pod}")), [false, true]),
         (token(""), [false, false]),
@@ -219,4 +214,16 @@ fn a_node_may_write_its_own_status_and_no_other() {
         });
         assert_eq!(answers, allowed, "{:.40}", credentials);
     }
+}
+
+/// None of these leaves anything behind, so they share one cluster.
+#[test]
+fn the_api_server_keeps_the_rules() {
+    let _fleet = Fleet::start();
+    the_api_server_and_validate_accept_and_reject_the_same();
+    a_null_that_would_widen_or_drop_something_is_refused_under_both_kinds_of_apply();
+    a_null_in_the_config_is_kept_or_refused_and_a_stale_annotation_stops_nothing();
+    every_sample_and_every_manifest_in_the_docs_is_accepted();
+    the_agent_may_not_exec_on_nodes_or_change_what_it_is_told();
+    a_node_may_write_its_own_status_and_no_other();
 }

@@ -1,7 +1,9 @@
-//! Two controllers, and what may befall them. Both run on n2.
+//! Two controllers, and what may befall them.
 
 use serde_json::Value;
 
+use super::simulated::Fleet;
+use super::{CONTROLLERS, start};
 use crate::cluster::*;
 
 fn lease() -> Value {
@@ -12,13 +14,13 @@ fn holder() -> String {
     lease()["spec"]["holderIdentity"].as_str().unwrap_or_default().to_owned()
 }
 
-fn pod_of(holder: &str) -> &str {
-    holder.split('_').next().unwrap()
+/// Its place among the controllers.
+fn number_of(holder: &str) -> usize {
+    CONTROLLERS.iter().position(|(name, _)| holder.starts_with(name)).unwrap()
 }
 
 fn signal(holder: &str, signal: &str) {
-    let is_it = format!("grep -qzx HOSTNAME={} /proc/$pid/environ", pod_of(holder));
-    sh("n2", &format!("for pid in $(pgrep -f '^/nodeconfig controller'); do ! {is_it} || kill -{signal} $pid; done"));
+    lab(&format!("signal {} {signal}", CONTROLLERS[number_of(holder)].0));
 }
 
 fn successor(old: &str) -> String {
@@ -26,12 +28,11 @@ fn successor(old: &str) -> String {
 }
 
 fn log(holder: &str) -> String {
-    lab(&format!("kubectl -n nodeconfig-system logs {}", pod_of(holder)))
+    lab_file(&format!("{}.log", CONTROLLERS[number_of(holder)].0))
 }
 
 fn page(holder: &str, path: &str) -> String {
-    let pod = get(&format!("-n nodeconfig-system pod/{}", pod_of(holder)));
-    sh("n2", &format!("curl -fs {}:8080{path}", pod["status"]["podIP"].as_str().unwrap()))
+    lab(&format!("run curl -fs 127.0.0.1:{}{path}", CONTROLLERS[number_of(holder)].1))
 }
 
 fn begin_rollout(pods: u8) {
@@ -44,7 +45,8 @@ fn begin_rollout(pods: u8) {
 
 #[test]
 fn a_rollout_outlives_a_leader_that_is_killed_and_one_that_wakes_up_deposed() {
-    let _lab = fresh();
+    let _fleet = Fleet::start();
+    start(1);
     let (first, history) = (successor(""), History::begin());
     begin_rollout(143);
     signal(&first, "KILL");
@@ -55,7 +57,7 @@ fn a_rollout_outlives_a_leader_that_is_killed_and_one_that_wakes_up_deposed() {
     let has_nothing_to_fence = || lease()["metadata"]["annotations"]["nodeconfig.dev/releasing"].is_null();
     eventually("the Lease to name no node", || has_nothing_to_fence().then_some(()));
 
-    lab("kubectl -n nodeconfig-system rollout status deployment/nodeconfig-controller");
+    start(number_of(&first));
     let history = History::begin();
     begin_rollout(144);
     signal(&second, "STOP");
@@ -73,7 +75,7 @@ fn a_rollout_outlives_a_leader_that_is_killed_and_one_that_wakes_up_deposed() {
     assert_eq!(serde_json::from_str::<Value>(&line).unwrap()["level"], "INFO");
 
     let line =
-        "kubectl get --raw /apis/coordination.k8s.io/v1/namespaces/nodeconfig-system/leases?watch=1&timeoutSeconds=10";
+        "kubectl get --raw /apis/coordination.k8s.io/v1/namespaces/nodeconfig-system/leases?watch=1&timeoutSeconds=5";
     std::thread::scope(|scope| {
         let versions = scope.spawn(|| lab(line));
         std::thread::sleep(std::time::Duration::from_secs(2));
@@ -85,6 +87,30 @@ fn a_rollout_outlives_a_leader_that_is_killed_and_one_that_wakes_up_deposed() {
 }
 
 #[test]
+fn a_release_that_a_deposed_leader_had_on_its_way_fails() {
+    let _fleet = Fleet::start();
+    let old = successor("");
+    signal(&old, "STOP");
+    // As if it had been stopped between announcing n1 and releasing it, and its Lease had run out.
+    let release = |node: &str| {
+        let version = get(&format!("ncs/{node}"))["metadata"]["resourceVersion"].take();
+        let patch = serde_json::json!({"metadata": {"resourceVersion": version}, "spec": {"release": 1}}).to_string();
+        let object = format!("ncs/{node}");
+        move || attempt(&["kubectl", "patch", &object, "--type=merge", "--dry-run=server", "-p", &patch], "")
+    };
+    let [announced, other] = NODES.map(release);
+    assert!(announced().status.success());
+    let lapse = r#"{"metadata":{"annotations":{"nodeconfig.dev/releasing":"n1"}},"spec":{"holderIdentity":null}}"#;
+    lab(&format!("kubectl -n nodeconfig-system patch lease/nodeconfig-controller --type=merge -p {lapse}"));
+
+    start(1);
+    apply("nothing", "nodeSelector: {matchLabels: {pool: none}}");
+    reaches("nc/nothing", "NoMatchingNodes");
+    assert!(String::from_utf8_lossy(&announced().stderr).contains("the object has been modified"));
+    assert!(other().status.success(), "only the announced nodes are written");
+}
+
+#[test]
 fn a_rollout_outlives_an_api_restart_lost_watches_and_throttling() {
     const JAIL: &str = "{apiVersion: flowcontrol.apiserver.k8s.io/v1, kind: PriorityLevelConfiguration, metadata: {name: jail},
       spec: {type: Limited, limited: {nominalConcurrencyShares: 0, borrowingLimitPercent: 0, limitResponse: {type: Reject}}}}
@@ -93,7 +119,7 @@ fn a_rollout_outlives_an_api_restart_lost_watches_and_throttling() {
  spec: {matchingPrecedence: 2, priorityLevelConfiguration: {name: jail}, rules: [{
    subjects: [{kind: ServiceAccount, serviceAccount: {name: nodeconfig-controller, namespace: nodeconfig-system}}],
    resourceRules: [{verbs: ['*'], apiGroups: ['*'], resources: ['*'], namespaces: ['*'], clusterScope: true}]}]}}";
-    let _lab = fresh();
+    let fleet = Fleet::start();
     let leader = successor("");
     let count = |words: &str| log(&leader).matches(words).count();
     let (expired, throttled) = (count("too old resource version"), count("429"));
@@ -105,6 +131,6 @@ fn a_rollout_outlives_an_api_restart_lost_watches_and_throttling() {
     eventually("throttling", || (count("429") > throttled).then_some(()));
     lab("kubectl delete flowschema/jail prioritylevelconfiguration/jail");
     reaches("nc/pods", "Verified");
-    assert_eq!(configz("n1")["maxPods"], 145);
+    assert_eq!(fleet.config("n1")["maxPods"], 145);
     assert!(count("too old resource version") > expired, "{}", log(&leader));
 }
