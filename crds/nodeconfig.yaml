@@ -1160,6 +1160,13 @@ spec:
                 items:
                   description: One outcome on a node.
                   properties:
+                    cause:
+                      description: What lies behind an outcome.
+                      enum:
+                      - Interrupted
+                      - RepairsStopped
+                      nullable: true
+                      type: string
                     message:
                       description: What happened.
                       type: string

@@ -6,26 +6,21 @@
 
 mod agent;
 mod api;
+mod apply;
 mod cli;
-mod cloud;
 mod cluster;
 mod controller;
+mod error;
 mod files;
 mod fleet;
 mod host;
-mod inventory;
 mod kubelet;
-#[cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports, reason = "only Linux has mounts to look at"))]
-mod mounts;
+mod launch;
 mod plan;
-mod preflight;
-mod refusal;
 mod rollout;
 #[cfg(test)]
 mod testing;
 mod text;
-mod transaction;
-mod windows;
 mod workloads;
 mod yaml;
 
@@ -38,8 +33,8 @@ pub use api::rollout::{DrainOptions, DrainPolicy, Rollout};
 pub use api::selector::{NodeSelector, SelectorOperator, SelectorRequirement};
 pub use api::service::{Download, Service};
 pub use api::state::{
-    AgentInfo, ConfigSource, HistoryEntry, KubeletInfo, NodeConfigState, NodeConfigStateSpec, NodeConfigStateStatus,
-    SettingEvidence, Turn, VolumeFailure,
+    AgentInfo, Cause, ConfigSource, HistoryEntry, KubeletInfo, NodeConfigState, NodeConfigStateSpec,
+    NodeConfigStateStatus, SettingEvidence, Turn, VolumeFailure,
 };
 pub use api::window::MaintenanceWindow;
 

@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Options};
 
-use crate::refusal::{Refusal, refusal};
+use crate::error::{Error, Result, refusal};
 use crate::text::BOM;
 
 const MAX_DEPTH: usize = 64;
@@ -23,7 +23,7 @@ pub enum DuplicateKeys {
 }
 
 /// The documents in `text`, less the empty ones. `name` is the file to blame in an error.
-pub fn documents(name: &str, text: &str, duplicates: DuplicateKeys) -> Result<Vec<Value>, Refusal> {
+pub fn documents(name: &str, text: &str, duplicates: DuplicateKeys) -> Result<Vec<Value>> {
     let options: Options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
@@ -65,7 +65,7 @@ pub fn separate_json(text: &str) -> String {
     marked + text.get(copied..).unwrap_or_default()
 }
 
-fn explain(name: &str, error: &serde_saphyr::Error) -> Refusal {
+fn explain(name: &str, error: &serde_saphyr::Error) -> Error {
     let detail = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let lowered = detail.to_lowercase();
     if ["limit", "budget", "too large", "too complex"].iter().any(|word| lowered.contains(word)) {
@@ -78,7 +78,7 @@ fn explain(name: &str, error: &serde_saphyr::Error) -> Refusal {
     }
 }
 
-pub fn to_string(value: &impl Serialize) -> Result<String, Refusal> {
+pub fn to_string(value: &impl Serialize) -> Result<String> {
     let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
     serde_saphyr::to_string_with_options(value, options).map_err(|error| refusal!("cannot write YAML: {error}"))
 }

@@ -94,8 +94,13 @@ impl Bench {
     fn reopen_the_transaction(&self) -> Value {
         let mut journal: Value = serde_json::from_slice(&fs::read(self.node(JOURNAL)).unwrap()).unwrap();
         let writes = std::mem::replace(&mut journal["files"], json!({}));
-        journal["transaction"] =
-            json!({"step": "applying", "writes": writes, "timeoutSeconds": 30, "wasHealthy": true});
+        let step =
+            |(path, edit)| json!({"step": "write", "path": path, "edit": edit, "mode": 0o600, "forKubelet": true});
+        let steps: Value = writes.as_object().unwrap().iter().map(step).collect();
+        journal["transaction"] = json!({
+            "phase": "applying", "steps": steps, "timeoutSeconds": 30, "extraSeconds": 0, "wasHealthy": true, "tried": {},
+            "holder": "",
+        });
         fs::write(self.node(JOURNAL), journal.to_string()).unwrap();
         writes
     }

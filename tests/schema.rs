@@ -163,6 +163,7 @@ fn no_field_default_choice_or_flag_has_gone_and_no_field_has_become_required() {
 }
 
 /// Each file has a node's files before and after an `apply` by the version that first wrote that journal format.
+/// For those named `open`, it was killed halfway through the writes of a second `apply`.
 #[test]
 fn every_journal_format_restores_its_node() {
     let names =

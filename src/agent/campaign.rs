@@ -30,23 +30,15 @@ const CHANGES: [&str; 9] = [
     "{config: {podPidsLimit: 5}}",
 ];
 
-/// SplitMix64.
-struct Dice(u64);
+/// A change that fails restarts the kubelet twice. So does each further try, and a fault may cost two of those.
+fn most_restarts(faults: usize) -> u32 {
+    2 + 4 * faults as u32
+}
 
-impl Dice {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((mixed ^ (mixed >> 31)) % bound as u64) as usize
-    }
-
-    fn fault(&mut self) -> Fault {
-        let seconds = [3, 25, 200][self.below(3)];
-        let luck = self.below(256) as u8;
-        [Fault::Kill, Fault::CutPower(luck), Fault::Unplug(seconds), Fault::StopApi(seconds), Fault::FillDisk(seconds)]
-            [self.below(5)]
-    }
+fn any_fault(dice: &mut fastrand::Rng) -> Fault {
+    let (seconds, luck) = ([3, 25, 200][dice.usize(..3)], dice.u8(..));
+    [Fault::Kill, Fault::CutPower(luck), Fault::Unplug(seconds), Fault::StopApi(seconds), Fault::FillDisk(seconds)]
+        [dice.usize(..5)]
 }
 
 /// The API server, and as much of a controller as one node needs.
@@ -120,7 +112,7 @@ async fn live(api: &Api<'_>) -> bool {
         for _ in 0..200 {
             worker.follow(Some(api.state.borrow().clone()));
             worker.step().await;
-            let is_closed = host.disk.all().values().all(|text| !text.contains("\"step\""));
+            let is_closed = host.disk.all().values().all(|text| !text.contains("\"phase\""));
             match api.verdict() {
                 Some(Reason::Verified | Reason::RolledBack) if is_closed => return,
                 Some(Reason::Pending) => api.release(None),
@@ -166,26 +158,30 @@ async fn starting_points() -> Vec<Memory> {
 
 /// The verdict, or what is wrong.
 async fn run(seed: u64, host: Simulated, disks: &[Memory]) -> Result<Reason, &'static str> {
-    let mut dice = Dice(seed);
-    let (disk, change) = (dice.below(disks.len()), dice.below(CHANGES.len()));
+    let mut dice = fastrand::Rng::with_seed(seed);
+    let (disk, change) = (dice.usize(..disks.len()), dice.usize(..CHANGES.len()));
     let host = host.with(disks[disk].clone());
     host.run_service("helper");
+    // As before 1.33, where an agent may not read /configz.
+    host.has_closed_pages.set(dice.usize(..4) == 0);
     let helper = || host.services.borrow().get("helper").map(|process| process.argv.clone());
     let (api, old_helper) = (Api::of(&host), helper());
     let mut old = host.disk.all();
 
     // A change takes about 25 operations, and one that is rolled back about 45.
-    let mut at = host.operations.get() + dice.below(if change < GOOD { 30 } else { 50 }) as u32;
-    for _ in 0..=dice.below(2) {
-        host.faults.borrow_mut().insert(at, dice.fault());
-        at += 1 + dice.below(25) as u32;
+    let mut at = host.operations.get() + dice.usize(..if change < GOOD { 30 } else { 50 }) as u32;
+    for _ in 0..=dice.usize(..2) {
+        host.faults.borrow_mut().insert(at, any_fault(&mut dice));
+        at += 1 + dice.usize(..25) as u32;
     }
     if std::env::var_os("SEED").is_some() {
         let _ = tracing_subscriber::fmt().with_test_writer().try_init();
         println!("starting point {disk}, changed to {}, and {:?}", CHANGES[change], host.faults.borrow());
     }
+    let planned = host.faults.borrow().len();
     api.release(Some(CHANGES[change]));
     let is_alive = live(&api).await;
+    let struck = planned - host.faults.borrow().len();
 
     let mut files = host.disk.all();
     [&mut old, &mut files]
@@ -195,6 +191,7 @@ async fn run(seed: u64, host: Simulated, disks: &[Memory]) -> Result<Reason, &'s
     match api.verdict() {
         _ if !is_alive || !host.is_healthy() => Err("node lost"),
         _ if api.told_a_lie.get() => Err("untrue Ready"),
+        _ if host.restarts.get() > most_restarts(struck) => Err("too many restarts"),
         _ if !runs_its_files => Err("the kubelet differs from its files"),
         Some(Reason::Verified) if change < GOOD && api.has_the_settings() => Ok(Reason::Verified),
         Some(Reason::RolledBack) if files == old && helper() == old_helper => Ok(Reason::RolledBack),
@@ -272,7 +269,7 @@ async fn the_verdict_on_one_turn_is_not_taken_for_the_next() {
     let host = Simulated::new();
     let (api, mut node) = (Api::of(&host), host.node());
     node.turn = Some("/0".to_owned());
-    let bad = crate::transaction::Request::Local(from_yaml("config: {podPidsLimit: 1}"));
+    let bad = crate::plan::Request::Local(from_yaml("config: {podPidsLimit: 1}"));
     assert!(node.converge(&bad, &Default::default()).await.is_err());
     assert!(node.unreported_verdict().await.unwrap().is_some());
     api.release(Some("args: {v: '4'}"));

@@ -3,21 +3,22 @@
 use std::time::Duration;
 
 use crate::api::conditions::MAX_MESSAGE;
+use crate::apply::NodeReconciler;
+use crate::fleet::inventory::{Inventory, Parts};
 use crate::host::machine::{Machine, Process};
 use crate::host::probe::Probe;
-use crate::host::require_changeable;
-use crate::inventory::{Inventory, Parts};
 use crate::kubelet::effective::Effective;
 use crate::kubelet::version::KubeletVersion;
+use crate::launch::require_changeable;
+use crate::plan::Intent;
 use crate::text::one_line;
-use crate::transaction::{Intent, Node};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 /// `now` and `own` are what the files give with and without nodeconfig. Also returns when to take it again, if the
 /// kubelet did not answer: the younger it is, the sooner.
 pub async fn take(
-    node: &Node<impl Machine, impl Probe>,
+    node: &NodeReconciler<impl Machine, impl Probe>,
     [now, own]: [&Effective; 2],
     process: &Process,
     intent: &Intent,
@@ -28,7 +29,7 @@ pub async fn take(
     let pause = answer.is_err().then(|| process.started.elapsed().unwrap_or_default().min(LONGEST_PAUSE));
     let seen = &answer.unwrap_or_else(|_| node.glance(now, process));
     let (files, hostname) = (node.machine.disk(), node.machine.hostname());
-    let (standing, refusal) = (intent.standing(), require_changeable(files).err().map(|refusal| refusal.0));
+    let (standing, refusal) = (intent.standing(), require_changeable(files).err().map(|refusal| refusal.to_string()));
     let parts = Parts { version, hostname, now, own, seen, standing, pinned: &intent.pinned, refusal, files };
     (Inventory::of(parts).to_text(), pause)
 }

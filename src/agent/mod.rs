@@ -25,11 +25,11 @@ use tracing::{info, warn};
 use self::worker::{StatusSink, Worker};
 use crate::api::conditions::api_time;
 use crate::api::state::{NodeConfigState, NodeConfigStateStatus};
+use crate::apply::NodeReconciler;
 use crate::cluster;
 use crate::host::probe::{Access, NetworkProbe};
 use crate::host::{self, Events, LocalMachine};
 use crate::text::causes;
-use crate::transaction::Node;
 
 /// How often `/healthz` is checked, and the files and the process too in case an event was missed.
 const TICK: Duration = Duration::from_secs(5);
@@ -48,7 +48,7 @@ impl StatusSink for Api<NodeConfigState> {
 
 pub async fn run(machine: LocalMachine, node_name: &str, kubeconfig: Option<&Path>, only_observes: bool) -> Result<()> {
     let mut shutdown = pin!(host::shutdown_signal()?);
-    let offline = Node::new(machine, NetworkProbe(None));
+    let offline = NodeReconciler::new(machine, NetworkProbe(None));
     if !only_observes {
         offline.machine.stage_guard().await.unwrap_or_else(|fault| warn!("{fault}"));
         offline.unreported_verdict().await.map(drop).unwrap_or_else(|failure| warn!("{failure}"));
@@ -56,7 +56,7 @@ pub async fn run(machine: LocalMachine, node_name: &str, kubeconfig: Option<&Pat
     let (config, client) = cluster::connect(kubeconfig).await?;
     let api: Api<NodeConfigState> = Api::all(client.clone());
     let probe = NetworkProbe(Some(Access::new(config, client, node_name)));
-    let node = Node::new(offline.machine, probe).named(Some(node_name.to_owned()));
+    let node = NodeReconciler::new(offline.machine, probe).named(Some(node_name.to_owned()));
     let mut worker = Worker::new(node, api.clone()).only_observing(only_observes).in_pod(own_pod());
     let mut updates = pin!(watcher::watch_object(api, node_name).default_backoff());
     info!("nodeconfig agent {} is running for node {node_name}", env!("CARGO_PKG_VERSION"));

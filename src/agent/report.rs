@@ -4,10 +4,11 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::api::conditions::{MAX_MESSAGE, Phase, Reason, Summary, api_time};
 use crate::api::node_config::DriftPolicy;
-use crate::api::state::{HistoryEntry, NodeConfigStateSpec, NodeConfigStateStatus};
-use crate::cloud::Lack;
+use crate::api::state::{Cause, HistoryEntry, NodeConfigStateSpec, NodeConfigStateStatus};
+use crate::apply::Failure;
+use crate::plan::check::Proof;
+use crate::plan::cloud::ProviderNotReady;
 use crate::text::one_line;
-use crate::transaction::{Failure, Proof};
 
 const MAX_HISTORY: usize = 10;
 /// More repairs than this in `REPAIR_WINDOW` mean that something is fighting us for the files.
@@ -24,9 +25,11 @@ pub enum Finding {
     /// No NodeConfig concerns the node.
     Unmanaged,
     Holds(Proof),
-    NeedsChange(String),
-    /// The same, only because nodeconfig was upgraded, which must restart no kubelet.
-    Replanned(String),
+    /// An upgrade of nodeconfig must restart no kubelet, so a change that only that asks for waits for a person.
+    NeedsChange {
+        why: String,
+        is_for_an_upgrade: bool,
+    },
     Failed(Failure),
 }
 
@@ -40,7 +43,7 @@ pub struct Occasion<'a> {
 
 pub fn status(old: &NodeConfigStateStatus, finding: &Finding, occasion: &Occasion) -> NodeConfigStateStatus {
     let Occasion { spec, generation, finishes, now } = *occasion;
-    let summary = summary(old, finding, occasion);
+    let (summary, cause) = summary(old, finding, occasion);
     let mut new = old.clone();
     new.observed_generation = generation;
     new.release = if finishes { spec.release } else { old.release };
@@ -51,26 +54,34 @@ pub fn status(old: &NodeConfigStateStatus, finding: &Finding, occasion: &Occasio
     new.conditions = summary.conditions(&old.conditions, generation, now);
     let is_new_trouble = summary.reason.is_trouble() && old.reason() != Some(summary.reason);
     if finishes || is_new_trouble {
-        remember(&mut new, spec.release, summary.reason, &summary.message, now);
+        remember(&mut new, spec.release, (summary.reason, cause), &summary.message, now);
     }
     new
 }
 
-pub fn remember(status: &mut NodeConfigStateStatus, release: i64, reason: Reason, message: &str, now: Timestamp) {
+pub fn remember(
+    status: &mut NodeConfigStateStatus,
+    release: i64,
+    (reason, cause): (Reason, Option<Cause>),
+    message: &str,
+    now: Timestamp,
+) {
     let (reason, message) = (reason.as_str().to_owned(), one_line(message, MAX_MESSAGE));
-    status.history.push(HistoryEntry { time: api_time(now), release, reason, message });
+    status.history.push(HistoryEntry { time: api_time(now), release, reason, cause, message });
     status.history.drain(..status.history.len().saturating_sub(MAX_HISTORY));
 }
 
-fn summary(old: &NodeConfigStateStatus, finding: &Finding, occasion: &Occasion) -> Summary {
+fn summary(old: &NodeConfigStateStatus, finding: &Finding, occasion: &Occasion) -> (Summary, Option<Cause>) {
     let managed = occasion.spec.sources.iter().any(|source| !source.leaving);
     let standing = old.reason().filter(|_| !occasion.finishes);
-    match (finding, standing) {
+    let summary = match (finding, standing) {
         (Finding::Working, _) if managed => is(Phase::Reconciling, Reason::RollingOut, "the change is under way"),
         (Finding::Working, _) => {
             is(Phase::Reconciling, Reason::Restoring, "the node's own settings are being put back")
         }
-        (Finding::Holds(Proof { lack: Some(Lack { reason, message }), .. }), _) if managed => {
+        (Finding::Holds(Proof { provider_not_ready: Some(ProviderNotReady { reason, message }), .. }), _)
+            if managed =>
+        {
             is(if *reason == Reason::NotInitialized { Phase::Stalled } else { Phase::Reconciling }, *reason, message)
         }
         (Finding::Holds(proof), _) if managed && !proof.unloaded.is_empty() => {
@@ -100,19 +111,14 @@ fn summary(old: &NodeConfigStateStatus, finding: &Finding, occasion: &Occasion) 
             let phase = if failure.reason().is_failure() { Phase::Stalled } else { Phase::Reconciling };
             is(phase, failure.reason(), &failure.to_string())
         }
-        (Finding::NeedsChange(_) | Finding::Replanned(_), Some(Reason::Draining)) => {
+        (Finding::NeedsChange { .. }, Some(Reason::Draining)) => {
             is(Phase::Reconciling, Reason::Draining, old.message())
         }
-        (Finding::Replanned(why), Some(Reason::Verified | Reason::Drifted | Reason::KubeletUnhealthy)) => {
-            let next = "run `nodeconfig rollout retry` when the kubelet may restart";
-            is(
-                Phase::Stalled,
-                Reason::Drifted,
-                &format!("this version of nodeconfig would correct the last one's files; {next}: {why}"),
-            )
+        (Finding::NeedsChange { why, is_for_an_upgrade }, _) => {
+            return needs_change(old, why, *is_for_an_upgrade, occasion);
         }
-        (Finding::NeedsChange(why) | Finding::Replanned(why), _) => needs_change(old, why, occasion),
-    }
+    };
+    (summary, None)
 }
 
 fn is(phase: Phase, reason: Reason, message: &str) -> Summary {
@@ -124,7 +130,12 @@ fn tries_in_vain(status: &NodeConfigStateStatus) -> usize {
     telling.take_while(|entry| entry.reason == Reason::Pending.as_str()).count()
 }
 
-fn needs_change(old: &NodeConfigStateStatus, why: &str, occasion: &Occasion) -> Summary {
+fn needs_change(
+    old: &NodeConfigStateStatus,
+    why: &str,
+    is_for_an_upgrade: bool,
+    occasion: &Occasion,
+) -> (Summary, Option<Cause>) {
     let entries = |reason: Reason| old.history.iter().filter(move |entry| entry.reason == reason.as_str());
     let held = [Reason::Verified, Reason::NotInitialized, Reason::WaitingForCloudController];
     let was_verified = held.into_iter().flat_map(entries).any(|entry| entry.release == old.release)
@@ -132,15 +143,28 @@ fn needs_change(old: &NodeConfigStateStatus, why: &str, occasion: &Occasion) -> 
     let is_repaired = |entry: &&HistoryEntry| {
         entry.release < old.release && occasion.now.duration_since(entry.time.0) < REPAIR_WINDOW
     };
-    let gave_up =
-        entries(Reason::Drifted).any(|entry| entry.release == old.release && entry.message.starts_with(FOUGHT_OVER));
+    let gave_up = old.history.iter().any(|it| it.release == old.release && it.cause == Some(Cause::RepairsStopped));
+    let stalls = |message: String| is(Phase::Stalled, Reason::Drifted, &format!("{message}: {why}"));
     if !was_verified {
-        is(Phase::Reconciling, Reason::Pending, &format!("waiting for its turn: {why}"))
+        (is(Phase::Reconciling, Reason::Pending, &format!("waiting for its turn: {why}")), None)
+    } else if is_for_an_upgrade {
+        let next = "run `nodeconfig rollout retry` when the kubelet may restart";
+        (stalls(format!("this version of nodeconfig would correct the last one's files; {next}")), None)
     } else if occasion.spec.drift_policy == DriftPolicy::Report {
-        is(Phase::Stalled, Reason::Drifted, &format!("driftPolicy is Report, so this is not repaired: {why}"))
+        (stalls("driftPolicy is Report, so this is not repaired".to_owned()), None)
     } else if gave_up || entries(Reason::Drifted).filter(is_repaired).count() >= MAX_REPAIRS {
-        is(Phase::Stalled, Reason::Drifted, &format!("{FOUGHT_OVER}: {why}"))
+        (stalls(FOUGHT_OVER.to_owned()), Some(Cause::RepairsStopped))
     } else {
-        is(Phase::Reconciling, Reason::Drifted, &format!("to be repaired: {why}"))
+        (is(Phase::Reconciling, Reason::Drifted, &format!("to be repaired: {why}")), None)
+    }
+}
+
+/// Migrates a history that 1077ca5 stored, which has no causes and says them in these words.
+pub fn fill_in_causes(status: &mut NodeConfigStateStatus) {
+    let openings =
+        [("the change was interrupted and", Cause::Interrupted), ("something keeps undoing", Cause::RepairsStopped)];
+    for entry in status.history.iter_mut().filter(|entry| entry.reason != Reason::RolledBack.as_str()) {
+        entry.cause =
+            entry.cause.or(openings.iter().find(|(words, _)| entry.message.starts_with(words)).map(|it| it.1));
     }
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use super::worker::{StatusSink, Worker};
 use crate::api::state::{NodeConfigState, NodeConfigStateSpec, NodeConfigStateStatus};
-use crate::inventory::Inventory;
+use crate::fleet::inventory::Inventory;
 use crate::testing::simulated::Simulated;
 
 impl StatusSink for &RefCell<Vec<NodeConfigStateStatus>> {

@@ -8,12 +8,12 @@ use tokio::time::Instant;
 
 use crate::api::conditions::MAX_MESSAGE;
 use crate::api::state::NodeConfigStateStatus;
+use crate::apply::NodeReconciler;
 use crate::host::machine::Machine;
 use crate::host::probe::Probe;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::secrets::Secrets;
 use crate::text::one_line;
-use crate::transaction::Node;
 use crate::workloads::volumes;
 
 const WINDOW: Duration = Duration::from_secs(600);
@@ -35,7 +35,7 @@ impl VolumeWatch {
 
     pub async fn update(
         &mut self,
-        node: &Node<impl Machine, impl Probe>,
+        node: &NodeReconciler<impl Machine, impl Probe>,
         kubelet: &Effective,
         status: &mut NodeConfigStateStatus,
     ) {

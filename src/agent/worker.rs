@@ -12,17 +12,18 @@ use super::inventory;
 use super::report::{self, Finding, INTERRUPTED, Occasion};
 use super::volumes::VolumeWatch;
 use crate::api::conditions::{MAX_MESSAGE, Reason, api_time};
-use crate::api::state::{KubeletInfo, NodeConfigState, NodeConfigStateStatus};
+use crate::api::state::{Cause, KubeletInfo, NodeConfigState, NodeConfigStateStatus};
+use crate::apply::{self, Failure, NodeReconciler, Recovery};
+use crate::error::refusal;
 use crate::files::Reads;
 use crate::host::machine::{Machine, Process, ServiceState};
 use crate::host::probe::Probe;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::flags::CommandLine;
 use crate::kubelet::launch::Launch;
-use crate::kubelet::settings::PathSetting;
-use crate::refusal::refusal;
+use crate::plan::check::Subject;
+use crate::plan::{ApplyOptions, Need, Plan, request_for};
 use crate::text::one_line;
-use crate::transaction::{Failure, Node, Prepared, Recovery, Survey, Terms, Verdict, request_for};
 
 /// How long a refusal that only a real attempt showed, such as a full disk, stands before a new one.
 const BEFORE_RETRY: Duration = Duration::from_secs(60);
@@ -37,25 +38,24 @@ pub trait StatusSink {
 }
 
 /// What the last finding rests on. While it holds, the agent has nothing to do.
-struct Basis {
+struct CachedObservation {
     reads: Reads,
     /// With what it was started from, if that can be read.
     kubelet: Option<(Process, Effective)>,
-    companions: Vec<Process>,
-    /// Those that were seen to hold.
-    paths: Vec<PathSetting>,
+    services: Vec<Process>,
+    rechecks: Vec<Subject>,
     /// The finding is made again then, whatever happens.
     expires: Option<Instant>,
 }
 
 pub struct Worker<M, P, S> {
-    pub node: Node<M, P>,
+    pub node: NodeReconciler<M, P>,
     sink: S,
     state: Option<NodeConfigState>,
     /// Only this agent writes the status, so its own copy is never behind the API server's.
     status: NodeConfigStateStatus,
     written: Option<NodeConfigStateStatus>,
-    basis: Option<Basis>,
+    cached: Option<CachedObservation>,
     /// Whether the journal may hold a verdict, which is to stay there until the API server has it.
     has_a_verdict: bool,
     wants_a_look: bool,
@@ -65,14 +65,14 @@ pub struct Worker<M, P, S> {
 }
 
 impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
-    pub fn new(node: Node<M, P>, sink: S) -> Self {
+    pub fn new(node: NodeReconciler<M, P>, sink: S) -> Self {
         Self {
             node,
             sink,
             state: None,
             status: NodeConfigStateStatus::default(),
             written: None,
-            basis: None,
+            cached: None,
             has_a_verdict: false,
             wants_a_look: false,
             volumes: VolumeWatch::new(),
@@ -97,12 +97,13 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         if old.as_ref().zip(new.as_ref()).is_none_or(|(old, new)| old.0 != new.0 || old.1 > new.1) {
             self.written = state.as_ref().and_then(|state| state.status.clone());
             self.status = self.written.clone().unwrap_or_default();
+            report::fill_in_causes(&mut self.status);
             self.status.agent.version = env!("CARGO_PKG_VERSION").to_owned();
             self.status.agent.stopped_at = None;
             self.status.agent.pod.clone_from(&self.pod);
         }
         if old != new {
-            self.basis = None;
+            self.cached = None;
         }
         self.state = state;
     }
@@ -124,17 +125,17 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             if !is_busy {
                 self.note(&state, &finding, true);
             }
-            self.wants_a_look = self.basis.is_none() && !is_busy;
+            self.wants_a_look = self.cached.is_none() && !is_busy;
         } else if let Some(Recovery::RollbackFailed(message)) = recovery {
             self.note(&state, &Finding::Failed(Failure::RollbackFailed(message)), false);
-        } else if !self.basis_holds().await {
+        } else if !self.cache_holds().await {
             let finding = match Box::pin(self.look(&state)).await {
                 Finding::Failed(Failure::Busy(why)) => Finding::Failed(Failure::Unhealthy(why)),
                 finding => finding,
             };
             self.note(&state, &finding, false);
         }
-        match self.basis.as_ref().and_then(|basis| basis.kubelet.as_ref()) {
+        match self.cached.as_ref().and_then(|cached| cached.kubelet.as_ref()) {
             _ if state.spec.sources.is_empty() => self.status.volume_failures.clear(),
             Some((_, kubelet)) => self.volumes.update(&self.node, kubelet, &mut self.status).await,
             None => {}
@@ -152,30 +153,30 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
 
     /// The directories and the processes in which a change would make another step worth while.
     pub fn interests(&self) -> Option<(BTreeSet<String>, Vec<Process>)> {
-        let Basis { reads, kubelet, companions, .. } = self.basis.as_ref()?;
-        let processes = kubelet.iter().map(|(process, _)| process).chain(companions).cloned().collect();
+        let CachedObservation { reads, kubelet, services, .. } = self.cached.as_ref()?;
+        let processes = kubelet.iter().map(|(process, _)| process).chain(services).cloned().collect();
         Some((reads.directories(self.node.machine.disk()), processes))
     }
 
-    async fn basis_holds(&self) -> bool {
-        let Some(Basis { reads, kubelet, companions, paths, expires }) = &self.basis else { return false };
+    async fn cache_holds(&self) -> bool {
+        let Some(CachedObservation { reads, kubelet, services, rechecks, expires }) = &self.cached else {
+            return false;
+        };
         if reads.first_change(self.node.machine.disk()).is_some() || expires.is_some_and(|at| at < Instant::now()) {
             return false;
         }
-        match kubelet {
-            _ if !companions.iter().all(|process| self.node.machine.is_alive(process)) => false,
-            Some((process, files)) => {
-                self.node.machine.is_alive(process)
-                    && self.node.healthz(files).await.is_ok()
-                    && self.node.prove_paths(&files.launch, process, paths).await.is_ok()
-            }
-            None => true,
+        let Some((process, files)) = kubelet else { return true };
+        let mut holds = services.iter().chain([process]).all(|process| self.node.machine.is_alive(process))
+            && self.node.healthz(files).await.is_ok();
+        for subject in rechecks {
+            holds = holds && self.node.see(subject, files, process).await.is_ok();
         }
+        holds
     }
 
     async fn take_turn(&mut self, state: &NodeConfigState, recovery: Option<Recovery>) -> Finding {
         let release = state.spec.release;
-        self.basis = None;
+        self.cached = None;
         if self.only_observes {
             return self.look(state).await;
         }
@@ -184,31 +185,40 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             Some(Recovery::RollbackFailed(message)) => return Finding::Failed(Failure::RollbackFailed(message)),
             // The change itself may be what ends the agent or the node.
             Some(Recovery::Interrupted)
-                if self.status.history.iter().any(|e| e.release == release && e.message == INTERRUPTED) =>
+                if self
+                    .status
+                    .history
+                    .iter()
+                    .any(|it| it.release == release && it.cause == Some(Cause::Interrupted)) =>
             {
                 let message = format!("{INTERRUPTED}, twice; check why the node or its agent restarts");
                 return Finding::Failed(Failure::RolledBack(message));
             }
             Some(Recovery::Interrupted) => {
-                report::remember(&mut self.status, release, Reason::Pending, INTERRUPTED, Timestamp::now());
+                report::remember(
+                    &mut self.status,
+                    release,
+                    (Reason::Pending, Some(Cause::Interrupted)),
+                    INTERRUPTED,
+                    Timestamp::now(),
+                );
                 self.publish().await;
             }
             None => {}
         }
         self.note(state, &Finding::Working, false);
-        let change = async { self.node.converge(&request_for(&state.spec)?, &Terms::from(&state.spec)).await };
+        let change = async { self.node.converge(&request_for(&state.spec)?, &ApplyOptions::from(&state.spec)).await };
         let (sent, outcome) = tokio::join!(self.send(), change);
         self.written = sent;
         match outcome {
-            Ok((before, proof)) => {
-                self.status.kubelet =
-                    Some(info(&before.prepared.plan.target.launch, &proof.process, before.version.as_ref()));
-                self.status.warnings = warnings(&before.prepared);
-                let (prepared, version) = (&before.prepared, before.version.as_ref());
-                let sides = [&prepared.plan.target, &prepared.plan.base];
+            Ok((plan, proof)) => {
+                let (files, version) = (&plan.kubelet.files, plan.kubelet.version.as_ref());
+                self.status.kubelet = Some(info(&files.target.launch, &proof.process, version));
+                self.status.warnings = warnings(&plan);
+                let sides = [&files.target, &files.base];
                 (self.status.inventory, _) =
-                    inventory::take(&self.node, sides, &proof.process, &prepared.intent, version).await;
-                self.status.files = before.prepared.plan.owned.into_keys().collect();
+                    inventory::take(&self.node, sides, &proof.process, &plan.after.intent, version).await;
+                self.status.files = plan.after.files.into_keys().collect();
                 Finding::Holds(proof)
             }
             Err(failure) => self.failed(failure).await,
@@ -218,8 +228,10 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
     /// Only a refusal stands for a while. After any other failure the node is looked at again.
     async fn failed(&mut self, failure: Failure) -> Finding {
         self.take_stock().await;
-        let (basis, expires) = (self.basis.take(), Some(Instant::now() + BEFORE_RETRY));
-        self.basis = basis.filter(|_| failure.reason() == Reason::Refused).map(|basis| Basis { expires, ..basis });
+        let (cached, expires) = (self.cached.take(), Some(Instant::now() + BEFORE_RETRY));
+        self.cached = cached
+            .filter(|_| failure.reason() == Reason::Refused)
+            .map(|cached| CachedObservation { expires, ..cached });
         Finding::Failed(failure)
     }
 
@@ -232,88 +244,85 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
                 false => Finding::Failed(refusal!("its agent only observes; run that without --observe-only").into()),
             };
         }
-        let assessed = async {
-            let assessment = self.node.assess(&request_for(&state.spec)?, &Terms::from(&state.spec)).await?;
-            if let Verdict::Holds(_) = assessment.verdict {
-                self.node.record(&assessment).await?;
+        let planned = async {
+            let plan = self.node.plan(&request_for(&state.spec)?, &ApplyOptions::from(&state.spec)).await?;
+            if plan.proof.is_some() {
+                Box::pin(self.node.execute(&plan)).await?;
             }
-            Ok::<_, Failure>(assessment)
+            Ok::<_, Failure>(plan)
         };
-        let assessment = match assessed.await {
-            Ok(assessment) => assessment,
-            Err(failure) => return self.failed(failure).await,
-        };
-        let launch = &assessment.prepared.current.as_ref().unwrap_or(&assessment.prepared.plan.base).launch;
-        self.status.kubelet =
-            assessment.process.as_ref().map(|process| info(launch, process, assessment.version.as_ref()));
-        self.status.files = assessment.owned;
-        self.status.warnings = warnings(&assessment.prepared);
-        let (prepared, version) = (&assessment.prepared, assessment.version.as_ref());
+        match planned.await {
+            Ok(plan) => self.take_in(plan).await,
+            Err(failure) => self.failed(failure).await,
+        }
+    }
+
+    /// Notes what a plan says of the node, outside a turn.
+    async fn take_in(&mut self, plan: Plan) -> Finding {
+        let (kubelet, version) = (&plan.kubelet, plan.kubelet.version.as_ref());
+        self.status.kubelet = kubelet.process.as_ref().map(|process| info(&kubelet.present().launch, process, version));
+        self.status.files = plan.before.files.keys().cloned().collect();
+        self.status.warnings = warnings(&plan);
         let pause;
-        (self.status.inventory, pause) = match assessment.process.as_ref().zip(prepared.current.as_ref()) {
+        (self.status.inventory, pause) = match kubelet.process.as_ref().zip(kubelet.current.as_ref()) {
             Some((process, now)) => {
-                inventory::take(&self.node, [now, &prepared.plan.base], process, &prepared.intent, version).await
+                inventory::take(&self.node, [now, &kubelet.files.base], process, &plan.after.intent, version).await
             }
             None => (inventory::lacking(NOT_RUNNING), None),
         };
-        let is_replanned = prepared.finds_an_earlier_plan(self.node.machine.disk());
-        let kubelet = assessment.process.zip(assessment.prepared.current);
-        let (lifetime, companions) = match &assessment.verdict {
-            Verdict::Holds(proof) => (proof.lack.as_ref().map(|_| BETWEEN_NODE_READS), proof.companions.clone()),
-            Verdict::NeedsRestart(_) | Verdict::NeedsServices(_) => (Some(BEFORE_RETRY), Vec::new()),
-            _ => (None, Vec::new()),
-        };
-        let expires = lifetime
-            .into_iter()
-            .chain(pause)
-            .chain(self.node.until_asked_again())
-            .min()
-            .map(|lifetime| Instant::now() + lifetime);
-        let lasts = kubelet.is_some() && !matches!(assessment.verdict, Verdict::Unhealthy(_));
-        let paths =
-            if matches!(assessment.verdict, Verdict::Holds(_)) { assessment.prepared.paths } else { Vec::new() };
-        self.basis = lasts.then_some(Basis { reads: assessment.prepared.reads, kubelet, companions, paths, expires });
-        match assessment.verdict {
-            Verdict::Holds(proof) => Finding::Holds(proof),
-            _ if assessment.healthy && self.status.reason() == Some(Reason::RollbackFailed) => {
+        let finding = match (plan.proof.clone(), plan.unhealthy()) {
+            (Some(proof), _) => Finding::Holds(proof),
+            _ if kubelet.is_healthy && self.status.reason() == Some(Reason::RollbackFailed) => {
                 let message = "a change failed, and the kubelet is now healthy again without it; see the node's history, \
                                and edit the NodeConfig to try again";
                 Finding::Failed(Failure::RolledBack(message.to_owned()))
             }
-            Verdict::NeedsRestart(why) if is_replanned => Finding::Replanned(why),
-            Verdict::NeedsRestart(why) | Verdict::NeedsRewrite(why) | Verdict::NeedsServices(why) => {
-                Finding::NeedsChange(why)
-            }
-            Verdict::Unhealthy(fault) => Finding::Failed(Failure::Unhealthy(fault)),
-        }
+            (_, Some(fault)) => Finding::Failed(Failure::Unhealthy(fault.clone())),
+            _ => Finding::NeedsChange {
+                why: plan.why(),
+                is_for_an_upgrade: plan.restarts() && plan.corrects_an_earlier_release(self.node.machine.disk()),
+            },
+        };
+        let lifetime = match &plan.proof {
+            Some(proof) => proof.provider_not_ready.as_ref().map(|_| BETWEEN_NODE_READS),
+            None => (plan.need >= Need::Change).then_some(BEFORE_RETRY),
+        };
+        let lifetime = [lifetime, pause, self.node.until_asked_again()].into_iter().flatten().min();
+        let is_unhealthy = plan.unhealthy().is_some();
+        let (services, rechecks) = plan.proof.map(|proof| (proof.services, plan.rechecks)).unwrap_or_default();
+        let kubelet = plan.kubelet.process.zip(plan.kubelet.current).filter(|_| !is_unhealthy);
+        let (reads, expires) = (plan.reads, lifetime.map(|lifetime| Instant::now() + lifetime));
+        self.cached = kubelet.is_some().then_some(CachedObservation { reads, kubelet, services, rechecks, expires });
+        finding
     }
 
-    /// Notes the kubelet and our files as far as they can be seen, where there is no assessment.
+    /// Notes the kubelet and our files as far as they can be seen, where there is no plan.
     async fn take_stock(&mut self) {
         let machine = &self.node.machine;
-        (self.status.kubelet, self.basis) = (None, None);
-        let survey = Survey::take(machine.disk());
-        self.status.inventory = inventory::lacking(survey.as_ref().err().map_or(NOT_RUNNING, |fault| &fault.0));
-        let Ok(survey) = survey else { return };
-        let version = machine.kubelet_version(&survey.launch).await;
-        let Ok(ServiceState::Running(process)) = machine.service_state(&survey.launch).await else { return };
-        self.status.kubelet = Some(info(&survey.launch, &process, version.as_ref()));
-        self.status.files = survey.owned();
-        let files = survey.effective(version.as_ref());
+        (self.status.kubelet, self.cached) = (None, None);
+        let snapshot = apply::snapshot(machine.disk());
+        self.status.inventory =
+            inventory::lacking(&snapshot.as_ref().err().map_or(NOT_RUNNING.to_owned(), ToString::to_string));
+        let Ok(snapshot) = snapshot else { return };
+        let version = machine.kubelet_version(&snapshot.launch).await;
+        let Ok(ServiceState::Running(process)) = machine.service_state(&snapshot.launch).await else { return };
+        self.status.kubelet = Some(info(&snapshot.launch, &process, version.as_ref()));
+        self.status.files = snapshot.record.files.keys().cloned().collect();
+        let files = snapshot.effective(version.as_ref());
         let pause;
-        (self.status.inventory, pause) = match (&files, &survey.original(version.as_ref())) {
+        (self.status.inventory, pause) = match (&files, &snapshot.original(version.as_ref())) {
             (Ok(now), Ok(own)) => {
-                inventory::take(&self.node, [now, own], &process, survey.intent(), version.as_ref()).await
+                inventory::take(&self.node, [now, own], &process, &snapshot.record.intent, version.as_ref()).await
             }
-            (Err(fault), _) | (_, Err(fault)) => (inventory::lacking(&fault.0), None),
+            (Err(fault), _) | (_, Err(fault)) => (inventory::lacking(&fault.to_string()), None),
         };
         let files = files.ok();
         let expires = pause.or(files.is_none().then_some(BEFORE_RETRY)).map(|pause| Instant::now() + pause);
-        self.basis = Some(Basis {
-            reads: survey.into_reads(),
+        self.cached = Some(CachedObservation {
+            reads: snapshot.into_reads(),
             kubelet: Some(process).zip(files),
-            companions: Vec::new(),
-            paths: Vec::new(),
+            services: Vec::new(),
+            rechecks: Vec::new(),
             expires,
         });
     }
@@ -354,14 +363,8 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
     }
 }
 
-fn warnings(prepared: &Prepared) -> Vec<String> {
-    prepared
-        .plan
-        .warnings
-        .iter()
-        .take(10)
-        .map(|warning| one_line(&prepared.secrets.hide(warning), MAX_MESSAGE))
-        .collect()
+fn warnings(plan: &Plan) -> Vec<String> {
+    plan.warnings.iter().take(10).map(|warning| one_line(&plan.secrets.hide(warning), MAX_MESSAGE)).collect()
 }
 
 fn info(launch: &Launch, process: &Process, version: Option<&impl ToString>) -> KubeletInfo {

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::node_config::{NodeConfig, NodeConfigSpec};
 use super::shape::{self, Fields, Repairs};
 use super::validate;
-use crate::refusal::{Refusal, refusal};
+use crate::error::{Error, refusal};
 use crate::text::{Encoding, did_you_mean};
 use crate::yaml::{self, DuplicateKeys};
 
@@ -20,17 +20,17 @@ pub struct Loaded {
     pub config: NodeConfig,
     /// The file and the NodeConfig, for messages.
     pub place: String,
-    pub faults: Vec<Refusal>,
+    pub faults: Vec<Error>,
 }
 
 pub enum Document {
     NodeConfig(Box<Loaded>),
     /// It cannot be read, or is a NodeConfig with a mistyped `apiVersion` or `kind`.
-    Broken(Refusal),
+    Broken(Error),
     /// Of our kind's name, in somebody else's group. The text is a warning.
     Namesake(String),
     /// No Kubernetes object at all, such as a chart's values.
-    Stray(Refusal),
+    Stray(Error),
 }
 
 /// What a file called `name` holds. Objects of other kinds are passed over.
@@ -100,7 +100,7 @@ fn node_config(mut object: Value, place: String, schema: &Value) -> Loaded {
     const TOP: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
     let keys = object.as_object().into_iter().flat_map(|fields| fields.keys());
     let unknown = keys.filter(|key| !TOP.contains(&key.as_str()));
-    let mut faults: Vec<Refusal> =
+    let mut faults: Vec<Error> =
         unknown.map(|key| refusal!("unknown field {key:?}{}", did_you_mean(key, TOP))).collect();
 
     let mut spec = object.get_mut("spec").map(Value::take).unwrap_or_default();

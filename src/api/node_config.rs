@@ -16,6 +16,9 @@ use super::rollout::Rollout;
 use super::selector::NodeSelector;
 use super::service::Service;
 
+/// Maps in which a key alone says that something is meant, so that `nulls` refuses an entry with no value.
+pub(super) const MAPS: &[&str] = &["spec.nodeSelector.matchLabels", "spec.kubelet.args", "spec.kubelet.featureGates"];
+
 /// The kubelet settings that the selected nodes must run with, and how to get there.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(

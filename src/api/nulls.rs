@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::node_config::NodeConfig;
-use crate::refusal::{Refusal, refusal};
+use super::node_config::{MAPS, NodeConfig};
+use crate::error::{Error, refusal};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const SELECTOR: &str = "spec.nodeSelector";
@@ -15,8 +15,6 @@ const CONFIG: &str = "spec.kubelet.config";
 /// Fields that limit a change, so that it spreads further without them.
 const LIMITS: [&str; 3] =
     ["spec.nodeSelector.matchLabels", "spec.nodeSelector.matchExpressions", "spec.rollout.windows"];
-/// Maps in which a key alone says that something is meant.
-const MAPS: [&str; 3] = ["spec.nodeSelector.matchLabels", "spec.kubelet.args", "spec.kubelet.featureGates"];
 
 /// Why `field` may not be null, unless it may.
 pub fn objection(field: &str) -> Option<&'static str> {
@@ -80,11 +78,11 @@ fn leaves(object: &Value, field: &str) -> BTreeMap<String, Value> {
 
 /// The first null that client-side apply dropped, as its annotation shows. Other writers leave the annotation as it
 /// was, so it speaks for a part of the spec only while that part is still what it says.
-pub fn lost(config: &NodeConfig) -> Option<Refusal> {
+pub fn lost(config: &NodeConfig) -> Option<Error> {
     let text = config.annotations().get(LAST_APPLIED).filter(|text| text.contains("null"))?;
     let (applied, stored) = (serde_json::from_str::<Value>(text).ok()?, json!({"spec": config.spec}));
-    let parts = [SELECTOR, "spec.kubelet.args", "spec.kubelet.featureGates", "spec.rollout.windows", CONFIG];
-    parts.into_iter().find_map(|part| {
+    let maps = MAPS.iter().copied().filter(|map| !map.starts_with(SELECTOR));
+    [SELECTOR].into_iter().chain(maps).chain(["spec.rollout.windows", CONFIG]).find_map(|part| {
         let (applied, stored) = (leaves(&applied, part), leaves(&stored, part));
         let is_stated = |(_, value): &(&String, &Value)| !value.is_null();
         let is_current = applied.iter().filter(is_stated).eq(stored.iter().filter(is_stated));
@@ -110,7 +108,7 @@ mod tests {
         let mut config = NodeConfig::new("a", from_yaml(&format!("{{{stored}}}")));
         let applied: Value = from_yaml(&format!("{{metadata: {{creationTimestamp: null}}, spec: {{{applied}}}}}"));
         config.annotations_mut().insert(LAST_APPLIED.to_owned(), applied.to_string());
-        lost(&config).map(|fault| fault.0.split(": ").next().unwrap().to_owned())
+        lost(&config).map(|fault| fault.to_string().split(": ").next().unwrap().to_owned())
     }
 
     #[test]

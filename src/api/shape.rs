@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 
 use super::nulls;
-use crate::refusal::{Refusal, refusal};
+use crate::error::{Error, refusal};
 use crate::text::{did_you_mean, one_line};
 
 /// Fields by their names in messages, such as `spec.services[0].name`.
@@ -33,7 +33,7 @@ impl Fields {
 
 #[derive(Default)]
 pub struct Repairs {
-    pub faults: Vec<Refusal>,
+    pub faults: Vec<Error>,
     /// The fields that were dropped or hold a stand-in. No rule has anything true to say of them.
     pub spoiled: Fields,
 }

@@ -281,6 +281,19 @@ pub struct HistoryEntry {
     pub release: i64,
     /// The outcome, as a condition's reason.
     pub reason: String,
+    /// Set where the agent acts on the entry later.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
     /// What happened.
     pub message: String,
+}
+
+/// What lies behind an outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The change was cut short and undone. It is tried once more.
+    Interrupted,
+    /// Something keeps undoing the settings, so drift is not repaired until a NodeConfig is edited.
+    RepairsStopped,
 }

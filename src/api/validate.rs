@@ -7,7 +7,7 @@ use super::rollout::{FROM_ZERO, Rollout, hundredths};
 use super::selector::{NodeSelector, SelectorOperator};
 use super::service::Service;
 use super::window::Window;
-use crate::refusal::{Refusal, refusal};
+use crate::error::{Error, Result, refusal};
 
 /// A rule that a field breaks.
 pub struct Fault {
@@ -15,7 +15,7 @@ pub struct Fault {
     rule: String,
 }
 
-impl From<Fault> for Refusal {
+impl From<Fault> for Error {
     fn from(Fault { field, rule }: Fault) -> Self {
         refusal!("{field}: {rule}")
     }
@@ -67,7 +67,7 @@ pub fn is_gate_name(name: &str) -> bool {
 }
 
 /// The first of the `faults`.
-pub fn check(config: &NodeConfig) -> Result<(), Refusal> {
+pub fn check(config: &NodeConfig) -> Result<()> {
     faults(config).into_iter().next().map_or(Ok(()), |fault| Err(fault.into()))
 }
 
@@ -245,9 +245,8 @@ fn rollout(rollout: &Rollout, found: &mut Faults) {
     found.require(rollout.topology_key.as_deref().is_none_or(is_label_key), "spec.rollout.topologyKey", rule);
     found.require(rollout.windows.len() <= 16, "spec.rollout.windows", "may have at most 16");
     for (index, window) in rollout.windows.iter().enumerate() {
-        if let Err(Refusal(fault)) = Window::parse(window) {
-            let (part, rule) = fault.split_once(": ").unwrap_or_default();
-            found.require(false, &format!("spec.rollout.windows[{index}].{part}"), rule);
+        if let Err((part, rule)) = Window::parse(window) {
+            found.require(false, &format!("spec.rollout.windows[{index}].{part}"), &rule);
         }
     }
     for (name, seconds, least, most) in [

@@ -10,13 +10,14 @@ use super::output;
 use crate::api::state::NodeConfigState;
 use crate::api::validate::is_object_name;
 use crate::host::machine::Machine;
-use crate::host::{self, AGENT_SERVICE, LocalMachine};
+use crate::host::{AGENT_SERVICE, LocalMachine};
 use crate::kubelet::flags::CommandLine;
+use crate::launch;
 use crate::{agent, cluster};
 
 pub async fn run(arguments: Agent) -> Result<()> {
     let machine = LocalMachine::open(&arguments.host_root)?;
-    let launch = host::detect(machine.disk()).map(|(_, launch)| launch).unwrap_or_default();
+    let launch = launch::detect(machine.disk()).map(|(_, launch)| launch).unwrap_or_default();
     let kubelet = CommandLine::parse(&launch.argv);
     let node_name = || -> Result<String> {
         let found =

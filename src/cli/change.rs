@@ -8,6 +8,7 @@ use similar::TextDiff;
 
 use super::arguments::{Format, Manifests, Place, PlanFormat};
 use super::{manifests, output};
+use crate::apply::{NodeReconciler, Recovery, apply_to_tree, plan_for_tree};
 use crate::files::Files;
 use crate::host::machine::Machine;
 use crate::host::probe::NetworkProbe;
@@ -15,37 +16,35 @@ use crate::host::root::Root;
 use crate::host::{self, LocalMachine};
 use crate::kubelet::secrets;
 use crate::kubelet::version::KubeletVersion;
-use crate::plan::{Edit, leftovers};
-use crate::preflight::Target;
+use crate::launch::windows;
+use crate::plan::check::Proof;
+use crate::plan::facts::NodeFacts;
+use crate::plan::preflight::Target;
+use crate::plan::step::{self, FileWrite};
+use crate::plan::undo::leftovers;
+use crate::plan::{ApplyOptions, Edit, Plan, Request};
 use crate::rollout::{Config, merge};
-use crate::transaction::{
-    Assessment, Given, Node, Prepared, Proof, Recovery, Request, Terms, Verdict, apply_to_tree, is_step,
-};
-use crate::windows;
 
+/// A plan, and its proof if it has been run on this node.
 struct Outcome {
-    prepared: Prepared,
-    /// Whether the kubelet is, or would be, restarted.
-    restart: bool,
-    /// The companions that are, or would be, stopped or started.
-    services: Vec<String>,
+    plan: Plan,
     proof: Option<Proof>,
 }
 
-fn request(manifests: &Manifests, place: &Place, version: Option<&KubeletVersion>) -> Result<(Request, Terms)> {
+fn request(manifests: &Manifests, place: &Place, version: Option<&KubeletVersion>) -> Result<(Request, ApplyOptions)> {
     let loaded = manifests::load(manifests)?;
     manifests::check_for(&loaded, if place.local { Target::AnyNode } else { version.into() })?;
     let configs: Vec<Config> = loaded.iter().map(|loaded| Config::new(&loaded.config)).collect();
     let merged = merge(&configs.iter().collect::<Vec<_>>())?;
-    Ok((Request::Local(merged.declared()), Terms::from(&merged)))
+    Ok((Request::Local(merged.declared()), ApplyOptions::from(&merged)))
 }
 
-fn given<'a>(place: &'a Place, version: Option<&'a KubeletVersion>) -> Given<'a> {
-    Given { version, node_name: place.node_name.as_deref(), ..Given::default() }
+fn of_a_tree(place: &Place, version: Option<KubeletVersion>) -> NodeFacts {
+    NodeFacts { version, node_name: place.node_name.clone(), ..NodeFacts::default() }
 }
 
-fn this_node(version: Option<KubeletVersion>) -> Result<Node<LocalMachine, NetworkProbe>> {
-    Ok(Node::new(LocalMachine::open(Path::new("/"))?, NetworkProbe(None)).assuming(version))
+fn this_node(version: Option<KubeletVersion>) -> Result<NodeReconciler<LocalMachine, NetworkProbe>> {
+    Ok(NodeReconciler::new(LocalMachine::open(Path::new("/"))?, NetworkProbe(None)).assuming(version))
 }
 
 /// Whether there are changes.
@@ -55,26 +54,19 @@ pub async fn plan(
     version: Option<KubeletVersion>,
     format: PlanFormat,
 ) -> Result<bool> {
-    let (request, terms) = request(manifests, place, version.as_ref())?;
-    let outcome = match &place.root {
-        Some(root) => {
-            let prepared = Prepared::for_tree(&Root::open(root)?, &request, &terms, given(place, version.as_ref()))?;
-            Outcome::on_a_tree(prepared)
-        }
-        None => {
-            let mut assessment = this_node(version)?.named(place.node_name.clone()).assess(&request, &terms).await?;
-            if let Verdict::Unhealthy(fault) = &assessment.verdict {
-                assessment.prepared.plan.warnings.push(fault.clone());
-            }
-            Outcome::on_this_node(assessment, None)
-        }
+    let (request, options) = request(manifests, place, version.as_ref())?;
+    let mut plan = match &place.root {
+        Some(root) => plan_for_tree(&Root::open(root)?, &request, &of_a_tree(place, version), &options)?,
+        None => this_node(version)?.named(place.node_name.clone()).plan(&request, &options).await?,
     };
-    let ending = if outcome.restart { "The kubelet would be restarted." } else { "Nothing was written." };
+    plan.warnings.extend(plan.unhealthy().cloned());
+    let ending = if plan.restarts() { "The kubelet would be restarted." } else { "Nothing was written." };
+    let outcome = Outcome::of(plan, None);
     match format {
         PlanFormat::Text => outcome.show(Format::Text, ending)?,
         PlanFormat::Json => outcome.show(Format::Json, ending)?,
         PlanFormat::Markdown => {
-            let warnings: String = outcome.prepared.plan.warnings.iter().map(|it| format!("warning: {it}\n")).collect();
+            let warnings: String = outcome.plan.warnings.iter().map(|it| format!("warning: {it}\n")).collect();
             output::print(&output::fenced(&(warnings + &outcome.text(ending))))?
         }
     }
@@ -87,25 +79,25 @@ pub async fn apply(
     version: Option<KubeletVersion>,
     format: Format,
 ) -> Result<()> {
-    let (request, terms) = request(manifests, place, version.as_ref())?;
-    carry_out(&request, &terms, place, version, format).await
+    let (request, options) = request(manifests, place, version.as_ref())?;
+    carry_out(&request, &options, place, version, format).await
 }
 
 pub async fn restore(place: &Place, version: Option<KubeletVersion>, format: Format) -> Result<()> {
-    carry_out(&Request::Restore, &Terms::default(), place, version, format).await
+    carry_out(&Request::Restore, &ApplyOptions::default(), place, version, format).await
 }
 
 async fn carry_out(
     request: &Request,
-    terms: &Terms,
+    options: &ApplyOptions,
     place: &Place,
     version: Option<KubeletVersion>,
     format: Format,
 ) -> Result<()> {
     if let Some(root) = &place.root {
         let disk = Root::open(root)?;
-        let prepared = apply_to_tree(&disk, request, terms, given(place, version.as_ref())).await?;
-        let outcome = Outcome::on_a_tree(prepared).minding_leftovers(request, &disk)?;
+        let plan = apply_to_tree(&disk, request, &of_a_tree(place, version), options).await?;
+        let outcome = Outcome::of(plan, None).minding_leftovers(request, &disk)?;
         return outcome.show(format, "The files were written. Nothing was restarted.");
     }
     let node = this_node(version)?.named(place.node_name.clone());
@@ -120,7 +112,7 @@ async fn carry_out(
         }
         None => {}
     }
-    let outcome = node.converge(request, terms).await;
+    let outcome = node.converge(request, options).await;
     node.machine.unstage_guard();
     let (before, proof) = outcome?;
     let ending = format!(
@@ -128,7 +120,7 @@ async fn carry_out(
         if before.restarts() { "was restarted" } else { "kept running" },
         proof.pid
     );
-    Outcome::on_this_node(before, Some(proof)).minding_leftovers(request, node.machine.disk())?.show(format, &ending)
+    Outcome::of(before, Some(proof)).minding_leftovers(request, node.machine.disk())?.show(format, &ending)
 }
 
 pub async fn guard(boot: bool) -> Result<()> {
@@ -146,27 +138,28 @@ fn action(edit: &Edit) -> &'static str {
 }
 
 impl Outcome {
-    fn on_a_tree(prepared: Prepared) -> Self {
-        let services = prepared.services.touched.iter().cloned().collect();
-        Self { services, prepared, restart: false, proof: None }.with_notes()
+    /// Adds what `inspect` says of the node's own files: text there that looks as if it had an effect, and has none.
+    fn of(mut plan: Plan, proof: Option<Proof>) -> Self {
+        let own = &plan.kubelet.files.base;
+        let ignored = own.ignored.iter().map(|path| format!("{path}: the kubelet reads only *.conf there"));
+        plan.warnings.extend(own.launch.notes.iter().cloned().chain(ignored));
+        Self { plan, proof }
     }
 
-    fn on_this_node(assessment: Assessment, proof: Option<Proof>) -> Self {
-        let restart = assessment.restarts();
-        Self { restart, services: assessment.services, prepared: assessment.prepared, proof }.with_notes()
-    }
-
-    /// What `inspect` says of the node's own files: text there that looks as if it had an effect, and has none.
-    fn with_notes(mut self) -> Self {
-        let plan = &mut self.prepared.plan;
-        let ignored = plan.base.ignored.iter().map(|path| format!("{path}: the kubelet reads only *.conf there"));
-        plan.warnings.extend(plan.base.launch.notes.iter().cloned().chain(ignored));
-        self
+    /// By path.
+    fn writes(&self) -> Vec<&FileWrite> {
+        let mut writes = Vec::from_iter(step::writes(&self.plan.steps));
+        writes.sort_by_key(|write| &write.path);
+        writes
     }
 
     /// Without a journal, a restore cannot tell what the node had before, and must not say that all is as it was.
     fn minding_leftovers(mut self, request: &Request, files: &dyn Files) -> Result<Self> {
-        let found = if *request == Request::Restore { leftovers(files, &self.prepared.plan) } else { Vec::new() };
+        if *request != Request::Restore {
+            return Ok(self);
+        }
+        let Plan { kubelet, before, after, .. } = &self.plan;
+        let found = leftovers(files, &kubelet.files.target, &[&before.files, &after.files]);
         if found.is_empty() {
             return Ok(self);
         }
@@ -179,42 +172,37 @@ impl Outcome {
         if !self.changed() {
             bail!(message);
         }
-        self.prepared.plan.warnings.push(message);
+        self.plan.warnings.push(message);
         Ok(self)
     }
 
     fn changed(&self) -> bool {
-        self.restart || !self.services.is_empty() || !self.prepared.plan.writes.is_empty()
+        !self.plan.steps.is_empty()
     }
 
     /// It has no lines of context, which could hold secrets that we know nothing of.
     fn diff(&self, edit: &Edit) -> String {
         let [before, after] =
             [&edit.before, &edit.after].map(|bytes| windows::readable(bytes.as_deref().unwrap_or_default()));
-        self.prepared
-            .secrets
-            .hide(&TextDiff::from_lines(&*before, &*after).unified_diff().context_radius(0).to_string())
+        self.plan.secrets.hide(&TextDiff::from_lines(&*before, &*after).unified_diff().context_radius(0).to_string())
     }
 
     fn show(&self, format: Format, ending: &str) -> Result<()> {
-        output::warn(&self.prepared.plan.warnings);
+        output::warn(&self.plan.warnings);
         if format == Format::Json { output::print_json(&self.json()) } else { output::print(&self.text(ending)) }
     }
 
     fn text(&self, ending: &str) -> String {
-        let plan = &self.prepared.plan;
-        let mut text: String = plan.changes.iter().map(|change| format!("{change}\n")).collect();
-        for service in &self.services {
-            let field = if is_step(service) { "" } else { "services." };
-            text += &format!(
-                "{field}{service}: {}\n",
-                if self.prepared.declares(service) { "starts anew" } else { "goes" }
-            );
+        let plan = &self.plan;
+        let mut text: String = plan.kubelet.files.changes.iter().map(|change| format!("{change}\n")).collect();
+        for unit in step::stopped(&plan.steps) {
+            let fate = if step::started(&plan.steps).any(|started| started == unit) { "starts anew" } else { "goes" };
+            text += &format!("{}{}: {fate}\n", if unit.has_process { "services." } else { "" }, unit.name);
         }
-        for (path, edit) in &plan.writes {
+        for FileWrite { path, edit, .. } in self.writes() {
             text += &format!("\n{} {path}\n{}", action(edit), self.diff(edit).replace("\r\n", "\n"));
         }
-        let irreversible: Vec<_> = self.prepared.irreversible().into_iter().map(|effect| vec![effect]).collect();
+        let irreversible: Vec<_> = self.plan.kubelet.irreversible().into_iter().map(|effect| vec![effect]).collect();
         if !irreversible.is_empty() && self.proof.is_none() {
             text += &format!("\nA rollback cannot undo:\n{}", output::table(&irreversible));
         }
@@ -228,23 +216,23 @@ impl Outcome {
     }
 
     fn json(&self) -> Value {
-        let plan = &self.prepared.plan;
-        let changes = plan.changes.iter().map(|change| {
+        let plan = &self.plan;
+        let changes = plan.kubelet.files.changes.iter().map(|change| {
             let [from, to] = [&change.from, &change.to].map(|value| secrets::mask(&change.name, value));
             json!({"name": change.name, "from": from, "to": to})
         });
-        let files = plan
-            .writes
-            .iter()
-            .map(|(path, edit)| json!({"path": path, "action": action(edit), "diff": self.diff(edit)}));
+        let files = self
+            .writes()
+            .into_iter()
+            .map(|FileWrite { path, edit, .. }| json!({"path": path, "action": action(edit), "diff": self.diff(edit)}));
         json!({
             "changed": self.changed(),
-            "restart": self.restart,
+            "restart": plan.restarts(),
             "changes": changes.collect::<Value>(),
             "files": files.collect::<Value>(),
-            "services": self.services,
+            "services": step::stopped(&plan.steps).map(|unit| unit.name.as_str()).collect::<Value>(),
             "warnings": plan.warnings,
-            "irreversible": self.prepared.irreversible(),
+            "irreversible": self.plan.kubelet.irreversible(),
             "verified": self.proof,
         })
     }

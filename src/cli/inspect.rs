@@ -8,10 +8,11 @@ use serde_json::{Map, Value, json};
 
 use super::arguments::Format;
 use super::output::{self, table};
-use crate::host::machine::{Machine, Process, ServiceState};
+use crate::apply::NodeReconciler;
+use crate::host::LocalMachine;
+use crate::host::machine::{Machine, Process, ServiceControl, ServiceState};
 use crate::host::probe::NetworkProbe;
 use crate::host::root::Root;
-use crate::host::{self, LocalMachine};
 use crate::kubelet::container::Mount;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::evidence::{Difference, differences};
@@ -19,7 +20,7 @@ use crate::kubelet::launch::Source;
 use crate::kubelet::secrets::{Secrets, mask, show};
 use crate::kubelet::settings::config_name;
 use crate::kubelet::version::KubeletVersion;
-use crate::transaction::Node;
+use crate::launch;
 
 struct Running {
     process: Process,
@@ -46,7 +47,7 @@ pub async fn run(root: Option<&Path>, version: Option<KubeletVersion>, format: F
         Some(root) => {
             let root = Root::open(root)?;
             Report {
-                kubelet: Effective::read(&root, host::detect(&root)?.1, version.as_ref())?,
+                kubelet: Effective::read(&root, launch::detect(&root)?.1, version.as_ref())?,
                 version,
                 running: None,
             }
@@ -66,8 +67,8 @@ pub async fn run(root: Option<&Path>, version: Option<KubeletVersion>, format: F
 }
 
 async fn live(version: Option<KubeletVersion>) -> Result<Report> {
-    let node = Node::new(LocalMachine::open(Path::new("/"))?, NetworkProbe(None)).assuming(version);
-    let (_, launch) = host::detect(node.machine.disk())?;
+    let node = NodeReconciler::new(LocalMachine::open(Path::new("/"))?, NetworkProbe(None)).assuming(version);
+    let (_, launch) = launch::detect(node.machine.disk())?;
     let (version, state) = (node.kubelet_version(&launch).await, node.machine.service_state(&launch).await?);
     let kubelet = Effective::read(node.machine.disk(), launch, version.as_ref())?;
     let running = if let ServiceState::Running(process) = state {

@@ -12,33 +12,33 @@ use super::arguments::{Format, Manifests};
 use super::output;
 pub use crate::api::manifest::Loaded;
 use crate::api::manifest::{self, Document};
+use crate::error::{Error, refusal, refuse};
 use crate::kubelet::settings::flatten;
 use crate::kubelet::version::KubeletVersion;
-use crate::preflight::{self, Findings, Target};
-use crate::refusal::{Refusal, refusal, refuse};
+use crate::plan::preflight::{self, Findings, Target};
 
 /// All that is wrong with the manifests, one to a line.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", Vec::from_iter(.0.iter().map(ToString::to_string)).join("\n"))]
-pub struct Mistakes(pub Vec<Refusal>);
+pub struct Mistakes(pub Vec<Error>);
 
 /// What the paths of `-f` hold.
 #[derive(Default)]
 struct Found {
     configs: Vec<Loaded>,
     /// Those that are no one NodeConfig's.
-    faults: Vec<Refusal>,
+    faults: Vec<Error>,
     warnings: Vec<String>,
     names: BTreeSet<String>,
     /// By their real paths, since links may lead to one twice, or in a circle.
     visited: BTreeSet<PathBuf>,
 }
 
-fn unreadable(path: &Path, error: &std::io::Error) -> Refusal {
+fn unreadable(path: &Path, error: &std::io::Error) -> Error {
     refusal!("{}: cannot read it: {error}; check the path", path.display())
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, Refusal> {
+fn read(path: &Path) -> Result<Vec<u8>, Error> {
     let reader: Box<dyn Read> = match path == Path::new("-") {
         true => Box::new(std::io::stdin()),
         false => Box::new(std::fs::File::open(path).map_err(|error| unreadable(path, &error))?),
@@ -145,7 +145,7 @@ impl Found {
     fn into_configs(self) -> Result<Vec<Loaded>, Mistakes> {
         output::warn(&self.warnings);
         let of_configs = self.configs.iter().flat_map(|loaded| loaded.faults.iter().cloned());
-        let faults: Vec<Refusal> = self.faults.into_iter().chain(of_configs).collect();
+        let faults: Vec<Error> = self.faults.into_iter().chain(of_configs).collect();
         if faults.is_empty() { Ok(self.configs) } else { Err(Mistakes(faults)) }
     }
 }
@@ -157,10 +157,10 @@ pub fn load(manifests: &Manifests) -> Result<Vec<Loaded>, Mistakes> {
 /// For settings that go on to a node, which may have what they lack on their own.
 pub fn check_for(loaded: &[Loaded], target: Target) -> Result<(), Mistakes> {
     let fault = |Loaded { config, place, .. }: &Loaded| {
-        let found = preflight::declared(&flatten(&config.spec.declared()), &config.spec.allow_unsafe, target);
+        let found = preflight::require_sound(&flatten(&config.spec.declared()), &config.spec.allow_unsafe, target);
         found.and_then(Findings::trusting_the_tables).err().map(|fault| refusal!("{place}: {fault}"))
     };
-    let faults: Vec<Refusal> = loaded.iter().filter_map(fault).collect();
+    let faults: Vec<Error> = loaded.iter().filter_map(fault).collect();
     if faults.is_empty() { Ok(()) } else { Err(Mistakes(faults)) }
 }
 

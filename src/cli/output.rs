@@ -9,8 +9,8 @@ use tracing_subscriber::prelude::*;
 
 use super::arguments::Format;
 use super::manifests::Mistakes;
+use crate::apply::Failure;
 use crate::text::{causes, printable};
-use crate::transaction::Failure;
 
 pub fn start_log(format: Format) {
     let level = std::env::var("NODECONFIG_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::INFO);

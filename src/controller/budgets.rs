@@ -12,7 +12,7 @@ use kube::{Client, Resource};
 use serde::Deserialize;
 
 use super::cache::Cluster;
-use super::slim::SlimState;
+use super::projection::StateProjection;
 use crate::cluster::{self, pods_on, promptly};
 use crate::fleet::{Member, interruption};
 use crate::rollout::disruption::{Headcount, HeldTurn, Ledger, PodBudget, Restart};
@@ -185,7 +185,7 @@ impl<'a> Budgets<'a> {
         if at_stake.is_empty() {
             return Ok(at_stake);
         }
-        let path = format!("{}/{node}", SlimState::url_path(&(), None));
+        let path = format!("{}/{node}", StateProjection::url_path(&(), None));
         let (record, State { status }) =
             tokio::try_join!(cluster::node(self.client, node), cluster::get(self.client, path))?;
         let workloads = Workloads { node: record, pods };

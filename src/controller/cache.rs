@@ -10,7 +10,7 @@ use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use super::agents::AgentPod;
-use super::slim::{OwnedState, SlimBudget, SlimNode, SlimState};
+use super::projection::{BudgetProjection, NodeProjection, OwnedState, StateProjection};
 use crate::api::node_config::NodeConfig;
 use crate::rollout::disruption::{HeldTurn, PodBudget};
 use crate::rollout::facts::{NodeFacts, StateFacts};
@@ -32,7 +32,7 @@ impl Object for NodeConfig {
     }
 }
 
-impl Object for SlimNode {
+impl Object for NodeProjection {
     type Facts = NodeFacts;
 
     fn into_facts(self) -> NodeFacts {
@@ -40,7 +40,7 @@ impl Object for SlimNode {
     }
 }
 
-impl Object for SlimState {
+impl Object for StateProjection {
     type Facts = OwnedState;
 
     fn into_facts(self) -> OwnedState {
@@ -48,7 +48,7 @@ impl Object for SlimState {
     }
 }
 
-impl Object for SlimBudget {
+impl Object for BudgetProjection {
     type Facts = PodBudget;
 
     fn into_facts(self) -> PodBudget {
@@ -66,10 +66,10 @@ impl Object for AgentPod {
 
 pub enum Update {
     Agent(Box<Event<AgentPod>>),
-    Budget(Box<Event<SlimBudget>>),
+    Budget(Box<Event<BudgetProjection>>),
     Config(Box<Event<NodeConfig>>),
-    Node(Box<Event<SlimNode>>),
-    State(Box<Event<SlimState>>),
+    Node(Box<Event<NodeProjection>>),
+    State(Box<Event<StateProjection>>),
 }
 
 pub struct Known<F> {
@@ -136,13 +136,13 @@ impl<K: Object> Cache<K> {
 #[derive(Default)]
 pub struct Cluster {
     pub configs: Cache<NodeConfig>,
-    pub nodes: Cache<SlimNode>,
-    pub states: Cache<SlimState>,
+    pub nodes: Cache<NodeProjection>,
+    pub states: Cache<StateProjection>,
     /// Whether each agent's pod has died.
     agents: Cache<AgentPod>,
     /// By node: when its agent was first missed.
     missed: BTreeMap<String, Timestamp>,
-    budgets: Cache<SlimBudget>,
+    budgets: Cache<BudgetProjection>,
     pub drains: BTreeMap<String, Drain>,
     pub held: BTreeMap<String, HeldTurn>,
     /// The cloud controllers' Leases that were held when they were last read.
@@ -173,7 +173,7 @@ impl Cluster {
 
     /// Without the controller's own, which every cluster has and which is there for other people's drains.
     pub fn budgets(&self) -> impl Iterator<Item = &PodBudget> {
-        self.budgets.objects.values().map(|known| &known.facts).filter(|budget| budget.name != "nodeconfig-controller")
+        self.budgets.objects.values().map(|known| &known.facts).filter(|budget| !budget.is_the_controllers())
     }
 
     /// Has each agent whose pod in `namespace` has died or gone count as one that has stopped.
@@ -248,13 +248,14 @@ mod tests {
 
     #[test]
     fn a_slow_watch_takes_nothing_back_and_a_new_list_replaces_everything() {
-        let state = |name: &str, version: u8, release: u8| -> SlimState {
+        let state = |name: &str, version: u8, release: u8| -> StateProjection {
             from_yaml(&format!(
                 "{{metadata: {{name: {name}, resourceVersion: '{version}'}}, spec: {{release: {release}}}}}"
             ))
         };
-        let releases =
-            |cache: &Cache<SlimState>| cache.objects.values().map(|it| it.facts.state.spec.release).collect::<Vec<_>>();
+        let releases = |cache: &Cache<StateProjection>| {
+            cache.objects.values().map(|it| it.facts.state.spec.release).collect::<Vec<_>>()
+        };
         let mut cache = Cache::default();
         assert!(cache.put(state("a", 10, 2)) && cache.put(state("b", 11, 5)));
         assert!(!cache.take(Event::Apply(state("a", 9, 1))) && !cache.take(Event::Apply(state("a", 12, 2))));

@@ -8,25 +8,25 @@ use serde_json::{Value, json};
 
 use super::budgets::Budgets;
 use super::cache::Cluster;
-use super::slim::SlimNode;
+use super::projection::NodeProjection;
 use crate::cluster::{self, pods_on, promptly};
 use crate::rollout::disruption::Ledger;
 use crate::rollout::facts::STARTUP_TAINT;
 use crate::rollout::{Drain, DrainOrder, Progress};
 use crate::workloads::{CORDON_MARK, Pod};
 
-async fn patch_node(client: &Client, name: &str, patch: Value) -> kube::Result<SlimNode> {
+async fn patch_node(client: &Client, name: &str, patch: Value) -> kube::Result<NodeProjection> {
     promptly(Api::all(client.clone()).patch(name, &PatchParams::default(), &Patch::Merge(patch))).await
 }
 
 /// The version makes this fail if somebody else has cordoned the node meanwhile.
-pub async fn set_cordon(client: &Client, name: &str, version: &str, on: bool) -> kube::Result<SlimNode> {
+pub async fn set_cordon(client: &Client, name: &str, version: &str, on: bool) -> kube::Result<NodeProjection> {
     let metadata = json!({"resourceVersion": version, "annotations": {CORDON_MARK: on.then_some("true")}});
     patch_node(client, name, json!({"metadata": metadata, "spec": {"unschedulable": on.then_some(true)}})).await
 }
 
 /// Taints are written as one list, so the version keeps this from undoing somebody else's.
-pub async fn lift_startup_taint(client: &Client, name: &str, version: &str) -> kube::Result<SlimNode> {
+pub async fn lift_startup_taint(client: &Client, name: &str, version: &str) -> kube::Result<NodeProjection> {
     let node: Value = cluster::get(client, format!("/api/v1/nodes/{name}")).await?;
     let taints = node["spec"]["taints"].as_array().into_iter().flatten();
     let others: Vec<&Value> = taints.filter(|taint| taint["key"] != STARTUP_TAINT).collect();

@@ -15,7 +15,7 @@ use tokio::net::{TcpListener, TcpStream};
 use super::metrics::Metrics;
 
 const MAX_CONNECTIONS: usize = 32;
-const PATIENCE: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn listen(port: u16) -> Result<TcpListener> {
     let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
@@ -42,10 +42,10 @@ pub async fn serve(listener: Option<TcpListener>, metrics: &Metrics) -> Infallib
     if let Some(listener) = &listener {
         let accepted = futures::stream::repeat(()).then(|()| listener.accept());
         let converse = async |stream: Option<TcpStream>| {
-            let Some(stream) = stream else { return tokio::time::sleep(PATIENCE).await };
+            let Some(stream) = stream else { return tokio::time::sleep(REQUEST_TIMEOUT).await };
             let service = service_fn(|request| std::future::ready(answer(request.uri().path(), metrics)));
             let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-            let _ = tokio::time::timeout(PATIENCE, connection).await;
+            let _ = tokio::time::timeout(REQUEST_TIMEOUT, connection).await;
         };
         accepted.for_each_concurrent(MAX_CONNECTIONS, |it| converse(it.ok().map(|(stream, _)| stream))).await;
     }

@@ -11,7 +11,7 @@ mod leadership;
 mod leases;
 mod metrics;
 mod pace;
-mod slim;
+mod projection;
 mod states;
 mod writer;
 

@@ -11,7 +11,7 @@ use tracing::info;
 
 use super::cache::Cluster;
 use super::leadership::Leadership;
-use super::slim::SlimState;
+use super::projection::StateProjection;
 use super::unless_stale;
 use crate::api::state::NodeConfigState;
 use crate::cluster::promptly;
@@ -23,7 +23,7 @@ const AT_ONCE: usize = 8;
 const FENCE: &str = "nodeconfig.dev/fence";
 
 pub struct States {
-    api: Api<SlimState>,
+    api: Api<StateProjection>,
     /// The nodes whose spec may or may not have been written, or may yet be.
     unsure: Vec<String>,
 }
@@ -58,7 +58,7 @@ impl States {
             leadership.announce(&released).await?;
         }
         let writes = futures::stream::iter(batch).map(|(node, write)| self.write_one(cluster, node, write));
-        let answers: Vec<kube::Result<Option<SlimState>>> = writes.buffered(AT_ONCE).collect().await;
+        let answers: Vec<kube::Result<Option<StateProjection>>> = writes.buffered(AT_ONCE).collect().await;
         let (mut count, mut fault) = (0, None);
         for ((node, write), answer) in batch.iter().zip(answers) {
             match answer {
@@ -81,7 +81,7 @@ impl States {
         fault.map_or(Ok(count), Err)
     }
 
-    async fn write_one(&self, cluster: &Cluster, name: &str, write: &Write) -> kube::Result<Option<SlimState>> {
+    async fn write_one(&self, cluster: &Cluster, name: &str, write: &Write) -> kube::Result<Option<StateProjection>> {
         let Some(node) = cluster.nodes.objects.get(name) else { return Ok(None) };
         unless_stale(match cluster.states.objects.get(name) {
             Some(old) if old.facts.owner != node.uid => {
@@ -101,7 +101,7 @@ impl States {
                 let owner = json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": node.uid});
                 let mut state = json!(NodeConfigState::new(name, (*write.wanted).clone()));
                 state["metadata"]["ownerReferences"] = json!([owner]);
-                let request = kube::core::Request::new(SlimState::url_path(&(), None));
+                let request = kube::core::Request::new(StateProjection::url_path(&(), None));
                 let request = request.create(&PostParams::default(), state.to_string().into_bytes());
                 promptly(self.api.clone().into_client().request(request.map_err(kube::Error::BuildRequest)?)).await
             }

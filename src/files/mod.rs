@@ -5,11 +5,13 @@ mod os;
 mod overlay;
 mod snapshot;
 
+use std::time::SystemTime;
+
 pub use os::{Os, is_drive};
 pub use overlay::Overlay;
 pub use snapshot::{Reads, Snapshot};
 
-use crate::refusal::{Refusal, refusal, refuse};
+use crate::error::{Result, refusal, refuse};
 
 /// The largest unit, environment file or kubelet config that is read.
 pub const MAX_BYTES: u64 = 1 << 20;
@@ -32,18 +34,28 @@ pub trait Files {
     fn os(&self) -> Os;
 
     /// `path` with every link followed. The file need not exist.
-    fn resolve(&self, path: &str) -> Result<String, Refusal>;
+    fn resolve(&self, path: &str) -> Result<String>;
 
     /// `None` if there is no such file.
-    fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Refusal>;
+    fn read(&self, path: &str) -> Result<Option<Vec<u8>>>;
 
     /// Sorted by name; `None` if there is no such directory.
-    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>, Refusal>;
+    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>>;
 
     /// The names in a directory that end so. A snapshot does not mind what else comes and goes there.
-    fn list_ending(&self, path: &str, ending: &str) -> Result<Vec<String>, Refusal> {
+    fn list_ending(&self, path: &str, ending: &str) -> Result<Vec<String>> {
         let names = self.list(path)?.unwrap_or_default().into_iter().map(|entry| entry.name);
         Ok(names.filter(|name| name.ends_with(ending)).collect())
+    }
+
+    /// For a file that may be larger than `MAX_BYTES`.
+    fn read_up_to(&self, path: &str, _limit: u64) -> Result<Option<Vec<u8>>> {
+        self.read(path)
+    }
+
+    /// `None` if there is no such file, or that cannot be seen.
+    fn changed_at(&self, _path: &str) -> Option<SystemTime> {
+        None
     }
 
     /// Whether a file has a permission to be run. `None` where that cannot be seen.
@@ -56,7 +68,7 @@ pub trait Files {
         true
     }
 
-    fn read_text(&self, path: &str) -> Result<Option<String>, Refusal> {
+    fn read_text(&self, path: &str) -> Result<Option<String>> {
         let Some(bytes) = self.read(path)? else { return Ok(None) };
         let line_at = |bytes: &[u8], end: usize| 1 + bytes.iter().take(end).filter(|byte| **byte == b'\n').count();
         if let Some(at) = bytes.iter().position(|byte| *byte == 0) {
@@ -113,7 +125,7 @@ pub fn clean(path: &str) -> String {
 }
 
 /// The file that a write to `path` would replace or remove.
-pub fn resolve_to_write(files: &dyn Files, path: &str) -> Result<String, Refusal> {
+pub fn resolve_to_write(files: &dyn Files, path: &str) -> Result<String> {
     let real = files.resolve(path)?;
     if real == DEV_NULL {
         refuse!("{path}: is masked by a link to {DEV_NULL}, so nodeconfig cannot write it; remove the link");
@@ -121,7 +133,7 @@ pub fn resolve_to_write(files: &dyn Files, path: &str) -> Result<String, Refusal
     Ok(real)
 }
 
-pub fn may_edit(files: &dyn Files, path: &str) -> Result<bool, Refusal> {
+pub fn may_edit(files: &dyn Files, path: &str) -> Result<bool> {
     let (os, real) = (files.os(), files.resolve(path)?);
     let is_open = files.is_open(&real);
     let real = if os == Os::Windows { real.to_lowercase() } else { real };

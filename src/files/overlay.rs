@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Entry, Files, Os, beneath, resolve_to_write};
-use crate::refusal::{Refusal, refuse};
+use crate::error::{Result, refuse};
 
 #[derive(Clone)]
 pub struct Overlay<'a> {
@@ -19,21 +19,17 @@ impl<'a> Overlay<'a> {
         Self { below, edits: BTreeMap::new(), open: None }
     }
 
-    pub fn put(&mut self, path: &str, content: Option<Vec<u8>>) -> Result<(), Refusal> {
+    pub fn put(&mut self, path: &str, content: Option<Vec<u8>>) -> Result<()> {
         self.edits.insert(resolve_to_write(self.below, path)?, content);
         Ok(())
     }
 
-    pub fn write(&mut self, path: &str, text: String) -> Result<(), Refusal> {
+    pub fn write(&mut self, path: &str, text: String) -> Result<()> {
         self.put(path, Some(text.into_bytes()))
     }
 
     /// Makes an edit for which `may_edit` is false of all but the `open` files, whole or not at all.
-    pub fn confined(
-        &mut self,
-        open: &[String],
-        edit: impl FnOnce(&mut Self) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
+    pub fn confined(&mut self, open: &[String], edit: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let mut trial = Self { open: Some(open.to_vec()), ..self.clone() };
         edit(&mut trial)?;
         let is_new = |(path, content): &(&String, &Option<Vec<u8>>)| self.edits.get(*path) != Some(content);
@@ -54,7 +50,7 @@ impl Files for Overlay<'_> {
         self.below.os()
     }
 
-    fn resolve(&self, path: &str) -> Result<String, Refusal> {
+    fn resolve(&self, path: &str) -> Result<String> {
         self.below.resolve(path)
     }
 
@@ -62,14 +58,14 @@ impl Files for Overlay<'_> {
         self.open.as_ref().is_none_or(|open| open.iter().any(|open| open == path))
     }
 
-    fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Refusal> {
+    fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
         match self.edits.get(&self.resolve(path)?) {
             Some(content) => Ok(content.clone()),
             None => self.below.read(path),
         }
     }
 
-    fn list_ending(&self, path: &str, ending: &str) -> Result<Vec<String>, Refusal> {
+    fn list_ending(&self, path: &str, ending: &str) -> Result<Vec<String>> {
         let directory = self.resolve(path)?;
         let mut names = self.below.list_ending(path, ending)?;
         for (rest, content) in
@@ -85,7 +81,7 @@ impl Files for Overlay<'_> {
         Ok(names)
     }
 
-    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>, Refusal> {
+    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>> {
         let directory = self.resolve(path)?;
         let mut entries = self.below.list(path)?;
         for (edited, content) in &self.edits {

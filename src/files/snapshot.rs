@@ -5,9 +5,9 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Entry, Files, Os, file_name, parent};
-use crate::refusal::Refusal;
+use crate::error::Result;
 
-type Answers<T> = BTreeMap<String, Result<T, Refusal>>;
+type Answers<T> = BTreeMap<String, Result<T>>;
 
 /// Every question that was put to a snapshot, with its answer.
 #[derive(Clone, Debug, Default)]
@@ -22,7 +22,7 @@ pub struct Reads {
 impl Reads {
     /// The first path for which `files` now gives another answer.
     pub fn first_change(&self, files: &dyn Files) -> Option<&str> {
-        fn differs<T: PartialEq>(answers: &Answers<T>, ask: impl Fn(&str) -> Result<T, Refusal>) -> Option<&str> {
+        fn differs<T: PartialEq>(answers: &Answers<T>, ask: impl Fn(&str) -> Result<T>) -> Option<&str> {
             answers.iter().find(|(path, old)| ask(path) != **old).map(|(path, _)| path.as_str())
         }
         differs(&self.contents, |path| files.read(path))
@@ -56,11 +56,7 @@ impl<'a> Snapshot<'a> {
     }
 }
 
-fn remember<T: Clone>(
-    answers: &mut Answers<T>,
-    path: &str,
-    ask: impl FnOnce() -> Result<T, Refusal>,
-) -> Result<T, Refusal> {
+fn remember<T: Clone>(answers: &mut Answers<T>, path: &str, ask: impl FnOnce() -> Result<T>) -> Result<T> {
     answers.entry(path.to_owned()).or_insert_with(ask).clone()
 }
 
@@ -69,20 +65,24 @@ impl Files for Snapshot<'_> {
         self.below.os()
     }
 
-    fn resolve(&self, path: &str) -> Result<String, Refusal> {
+    fn resolve(&self, path: &str) -> Result<String> {
         remember(&mut self.reads.borrow_mut().links, path, || self.below.resolve(path))
     }
 
-    fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Refusal> {
+    fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
         remember(&mut self.reads.borrow_mut().contents, path, || self.below.read(path))
     }
 
-    fn list_ending(&self, path: &str, ending: &str) -> Result<Vec<String>, Refusal> {
+    fn changed_at(&self, path: &str) -> Option<std::time::SystemTime> {
+        self.below.changed_at(path)
+    }
+
+    fn list_ending(&self, path: &str, ending: &str) -> Result<Vec<String>> {
         let key = format!("{path}/*{ending}");
         remember(&mut self.reads.borrow_mut().selections, &key, || self.below.list_ending(path, ending))
     }
 
-    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>, Refusal> {
+    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>> {
         remember(&mut self.reads.borrow_mut().listings, path, || self.below.list(path))
     }
 }

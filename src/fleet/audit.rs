@@ -6,9 +6,9 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{Group, Member, PARTICULAR, Unknown, each, grouped, sorted_out, written};
-use crate::cloud::Provider;
 use crate::kubelet::defaults;
 use crate::kubelet::evidence::differences;
+use crate::kubelet::providers::Provider;
 use crate::kubelet::settings::Setting;
 use crate::kubelet::values::{self, Path};
 

@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 use super::{Member, PARTICULAR, written};
 use crate::api::node_config::{CloudProvider, CloudProviderMode, NodeConfig, NodeConfigSpec};
 use crate::api::validate;
-use crate::cloud::{self, EXTERNAL};
+use crate::error::{Result, refusal, refuse};
 use crate::kubelet::effective::Effective;
 use crate::kubelet::evidence;
+use crate::kubelet::providers::EXTERNAL;
 use crate::kubelet::secrets::HIDDEN;
 use crate::kubelet::settings::{Setting, assemble, cloud_provider};
-use crate::preflight::{self, Findings};
-use crate::refusal::{Refusal, refusal, refuse};
+use crate::plan::cloud;
+use crate::plan::preflight::{self, Findings};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
@@ -32,7 +33,7 @@ fn provider(kubelet: &Effective) -> Option<Setting> {
     Some(Setting::CloudProvider(CloudProvider { mode, name, config_path, controller: None }))
 }
 
-pub fn import(member: &Member, name: &str) -> Result<Import, Refusal> {
+pub fn import(member: &Member, name: &str) -> Result<Import> {
     let node = &member.workloads.node;
     let (inventory, kubelet) = member.kubelet().map_err(|why| refusal!("node {}: {}", node.name, why.reason))?;
     if let Some(refusal) = inventory.refusal() {
@@ -44,7 +45,9 @@ pub fn import(member: &Member, name: &str) -> Result<Import, Refusal> {
             name,
             NodeConfigSpec { kubelet: assemble(settings).kubelet, ..Default::default() },
         ))?;
-        preflight::declared(settings, &[], version.as_ref().into()).and_then(Findings::trusting_the_tables).map(drop)
+        preflight::require_sound(settings, &[], version.as_ref().into())
+            .and_then(Findings::trusting_the_tables)
+            .map(drop)
     };
     let objection = |setting: &Setting| {
         let settings = slice::from_ref(setting);
@@ -60,16 +63,20 @@ pub fn import(member: &Member, name: &str) -> Result<Import, Refusal> {
         if !kubelet.has(setting) || evidence::prove(settings, &kubelet, &seen).is_err() {
             return Some("the running kubelet is not seen to have it".to_owned());
         }
-        let lack = cloud_provider(settings).and_then(|provider| cloud::lack(provider, node));
-        lack.map(|lack| lack.message).or_else(|| alone(settings).err().map(|refusal| refusal.0))
+        let lack = cloud_provider(settings).and_then(|provider| cloud::not_ready(provider, node));
+        lack.map(|lack| lack.message).or_else(|| alone(settings).err().map(|refusal| refusal.cause().to_string()))
     };
     let mut candidates = written(&kubelet);
     candidates.retain(|setting| !matches!(setting.name().as_str(), "args.cloud-provider" | "args.cloud-config"));
     let (mut taken, mut left_out) = (Vec::new(), Vec::new());
     for setting in provider(&kubelet).into_iter().chain(candidates) {
-        let together = || alone(&[taken.as_slice(), slice::from_ref(&setting)].concat()).err().map(|refusal| refusal.0);
+        let together = || {
+            alone(&[taken.as_slice(), slice::from_ref(&setting)].concat())
+                .err()
+                .map(|refusal| refusal.cause().to_string())
+        };
         match objection(&setting).or_else(together) {
-            Some(why) => left_out.push((setting.name(), why.replacen(&format!("{}: ", setting.name()), "", 1))),
+            Some(why) => left_out.push((setting.name(), why)),
             None => taken.push(setting),
         }
     }

@@ -6,7 +6,7 @@ use super::preview::{beside_the_kubelet, foresee};
 use crate::api::rollout::DrainPolicy;
 use crate::api::state::NodeConfigStateSpec;
 use crate::kubelet::settings::{flatten, paths};
-use crate::preflight::View;
+use crate::kubelet::view::View;
 
 const REMEMBERS_FROM: u32 = 35;
 /// It brings the old behaviour back.
@@ -31,7 +31,7 @@ pub fn is_possible(member: &Member, spec: &NodeConfigStateSpec, is_settled: bool
     let may_lack_a_mount = !is_settled && !paths(&flatten(&spec.declared())).is_empty();
     let mounts_may_change = may_lack_a_mount || !beside_the_kubelet(&member.spec, spec).1.is_empty();
     match foresee(member, spec) {
-        Ok(foreseen) => foreseen.drain.is_none() && (foreseen.restarts || mounts_may_change),
+        Ok(foreseen) => foreseen.drain().is_none() && (foreseen.plan.restarts() || mounts_may_change),
         Err(_) => true,
     }
 }

@@ -1,8 +1,10 @@
 //! Questions about a whole cluster, answered from its Nodes and what their agents report. Pure.
 
 pub mod audit;
+mod forecast;
 pub mod import;
 pub mod interruption;
+pub mod inventory;
 pub mod preview;
 pub mod progress;
 #[cfg(test)]
@@ -14,7 +16,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::api::state::NodeConfigStateSpec;
-use crate::inventory::{Inventory, Replica};
+use crate::fleet::inventory::{Inventory, Replica};
 use crate::kubelet::effective::Effective;
 use crate::kubelet::settings::Setting;
 use crate::workloads::Workloads;
@@ -69,7 +71,7 @@ impl Member {
 
     fn kubelet(&self) -> Result<(Inventory, Effective), Unknown> {
         let inventory = Inventory::parse(&self.inventory).map_err(|reason| Unknown { reason })?;
-        let kubelet = Replica::of(&inventory).effective().map_err(|fault| Unknown { reason: fault.0 })?;
+        let kubelet = Replica::of(&inventory).effective().map_err(|fault| Unknown { reason: fault.to_string() })?;
         Ok((inventory, kubelet))
     }
 }

@@ -4,17 +4,17 @@ use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::forecast::{Forecast, forecast};
 use super::{Group, Member, each, grouped, interruption};
 use crate::api::node_config::NodeConfig;
 use crate::api::state::{ConfigSource, NodeConfigStateSpec};
-use crate::inventory::Inventory;
+use crate::error::{Error, Result, refuse};
+use crate::fleet::inventory::Inventory;
 use crate::kubelet::secrets::mask;
 use crate::kubelet::settings::{Setting, flatten};
 use crate::kubelet::values;
-use crate::plan;
-use crate::refusal::{Refusal, refuse};
+use crate::plan::{self, ApplyOptions, request_for};
 use crate::rollout::{self, Config, merge};
-use crate::transaction::{Forecast, Terms, forecast, request_for};
 use crate::workloads::Pod;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -153,7 +153,11 @@ fn consequences(configs: &[Config], member: &Member) -> (Effect, Option<Drain>, 
     let spec = match wanted(&selected, configs, member) {
         Ok(spec) => spec,
         Err(refusal) => {
-            return (Effect { outcome: Outcome::Refused, reason: Some(refusal.0), ..Effect::default() }, None, None);
+            return (
+                Effect { outcome: Outcome::Refused, reason: Some(refusal.to_string()), ..Effect::default() },
+                None,
+                None,
+            );
         }
     };
     let (mut effect, why_drained) = effect(member, &spec);
@@ -181,12 +185,12 @@ fn consequences(configs: &[Config], member: &Member) -> (Effect, Option<Drain>, 
     (effect, drain, interrupts.then(|| Interruption { node: node(), pods }))
 }
 
-fn wanted(selected: &[&Config], configs: &[Config], member: &Member) -> Result<NodeConfigStateSpec, Refusal> {
+fn wanted(selected: &[&Config], configs: &[Config], member: &Member) -> Result<NodeConfigStateSpec> {
     if let Some((config, fault)) = selected.iter().find_map(|config| Some((config, config.fault.as_ref()?))) {
         let part = if config.is_emptied { "would stall" } else { "selects it too and is refused" };
         refuse!("NodeConfig {} {part}: {fault}", config.name);
     }
-    let mut spec = merge(selected).map_err(|conflict| Refusal(conflict.message))?;
+    let mut spec = merge(selected).map_err(|conflict| Error::Refused(conflict.message))?;
     for old in member.spec.sources.iter().filter(|old| selected.iter().all(|config| config.uid != old.uid)) {
         let config = configs.iter().find(|config| config.uid == old.uid);
         let deletion_policy = config.map_or(old.deletion_policy, |config| config.object.spec.deletion_policy);
@@ -199,9 +203,9 @@ fn wanted(selected: &[&Config], configs: &[Config], member: &Member) -> Result<N
 pub(super) fn foresee(member: &Member, spec: &NodeConfigStateSpec) -> Result<Forecast, (Outcome, String)> {
     let inventory = Inventory::parse(&member.inventory).map_err(|why| (Outcome::Unknown, why))?;
     let foreseen = request_for(spec).and_then(|request| {
-        forecast(&inventory, &request_for(&member.spec)?, &request, &Terms::from(spec), &member.workloads)
+        forecast(&inventory, &request_for(&member.spec)?, &request, &ApplyOptions::from(spec), &member.workloads)
     });
-    foreseen.map_err(|refusal| (Outcome::Refused, refusal.0))
+    foreseen.map_err(|refusal| (Outcome::Refused, refusal.to_string()))
 }
 
 /// With why the node would be drained.
@@ -215,35 +219,36 @@ fn effect(member: &Member, spec: &NodeConfigStateSpec) -> (Effect, Option<String
         Ok(foreseen) => foreseen,
         Err((outcome, why)) => return (Effect { outcome, reason: Some(general(&why)), ..Effect::default() }, None),
     };
-    let (prepared, (services, paths)) = (&foreseen.prepared, beside_the_kubelet(&member.spec, spec));
-    let outcome = match foreseen.restarts {
-        true if foreseen.drain.is_some() => Outcome::Drain,
+    let (plan, (services, paths)) = (&foreseen.plan, beside_the_kubelet(&member.spec, spec));
+    let outcome = match plan.restarts() {
+        true if foreseen.drain().is_some() => Outcome::Drain,
         true => Outcome::Restart,
         false if !paths.is_empty() => Outcome::MayRestart,
-        false if !services.is_empty() || !prepared.plan.changes.is_empty() => Outcome::Change,
+        false if !services.is_empty() || !plan.kubelet.files.changes.is_empty() => Outcome::Change,
         false => Outcome::Unchanged,
     };
-    let is_unloaded = foreseen.restarts && prepared.plan.changes.is_empty();
+    let is_unloaded = plan.restarts() && plan.kubelet.files.changes.is_empty();
     let effect = Effect {
         outcome,
         reason: is_unloaded.then(|| "its files have the settings, and the running kubelet does not".to_owned()),
-        changes: prepared
-            .plan
+        changes: plan
+            .kubelet
+            .files
             .changes
             .iter()
             .map(|it| change(it, member, &foreseen))
             .chain(paths)
             .chain(services)
             .collect(),
-        irreversible: prepared.irreversible(),
-        warnings: prepared.plan.warnings.iter().map(|warning| general(&prepared.secrets.hide(warning))).collect(),
+        irreversible: plan.kubelet.irreversible(),
+        warnings: plan.warnings.iter().map(|warning| general(&plan.secrets.hide(warning))).collect(),
         ..Effect::default()
     };
-    (effect, foreseen.drain)
+    (effect, foreseen.drain().cloned())
 }
 
-fn change(change: &plan::Change, member: &Member, Forecast { prepared, seen, .. }: &Forecast) -> Change {
-    let now = prepared.current.as_ref().unwrap_or(&prepared.plan.base);
+fn change(change: &plan::kubelet::Change, member: &Member, Forecast { plan, seen }: &Forecast) -> Change {
+    let now = plan.kubelet.present();
     let (source, by_default) = match &change.setting {
         Setting::Config { path, .. } => {
             let running = seen.configz.as_ref().and_then(|configz| values::get(configz, path)).cloned();
@@ -266,7 +271,7 @@ fn change(change: &plan::Change, member: &Member, Forecast { prepared, seen, .. 
     Change { name: change.name.clone(), from: shown(from), source: source.to_string(), to: shown(&change.to), stays }
 }
 
-/// The services and the paths that are declared anew, otherwise or no more. A command may hold a credential.
+/// The host's other settings, and the paths, that are declared anew, otherwise or no more. A command may hold a credential.
 pub(super) fn beside_the_kubelet(old: &NodeConfigStateSpec, new: &NodeConfigStateSpec) -> (Vec<Change>, Vec<Change>) {
     let mode = |spec: &NodeConfigStateSpec| spec.kubelet.cloud_provider.as_ref().map(|provider| provider.mode);
     let provider_stays = mode(new).is_none_or(|declared| mode(old) == Some(declared));
@@ -290,5 +295,8 @@ pub(super) fn beside_the_kubelet(old: &NodeConfigStateSpec, new: &NodeConfigStat
         };
         fresh.chain(gone).filter(|setting| is_of_kind(setting)).map(Setting::name).map(change).collect()
     };
-    (of_kind(|setting| setting.service().is_some()), of_kind(|setting| setting.path().is_some()))
+    (
+        of_kind(|setting| !setting.is_the_kubelets() && setting.path().is_none()),
+        of_kind(|setting| setting.path().is_some()),
+    )
 }

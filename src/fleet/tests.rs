@@ -73,7 +73,7 @@ async fn what_is_foreseen_is_what_the_agent_does() {
                 assert_eq!(foreseen.outcome, Outcome::Refused);
             } else {
                 assert_eq!(foreseen.outcome, outcome, "{fixture}: {change}: {foreseen:?}");
-                let done = crate::plan::between(&before, &host.files().unwrap());
+                let done = crate::plan::kubelet::between(&before, &host.files().unwrap());
                 let done: Vec<_> = done.into_iter().map(|it| (it.name, it.to.to_string())).collect();
                 assert_eq!(
                     foreseen.changes.into_iter().map(|it| (it.name, it.to)).collect::<Vec<_>>(),

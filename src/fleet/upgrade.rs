@@ -4,11 +4,11 @@ use serde::Serialize;
 
 use super::{Group, Member, Unknown, each, grouped, sorted_out};
 use crate::api::node_config::{CloudProvider, CloudProviderMode, NodeConfig};
-use crate::cloud::Provider;
+use crate::kubelet::providers::Provider;
 use crate::kubelet::settings::{GATES, Setting, flatten};
 use crate::kubelet::values;
 use crate::kubelet::version::KubeletVersion;
-use crate::preflight::{self, Target};
+use crate::plan::preflight::{self, Target};
 
 const MIGRATE: &str = "migrate with kubelet.cloudProvider: {mode: External}";
 
@@ -30,11 +30,7 @@ pub struct Check {
 }
 
 fn obstacle(setting: &Setting, to: &KubeletVersion, source: String, fix: String) -> Option<Obstacle> {
-    let name = setting.name();
-    let fault = preflight::unknown_name(setting, Target::Version(to))?.0;
-    let cause = fault.strip_prefix(&format!("{name}: ")).unwrap_or(&fault);
-    let cause = cause.split_once("; ").map_or(cause, |(cause, _)| cause).to_owned();
-    Some(Obstacle { name, cause, source, fix })
+    Some(Obstacle { name: setting.name(), cause: preflight::unknown_name(setting, Target::Version(to))?, source, fix })
 }
 
 fn in_config(config: &NodeConfig, to: &KubeletVersion) -> Vec<Obstacle> {

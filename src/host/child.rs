@@ -58,9 +58,9 @@ async fn tail(stream: Option<impl AsyncRead + Unpin>) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&kept).into_owned())
 }
 
-pub async fn finish(mut child: Child, patience: Duration) -> Result<Ended, NoAnswer> {
+pub async fn finish(mut child: Child, time_limit: Duration) -> Result<Ended, NoAnswer> {
     let all = async { tokio::try_join!(tail(child.stdout.take()), tail(child.stderr.take()), child.wait()) };
-    let (output, errors, status) = timeout(patience, all).await.map_err(|_| NoAnswer::TooSlow)??;
+    let (output, errors, status) = timeout(time_limit, all).await.map_err(|_| NoAnswer::TooSlow)??;
     Ok(Ended { succeeded: status.success(), output, errors })
 }
 

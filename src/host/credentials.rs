@@ -35,7 +35,7 @@ fn kubeconfig(disk: &dyn Files, launch: &Launch) -> Result<(String, Kubeconfig)>
 /// Certificates are rotated and tokens expire, so a client that has failed is to be made anew.
 pub async fn of_the_kubelet(machine: &impl Machine) -> Result<Client> {
     let disk = machine.disk();
-    let (_, launch) = super::detect(disk)?;
+    let (_, launch) = crate::launch::detect(disk)?;
     let (path, mut config) = kubeconfig(disk, &launch)?;
     // The paths in it are the kubelet's, and this may be a pod.
     let read = |name: Option<String>| -> Result<Option<Vec<u8>>> {

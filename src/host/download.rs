@@ -5,51 +5,57 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, Error, Proxy};
+use ureq::{Agent, Error as HttpError, Proxy};
 
 use crate::api::service::Download;
-use crate::refusal::{Refusal, refusal, refuse};
+use crate::error::{Error, Result, io_error};
 
 const MAX_BYTES: u64 = 512 << 20;
 
-fn explain(download: &Download, error: &Error, patience: Duration) -> Refusal {
+fn explain(download: &Download, error: &HttpError, time_limit: Duration) -> Error {
     let host = download.url.parse::<http::Uri>().ok().and_then(|url| url.host().map(str::to_owned)).unwrap_or_default();
     let cause = match error {
-        Error::StatusCode(code) => format!("it answers {code}; check the URL"),
-        Error::Timeout(_) => {
-            format!("it takes over {} s; check the network, or raise rollout.timeoutSeconds", patience.as_secs())
+        HttpError::StatusCode(code) => format!("it answers {code}; check the URL"),
+        HttpError::Timeout(_) => {
+            format!("it takes over {} s; check the network, or raise rollout.timeoutSeconds", time_limit.as_secs())
         }
-        Error::BodyExceedsLimit(_) => format!("it is larger than the limit of {} MiB; check the URL", MAX_BYTES >> 20),
-        Error::BadUri(_) | Error::Http(_) | Error::InvalidProxyUrl => {
+        HttpError::BodyExceedsLimit(_) => {
+            format!("it is larger than the limit of {} MiB; check the URL", MAX_BYTES >> 20)
+        }
+        HttpError::BadUri(_) | HttpError::Http(_) | HttpError::InvalidProxyUrl => {
             "the URL or the proxy is malformed; correct it".to_owned()
         }
         other => format!("{other}; check that the node can reach it, or set download.proxy"),
     };
-    refusal!("cannot download from {host}: {cause}")
+    io_error!("cannot download from {host}: {cause}")
 }
 
 /// Hands the body to `store`. `authorities` are the certificates that the node trusts.
 pub fn fetch(
     download: &Download,
-    patience: Duration,
+    time_limit: Duration,
     authorities: Vec<Certificate<'static>>,
     store: impl FnOnce(&mut dyn Read) -> io::Result<()>,
-) -> Result<(), Refusal> {
-    let explain = |error: Error| explain(download, &error, patience);
+) -> Result<()> {
+    let explain = |error: HttpError| explain(download, &error, time_limit);
     let proxy = download.proxy.as_deref().map(Proxy::new).transpose().map_err(explain)?.or_else(Proxy::try_from_env);
     #[allow(deprecated, reason = "ring is the provider that builds for static and Windows binaries")]
     let tls = TlsConfig::builder()
         .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
         .root_certs(RootCerts::Specific(Arc::new(authorities)));
-    let agent =
-        Agent::config_builder().proxy(proxy).tls_config(tls.build()).timeout_global(Some(patience)).build().new_agent();
+    let agent = Agent::config_builder()
+        .proxy(proxy)
+        .tls_config(tls.build())
+        .timeout_global(Some(time_limit))
+        .build()
+        .new_agent();
     let body = agent.get(&download.url).call().map_err(explain)?.into_body();
     if body.content_length().is_some_and(|length| length > MAX_BYTES) {
-        return Err(explain(Error::BodyExceedsLimit(MAX_BYTES)));
+        return Err(explain(HttpError::BodyExceedsLimit(MAX_BYTES)));
     }
     match store(&mut body.into_with_config().limit(MAX_BYTES + 1).reader()) {
         Err(error) if error.kind() == io::ErrorKind::StorageFull => {
-            refuse!("cannot store the download: {error}; free some space")
+            Err(io_error!("cannot store the download: {error}; free some space"))
         }
         stored => stored.map_err(|error| explain(error.into())),
     }

@@ -5,72 +5,27 @@ use std::time::SystemTime;
 
 use super::child::NoAnswer;
 use super::root::Disk;
+use crate::error::{Result, refuse};
 use crate::kubelet::effects::Effect;
 use crate::kubelet::launch::Launch;
+pub use crate::kubelet::process::{Process, ServiceState};
 use crate::kubelet::trial::Trial;
 use crate::kubelet::version::KubeletVersion;
-use crate::mounts::Sight;
-use crate::refusal::{Refusal, refuse};
+use crate::plan::mounts::MountView;
 use crate::workloads::pressure::Usage;
-
-/// One run of the kubelet, or of a companion.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Process {
-    pub pid: u32,
-    /// Unlike the pid, never reused.
-    pub instance: String,
-    pub started: SystemTime,
-    /// The first word of its command line.
-    pub program: String,
-    /// The arguments after the binary.
-    pub argv: Vec<String>,
-    /// Whether another file has taken the place of the one that it runs.
-    pub binary_is_replaced: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ServiceState {
-    Running(Process),
-    /// Starting, stopping, or waiting to be started again after a crash.
-    Down,
-    /// Somebody stopped it, and it is not ours to start.
-    Stopped,
-}
 
 /// A socket can be bound only to one of the host's own addresses. Nothing is sent.
 pub fn has_address(address: IpAddr) -> bool {
     UdpSocket::bind((address, 0)).is_ok()
 }
 
-pub trait Machine {
+/// Its disk, its processes and its programs.
+pub trait Machine: ServiceControl + GuardControl {
     fn disk(&self) -> &impl Disk;
 
     fn hostname(&self) -> String;
 
     async fn kubelet_version(&self, launch: &Launch) -> Option<KubeletVersion>;
-
-    async fn service_state(&self, launch: &Launch) -> Result<ServiceState, Refusal>;
-
-    /// Makes the service manager read the files that it caches, if `changed` holds any.
-    async fn reload(&self, launch: &Launch, changed: &[&str]) -> Result<(), Refusal>;
-
-    /// The running services that `restart` stops and leaves stopped, in the order to start them.
-    fn dependents(&self, launch: &Launch) -> Result<Vec<String>, Refusal>;
-
-    /// The main process of a service other than the kubelet.
-    async fn process_of(&self, service: &str) -> Result<Option<Process>, Refusal>;
-
-    /// Does nothing to one that runs. It returns once the service has started or failed to.
-    async fn start_service(&self, service: &str) -> Result<(), Refusal>;
-
-    /// Does nothing if there is no such service.
-    async fn stop_service(&self, service: &str) -> Result<(), Refusal>;
-
-    /// Whether a daemon of this name runs, as a service or in a pod.
-    fn runs(&self, daemon: &str) -> bool;
-
-    /// The new kubelet, or `None` if it has died already.
-    async fn restart(&self, launch: &Launch) -> Result<Option<Process>, Refusal>;
 
     fn is_alive(&self, process: &Process) -> bool;
 
@@ -83,7 +38,7 @@ pub trait Machine {
     }
 
     /// The mounts and these paths as a process sees them, or with `None` the host. `for_data` also looks into them.
-    async fn sight(&self, _process: Option<&Process>, _paths: Vec<String>, _for_data: bool) -> Result<Sight, Refusal> {
+    async fn view(&self, _process: Option<&Process>, _paths: Vec<String>, _for_data: bool) -> Result<MountView> {
         refuse!(
             "bindMounts, hostPaths and devicePlugins work only on Linux; select nodes by the label kubernetes.io/os"
         )
@@ -104,9 +59,41 @@ pub trait Machine {
 
     /// Without a `kubelet`, only an effect that is the host's can be seen.
     async fn has_effect(&self, effect: Effect, kubelet: Option<&Process>) -> bool;
+}
 
+/// Its service manager.
+pub trait ServiceControl {
+    async fn service_state(&self, launch: &Launch) -> Result<ServiceState>;
+
+    /// Makes the service manager read the files that it caches, if `changed` holds any.
+    async fn reload(&self, launch: &Launch, changed: &[&str]) -> Result<()>;
+
+    /// The running services that `restart` stops and leaves stopped, in the order to start them.
+    fn dependents(&self, launch: &Launch) -> Result<Vec<String>>;
+
+    /// The main process of a service other than the kubelet.
+    async fn process_of(&self, service: &str) -> Result<Option<Process>>;
+
+    /// Does nothing to one that runs. It returns once the service has started or failed to.
+    async fn start_service(&self, service: &str) -> Result<()>;
+
+    /// Does nothing if there is no such service.
+    async fn stop_service(&self, service: &str) -> Result<()>;
+
+    /// Whether a daemon of this name runs, as a service or in a pod.
+    fn runs(&self, daemon: &str) -> bool;
+
+    /// The new kubelet, or `None` if it has died already.
+    async fn restart(&self, launch: &Launch) -> Result<Option<Process>>;
+
+    /// What the service logged between two moments.
+    async fn log(&self, launch: &Launch, from: SystemTime, to: SystemTime) -> String;
+}
+
+/// What lets a guard finish a change that this process does not.
+pub trait GuardControl {
     /// Has the host run the guard soon, and at its next boot: if it can, before the kubelet and these services.
-    async fn arm_guard(&self, launch: &Launch, services: &[String]) -> Result<(), Refusal>;
+    async fn arm_guard(&self, launch: &Launch, services: &[String]) -> Result<()>;
 
     /// Has the guard keep trying after a boot, where it does not by itself. It writes nothing.
     async fn resume_guard(&self) {}
@@ -118,7 +105,4 @@ pub trait Machine {
 
     /// Ends the nodeconfig process of that name, if it still runs.
     fn kill(&self, instance: &str);
-
-    /// What the service logged between two moments.
-    async fn log(&self, launch: &Launch, from: SystemTime, to: SystemTime) -> String;
 }

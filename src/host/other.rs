@@ -4,13 +4,13 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use super::child::NoAnswer;
-use super::machine::{Machine, Process, ServiceState};
+use super::machine::{GuardControl, Machine, Process, ServiceControl, ServiceState};
 use super::root::{Disk, Root};
+use crate::error::{Result, refuse};
 use crate::kubelet::effects::Effect;
 use crate::kubelet::launch::Launch;
 use crate::kubelet::trial::Trial;
 use crate::kubelet::version::KubeletVersion;
-use crate::refusal::{Refusal, refuse};
 use crate::workloads::pressure::Usage;
 
 pub mod fs {
@@ -60,7 +60,7 @@ pub const AGENT_SERVICE: &str = "";
 
 pub fn prepare_process() {}
 
-pub fn run_as_service(_name: &str, _body: Box<dyn FnOnce() -> bool + Send>) -> Result<(), Refusal> {
+pub fn run_as_service(_name: &str, _body: Box<dyn FnOnce() -> bool + Send>) -> Result<()> {
     refuse!("--windows-service is for Windows; leave it out")
 }
 
@@ -92,24 +92,27 @@ pub struct LocalMachine {
     never: std::convert::Infallible,
 }
 
+macro_rules! never {
+    ($($visibility:vis fn $name:ident($($argument:ty),*) -> $output:ty;)+) => {
+        $($visibility fn $name(&self, $(_: $argument),*) -> $output { match self.never {} })+
+    };
+    ($($visibility:vis async fn $name:ident($($argument:ty),*) -> $output:ty;)+) => {
+        $($visibility async fn $name(&self, $(_: $argument),*) -> $output { match self.never {} })+
+    };
+}
+
 impl LocalMachine {
-    pub fn open(_root: &Path) -> Result<Self, Refusal> {
+    pub fn open(_root: &Path) -> Result<Self> {
         refuse!("nodeconfig manages only Linux and Windows nodes; here, use --root on a node's file tree")
     }
 
-    pub async fn stage_guard(&self) -> Result<(), Refusal> {
-        match self.never {}
+    never! {
+        pub async fn stage_guard() -> Result<()>;
+        pub async fn install_agent(&[String]) -> Result<()>;
+        pub async fn uninstall_agent() -> Result<()>;
     }
 
     pub fn unstage_guard(&self) {}
-
-    pub async fn install_agent(&self, _arguments: &[String]) -> Result<(), Refusal> {
-        match self.never {}
-    }
-
-    pub async fn uninstall_agent(&self) -> Result<(), Refusal> {
-        match self.never {}
-    }
 }
 
 impl Machine for LocalMachine {
@@ -117,83 +120,46 @@ impl Machine for LocalMachine {
         &self.root
     }
 
-    fn hostname(&self) -> String {
-        match self.never {}
+    never! {
+        fn hostname() -> String;
+        fn is_alive(&Process) -> bool;
+        fn usage(&str) -> Usage;
     }
 
-    fn dependents(&self, _: &Launch) -> Result<Vec<String>, Refusal> {
-        match self.never {}
+    never! {
+        async fn kubelet_version(&Launch) -> Option<KubeletVersion>;
+        async fn serves_device_plugins(&Process) -> Option<bool>;
+        async fn try_kubelet(&Launch, &Trial) -> Result<String, NoAnswer>;
+        async fn output_of(&str, &[String], &[(String, String)]) -> Option<String>;
+        async fn has_effect(Effect, Option<&Process>) -> bool;
+    }
+}
+
+impl ServiceControl for LocalMachine {
+    never! {
+        fn dependents(&Launch) -> Result<Vec<String>>;
+        fn runs(&str) -> bool;
     }
 
-    async fn process_of(&self, _: &str) -> Result<Option<Process>, Refusal> {
-        match self.never {}
+    never! {
+        async fn service_state(&Launch) -> Result<ServiceState>;
+        async fn reload(&Launch, &[&str]) -> Result<()>;
+        async fn restart(&Launch) -> Result<Option<Process>>;
+        async fn process_of(&str) -> Result<Option<Process>>;
+        async fn start_service(&str) -> Result<()>;
+        async fn stop_service(&str) -> Result<()>;
+        async fn log(&Launch, SystemTime, SystemTime) -> String;
+    }
+}
+
+impl GuardControl for LocalMachine {
+    never! {
+        fn own_instance() -> String;
+        fn kill(&str) -> ();
     }
 
-    async fn start_service(&self, _: &str) -> Result<(), Refusal> {
-        match self.never {}
-    }
-
-    async fn stop_service(&self, _: &str) -> Result<(), Refusal> {
-        match self.never {}
-    }
-
-    fn runs(&self, _: &str) -> bool {
-        match self.never {}
-    }
-
-    async fn kubelet_version(&self, _: &Launch) -> Option<KubeletVersion> {
-        match self.never {}
-    }
-
-    async fn service_state(&self, _: &Launch) -> Result<ServiceState, Refusal> {
-        match self.never {}
-    }
-
-    async fn reload(&self, _: &Launch, _: &[&str]) -> Result<(), Refusal> {
-        match self.never {}
-    }
-
-    async fn restart(&self, _: &Launch) -> Result<Option<Process>, Refusal> {
-        match self.never {}
-    }
-
-    fn is_alive(&self, _: &Process) -> bool {
-        match self.never {}
-    }
-
-    async fn serves_device_plugins(&self, _: &Process) -> Option<bool> {
-        match self.never {}
-    }
-
-    async fn try_kubelet(&self, _: &Launch, _: &Trial) -> Result<String, NoAnswer> {
-        match self.never {}
-    }
-
-    async fn output_of(&self, _: &str, _: &[String], _: &[(String, String)]) -> Option<String> {
-        match self.never {}
-    }
-
-    fn usage(&self, _: &str) -> Usage {
-        match self.never {}
-    }
-
-    async fn has_effect(&self, _: Effect, _: Option<&Process>) -> bool {
-        match self.never {}
-    }
-
-    async fn arm_guard(&self, _: &Launch, _: &[String]) -> Result<(), Refusal> {
-        match self.never {}
-    }
-
-    async fn disarm_guard(&self) {}
-
-    fn own_instance(&self) -> String {
-        match self.never {}
-    }
-
-    fn kill(&self, _: &str) {}
-
-    async fn log(&self, _: &Launch, _: SystemTime, _: SystemTime) -> String {
-        match self.never {}
+    never! {
+        async fn arm_guard(&Launch, &[String]) -> Result<()>;
+        async fn disarm_guard() -> ();
     }
 }

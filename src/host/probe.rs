@@ -27,7 +27,7 @@ use crate::kubelet::effective::Effective;
 use crate::text::causes;
 use crate::workloads::{Pod, Workloads};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENT_API: &str = "the API server does not answer";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -120,7 +120,7 @@ async fn get(client: Client, url: String) -> Answer {
             _ => Answer::Silent(format!("it answers {status}")),
         })
     };
-    match timeout(PATIENCE, fetch).await {
+    match timeout(PROBE_TIMEOUT, fetch).await {
         Ok(Ok(answer)) => answer,
         Ok(Err(error)) if is_tls_failure(&error) => Answer::Closed,
         Ok(Err(error)) => Answer::Silent(causes(&error)),
@@ -180,7 +180,7 @@ impl Probe for NetworkProbe {
             return Answer::Closed;
         };
         // Most tries come before the kubelet listens, and must not take its CPU.
-        match timeout(PATIENCE, tokio::net::TcpStream::connect(address)).await {
+        match timeout(PROBE_TIMEOUT, tokio::net::TcpStream::connect(address)).await {
             Ok(Ok(_)) => {}
             Ok(Err(error)) => return Answer::Silent(error.to_string()),
             Err(_) => return Answer::Silent("it takes no connection".to_owned()),
@@ -207,7 +207,7 @@ impl Probe for NetworkProbe {
 
     async fn workloads(&self, machine: &impl Machine) -> Result<Option<Workloads>, String> {
         let Some(access) = &self.0 else { return Ok(None) };
-        let pods = async { timeout(2 * PATIENCE, access.pods(machine)).await.map_err(|_| SILENT_API.to_owned())? };
+        let pods = async { timeout(2 * PROBE_TIMEOUT, access.pods(machine)).await.map_err(|_| SILENT_API.to_owned())? };
         let (node, pods) = tokio::try_join!(from_the_api(cluster::node(&access.client, &access.node)), pods)?;
         Ok(Some(Workloads { node, pods }))
     }
@@ -220,7 +220,7 @@ impl Probe for NetworkProbe {
 }
 
 async fn from_the_api<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
-    let answer = timeout(PATIENCE, request).await.map_err(|_| SILENT_API.to_owned())?;
+    let answer = timeout(PROBE_TIMEOUT, request).await.map_err(|_| SILENT_API.to_owned())?;
     answer.map_err(|error| causes(&error))
 }
 

@@ -10,14 +10,14 @@ use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StructureStyle};
 
 use super::values::{self, Path};
 use super::{config_file, list_edit};
-use crate::refusal::{Refusal, refusal};
+use crate::error::{Result, refusal};
 use crate::text::{BOM, line_ending};
 
 /// With more changes than this to one file, a list is written anew, which takes no reading of its own.
 const FEW: usize = 64;
 
 /// Sets the value at `path`, or removes it.
-pub fn edit(name: &str, text: &str, path: &[String], value: Option<&Value>) -> Result<String, Refusal> {
+pub fn edit(name: &str, text: &str, path: &[String], value: Option<&Value>) -> Result<String> {
     let before = config_file::document(name, text)?;
     let mut expected = before.clone();
     values::put(&mut expected, path, value.cloned());
@@ -42,7 +42,7 @@ pub fn edit(name: &str, text: &str, path: &[String], value: Option<&Value>) -> R
 }
 
 /// As `edit` for one change after another, none of which lies within another, without a reading for each.
-pub fn edit_all(name: &str, text: &str, changes: &[(Path, Option<Value>)]) -> Result<String, Refusal> {
+pub fn edit_all(name: &str, text: &str, changes: &[(Path, Option<Value>)]) -> Result<String> {
     let mut expected = config_file::document(name, text)?;
     let (mut by_item, mut whole) = (Vec::new(), Vec::new());
     for change @ (path, value) in changes {

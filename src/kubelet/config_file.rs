@@ -4,14 +4,14 @@ use serde_json::{Map, Value};
 
 use super::fields;
 use super::values::leaves;
-use crate::refusal::{Refusal, refuse};
+use crate::error::{Result, refuse};
 use crate::yaml::{self, DuplicateKeys};
 
 pub const API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
 pub const KIND: &str = "KubeletConfiguration";
 
 /// The file's first document, which is all that the kubelet reads.
-pub fn document(name: &str, text: &str) -> Result<Map<String, Value>, Refusal> {
+pub fn document(name: &str, text: &str) -> Result<Map<String, Value>> {
     match yaml::documents(name, text, DuplicateKeys::LastWins)?.into_iter().next() {
         Some(Value::Object(document)) => Ok(document),
         _ => refuse!("{name}: is empty or not a map; the kubelet needs a {KIND} there"),
@@ -19,7 +19,7 @@ pub fn document(name: &str, text: &str) -> Result<Map<String, Value>, Refusal> {
 }
 
 /// The settings in the file, without `apiVersion` and `kind`.
-pub fn parse(name: &str, text: &str) -> Result<Map<String, Value>, Refusal> {
+pub fn parse(name: &str, text: &str) -> Result<Map<String, Value>> {
     let mut document = document(name, text)?;
     for (key, expected) in [("apiVersion", API_VERSION), ("kind", KIND)] {
         if document.shift_remove(key).is_none_or(|value| value != expected) {

@@ -3,6 +3,7 @@
 
 use serde_json::{Map, Value, json};
 
+use super::fields::{Field, Kind};
 use super::values::{self, Path, path};
 use super::version::KubeletVersion;
 use crate::files::Os;
@@ -36,6 +37,23 @@ const FIXED: [(&str, &str); 19] = [
 
 pub fn fixed(name: &str) -> Option<Value> {
     FIXED.iter().find(|(known, _)| *known == name).and_then(|(_, json)| json.parse().ok())
+}
+
+/// In a config file the kubelet cannot tell a zero in these from no value, and takes its default.
+const ZERO_IS_UNSET: &str = "address authentication.webhook.cacheTTL authorization.mode \
+    authorization.webhook.cacheAuthorizedTTL authorization.webhook.cacheUnauthorizedTTL cgroupDriver containerLogMaxSize \
+    contentType cpuManagerReconcilePeriod eventBurst evictionPressureTransitionPeriod fileCheckFrequency \
+    healthzBindAddress httpCheckFrequency imageMinimumGCAge kubeAPIBurst logging.flushFrequency maxOpenFiles maxPods \
+    nodeLeaseDurationSeconds nodeStatusReportFrequency nodeStatusUpdateFrequency podLogsDir port registryBurst \
+    runtimeRequestTimeout streamingConnectionIdleTimeout syncFrequency volumePluginDir volumeStatsAggPeriod";
+
+/// Whether the kubelet takes its default in place of this value in a config file.
+pub fn reads_as_unset(field: &Field, value: &Value) -> bool {
+    let is_duration = matches!(field.kind, Kind::Duration | Kind::DurationOrNanos);
+    let is_zero = values::is_zero(value) || is_duration && value.as_str().and_then(values::nanoseconds) == Some(0);
+    // The kubelet registers the flags of these after it has loaded the file, with a fixed default that it writes back.
+    let is_reset = field.name.ends_with(".splitStream") && *value == Value::Bool(true);
+    is_reset || is_zero && ZERO_IS_UNSET.split_whitespace().any(|name| name == field.name)
 }
 
 /// The defaults in force under a main config file with these settings, or with no `--config`.

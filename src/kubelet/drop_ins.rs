@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::values::Path;
 use super::version::KubeletVersion;
+use crate::error::{Result, refuse};
 use crate::files::{self, Files};
-use crate::refusal::{Refusal, refuse};
 
 const MAX_DEPTH: usize = 16;
 const MANAGED_SINCE: u32 = 32;
@@ -45,7 +45,7 @@ impl Managed {
         files: &dyn Files,
         config: Option<&str>,
         config_dir: Option<&str>,
-    ) -> Result<BTreeMap<String, String>, Refusal> {
+    ) -> Result<BTreeMap<String, String>> {
         let is_elsewhere = |path: &&str| !path.starts_with(&self.directory);
         let mut copies = BTreeMap::from_iter(config.filter(is_elsewhere).map(|it| (self.config_copy(), it.to_owned())));
         if let Some(from) = config_dir.filter(is_elsewhere) {
@@ -67,11 +67,11 @@ pub fn order(a: &str, b: &str) -> std::cmp::Ordering {
 }
 
 /// Every file beneath `directory`, in the order of loading. `None` if there is no such directory.
-pub fn walk(files: &dyn Files, directory: &str) -> Result<Option<Vec<String>>, Refusal> {
+pub fn walk(files: &dyn Files, directory: &str) -> Result<Option<Vec<String>>> {
     walk_at(files, directory, 0)
 }
 
-fn walk_at(files: &dyn Files, directory: &str, depth: usize) -> Result<Option<Vec<String>>, Refusal> {
+fn walk_at(files: &dyn Files, directory: &str, depth: usize) -> Result<Option<Vec<String>>> {
     if depth > MAX_DEPTH {
         refuse!("{directory}: lies more than {MAX_DEPTH} directories deep; move it up");
     }

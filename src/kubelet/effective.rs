@@ -14,8 +14,8 @@ use super::settings::{GATES, Setting};
 use super::values::{self, Path, leaves};
 use super::version::KubeletVersion;
 use super::{config_file, defaults};
+use crate::error::{Error, Result, refusal};
 use crate::files::{self, Files};
-use crate::refusal::{Refusal, refusal};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sourced {
@@ -51,7 +51,7 @@ pub struct Effective {
 }
 
 impl Effective {
-    pub fn read(files: &dyn Files, launch: Launch, version: Option<&KubeletVersion>) -> Result<Self, Refusal> {
+    pub fn read(files: &dyn Files, launch: Launch, version: Option<&KubeletVersion>) -> Result<Self> {
         let command_line = CommandLine::parse(&launch.argv);
         let managed = launch.embedding.as_ref().and_then(|it| it.managed.clone()).filter(|it| it.is_used_by(version));
         let mut this = Self {
@@ -101,7 +101,7 @@ impl Effective {
         self.launch.argv.get(index).map(|arg| arg.source.clone()).unwrap_or_default()
     }
 
-    fn missing(&self, path: &str, flag: &str) -> Refusal {
+    fn missing(&self, path: &str, flag: &str) -> Error {
         if let Some(named) = self.command_line.value(flag).filter(|named| self.launch.on_the_host(named).is_none()) {
             return refusal!(
                 "{named}: exists only in the kubelet's container, so it cannot be read; mount it from the host"
@@ -114,15 +114,15 @@ impl Effective {
         )
     }
 
-    fn read_config(&self, files: &dyn Files, path: &str, flag: &str) -> Result<Map<String, Value>, Refusal> {
+    fn read_config(&self, files: &dyn Files, path: &str, flag: &str) -> Result<Map<String, Value>> {
         config_file::parse(path, &files.read_text(path)?.ok_or_else(|| self.missing(path, flag))?)
     }
 
-    fn list_config_dir(&self, files: &dyn Files, directory: &str) -> Result<Vec<String>, Refusal> {
+    fn list_config_dir(&self, files: &dyn Files, directory: &str) -> Result<Vec<String>> {
         drop_ins::walk(files, directory)?.ok_or_else(|| self.missing(directory, "config-dir"))
     }
 
-    fn read_named(&mut self, files: &dyn Files) -> Result<(), Refusal> {
+    fn read_named(&mut self, files: &dyn Files) -> Result<()> {
         if let Some(path) = self.path_flag("config") {
             let settings = self.read_config(files, &path, "config")?;
             self.main = Some(ConfigFile { path, settings });
@@ -132,7 +132,7 @@ impl Effective {
         self.read_drop_ins(files, paths.unwrap_or_default())
     }
 
-    fn read_managed(&mut self, files: &dyn Files, managed: &Managed) -> Result<(), Refusal> {
+    fn read_managed(&mut self, files: &dyn Files, managed: &Managed) -> Result<()> {
         let (config, config_dir) = (self.path_flag("config"), self.path_flag("config-dir"));
         if let Some(directory) = config_dir.as_ref().filter(|it| **it != managed.directory) {
             self.list_config_dir(files, directory)?;
@@ -145,7 +145,7 @@ impl Effective {
         self.read_drop_ins(files, paths)
     }
 
-    fn read_drop_ins(&mut self, files: &dyn Files, paths: Vec<String>) -> Result<(), Refusal> {
+    fn read_drop_ins(&mut self, files: &dyn Files, paths: Vec<String>) -> Result<()> {
         for path in paths {
             if !drop_ins::is_drop_in(&path) {
                 self.ignored.push(path);
@@ -214,7 +214,7 @@ impl Effective {
             && self.built_in_flags().iter().any(|(path, _)| path.starts_with(&field.path()))
     }
 
-    fn merge_flags(&mut self) -> Result<(), Refusal> {
+    fn merge_flags(&mut self) -> Result<()> {
         let flags = self.command_line.flags.clone();
         let last_uses: BTreeMap<&str, usize> = flags.iter().map(|flag| (&*flag.name, flag.words.start)).collect();
         let mut used = BTreeSet::new();

@@ -13,6 +13,9 @@ use super::values;
 const SHUTDOWN: [&str; 3] =
     ["shutdownGracePeriod", "shutdownGracePeriodCriticalPods", "shutdownGracePeriodByPodPriority"];
 
+/// How long after its container manager a kubelet may take to set its other features up.
+pub const TO_SHOW: Duration = Duration::from_secs(30);
+
 /// What must be true of the host, or of the kubelet on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
@@ -30,7 +33,7 @@ impl Effect {
     }
 
     /// The cause and the next step, where it does not hold.
-    pub fn lack(self) -> String {
+    pub fn fault(self) -> String {
         match self {
             Self::DelaysShutdown(period) => format!(
                 "shutdownGracePeriod is not in effect: the kubelet holds no inhibitor that logind honours for {0} s; \

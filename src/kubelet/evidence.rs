@@ -35,7 +35,7 @@ impl Known {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Seen {
+pub struct ObservedKubelet {
     pub command_line: CommandLine,
     pub known: Known,
     /// The `kubeletconfig` in `/configz`, if it could be read.
@@ -46,10 +46,15 @@ pub struct Seen {
     pub newer_files: Vec<String>,
 }
 
-impl Seen {
+impl ObservedKubelet {
     /// Whether `/configz` has a value at `path`. It lists only the gates that something sets.
     pub fn names(&self, path: &[String]) -> bool {
         self.configz.as_ref().is_some_and(|configz| values::get(configz, path).is_some())
+    }
+
+    /// Whether the kubelet shows it, or its files have it.
+    pub fn may_have(&self, setting: &Setting, files: &Effective) -> bool {
+        files.has(setting) || are_shown(std::slice::from_ref(setting), files, self)
     }
 
     /// Whether nothing sets `setting` and the kubelet has it all the same.
@@ -78,12 +83,12 @@ pub fn parse_gates(metrics: &str) -> BTreeMap<String, bool> {
 
 /// What stands behind each setting, or the first one that the kubelet lacks. `files` are what the
 /// kubelet would load now.
-pub fn prove(settings: &[Setting], files: &Effective, seen: &Seen) -> Result<Vec<SettingEvidence>, String> {
+pub fn prove(settings: &[Setting], files: &Effective, seen: &ObservedKubelet) -> Result<Vec<SettingEvidence>, String> {
     let evidence = |setting: &Setting| {
         let name = setting.name();
         let found = match setting {
             Setting::Config { path, value } => prove_config(setting, path, value, files, seen),
-            Setting::Path(_) => Err("only the kubelet's own view of the files can show it".to_owned()),
+            _ if !setting.is_the_kubelets() => Err("only the host can show it".to_owned()),
             _ => prove_flags(setting, seen),
         };
         match found {
@@ -92,6 +97,12 @@ pub fn prove(settings: &[Setting], files: &Effective, seen: &Seen) -> Result<Vec
         }
     };
     settings.iter().map(evidence).collect()
+}
+
+/// Whether the kubelet itself shows them, and not only its files.
+pub fn are_shown(settings: &[Setting], files: &Effective, seen: &ObservedKubelet) -> bool {
+    let shown = prove(settings, files, seen);
+    shown.is_ok_and(|all| !all.is_empty() && all.iter().all(|one| one.evidence != ["files"]))
 }
 
 fn in_configz(configz: &Map<String, Value>, path: &[String], value: &Value) -> Result<(), String> {
@@ -106,7 +117,7 @@ fn in_configz(configz: &Map<String, Value>, path: &[String], value: &Value) -> R
     }
 }
 
-fn prove_flags(setting: &Setting, seen: &Seen) -> Result<Vec<&'static str>, String> {
+fn prove_flags(setting: &Setting, seen: &ObservedKubelet) -> Result<Vec<&'static str>, String> {
     let mut found = Vec::from_iter(seen.known.evidence());
     for (name, wanted) in setting.flags() {
         if !seen.command_line.has(name, wanted) {
@@ -134,7 +145,7 @@ fn prove_config(
     path: &[String],
     value: &Value,
     files: &Effective,
-    seen: &Seen,
+    seen: &ObservedKubelet,
 ) -> Result<Vec<&'static str>, String> {
     if let (Some(on), Some(wanted)) = (setting.gate().and_then(|gate| seen.gates.get(gate)), value.as_bool())
         && !seen.names(path)
@@ -177,7 +188,7 @@ pub struct Difference {
 }
 
 /// What a restart would change even if nodeconfig wrote nothing.
-pub fn differences(files: &Effective, seen: &Seen) -> Vec<Difference> {
+pub fn differences(files: &Effective, seen: &ObservedKubelet) -> Vec<Difference> {
     let (written, running) = (files.command_line.values(), seen.command_line.values());
     let names: BTreeSet<&String> = written.keys().chain(running.keys()).collect();
     let mut found = Vec::new();

@@ -1,5 +1,8 @@
 //! The fields of KubeletConfiguration v1beta1: each one's type, and the flag that overrides it.
 
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
 use serde_json::Value;
 
 use Kind::*;
@@ -75,15 +78,16 @@ impl Field {
 }
 
 pub fn by_flag(flag: &str) -> Option<&'static Field> {
-    FIELDS.iter().find(|field| field.flag == Some(flag))
+    static BY_FLAG: LazyLock<BTreeMap<&str, &Field>> =
+        LazyLock::new(|| FIELDS.iter().filter_map(|field| Some((field.flag?, field))).collect());
+    BY_FLAG.get(flag).copied()
 }
 
 /// The field that `path` names or lies within.
 pub fn containing(path: &[String]) -> Option<&'static Field> {
-    FIELDS.iter().find(|field| {
-        let mut steps = path.iter();
-        field.name.split('.').all(|name| steps.next().is_some_and(|step| step == name))
-    })
+    static BY_PATH: LazyLock<BTreeMap<Vec<String>, &Field>> =
+        LazyLock::new(|| FIELDS.iter().map(|field| (field.path(), field)).collect());
+    (1..=path.len()).find_map(|length| BY_PATH.get(path.get(..length)?).copied())
 }
 
 /// The fields that `path` names, lies within or holds.

@@ -15,9 +15,9 @@ pub struct SettingIndex<'a, T = ()> {
 }
 
 fn names(setting: &Setting) -> Vec<String> {
-    match setting {
-        Setting::Service(_) | Setting::Path(_) => vec![setting.name()],
-        _ => setting.flags().into_iter().map(|(flag, _)| flag.to_owned()).collect(),
+    match setting.is_the_kubelets() {
+        false => vec![setting.name()],
+        true => setting.flags().into_iter().map(|(flag, _)| flag.to_owned()).collect(),
     }
 }
 

@@ -33,7 +33,7 @@ impl Secrets {
             match setting {
                 Setting::Config { value, .. } => secrets.add(&setting.name(), value),
                 Setting::Flag { name, value } => secrets.add(name, &value.as_deref().into()),
-                Setting::CloudProvider(_) | Setting::Service(_) | Setting::Path(_) => {}
+                _ => {}
             }
         }
         for node in nodes {

@@ -30,24 +30,32 @@ pub struct Declared {
     pub services: Vec<Service>,
 }
 
-impl NodeConfigSpec {
-    pub(crate) fn declared(&self) -> Declared {
-        let Self { kubelet, device_plugins, bind_mounts, host_paths, services, .. } = self.clone();
-        Declared { kubelet, device_plugins, bind_mounts, host_paths, services }
-    }
+/// Both specs have the fields of `Declared`, by the same names.
+macro_rules! declared_in_both_specs {
+    ($($field:ident),+) => {
+        impl NodeConfigSpec {
+            pub(crate) fn declared(&self) -> Declared {
+                Declared { $($field: self.$field.clone()),+ }
+            }
+        }
+
+        impl NodeConfigStateSpec {
+            pub(crate) fn declared(&self) -> Declared {
+                Declared { $($field: self.$field.clone()),+ }
+            }
+
+            pub(crate) fn declaring(self, declared: Declared) -> Self {
+                Self { $($field: declared.$field,)+ ..self }
+            }
+
+            pub(crate) fn declares_the_same(&self, other: &Self) -> bool {
+                $(self.$field == other.$field)&&+
+            }
+        }
+    };
 }
 
-impl NodeConfigStateSpec {
-    pub(crate) fn declared(&self) -> Declared {
-        let Self { kubelet, device_plugins, bind_mounts, host_paths, services, .. } = self.clone();
-        Declared { kubelet, device_plugins, bind_mounts, host_paths, services }
-    }
-
-    pub(crate) fn declaring(self, declared: Declared) -> Self {
-        let Declared { kubelet, device_plugins, bind_mounts, host_paths, services } = declared;
-        Self { kubelet, device_plugins, bind_mounts, host_paths, services, ..self }
-    }
-}
+declared_in_both_specs!(kubelet, device_plugins, bind_mounts, host_paths, services);
 
 /// Something that the kubelet must see of its host's files. Its paths are clean.
 #[derive(Clone, Debug, PartialEq)]
@@ -163,7 +171,7 @@ pub fn config_name(path: &[String]) -> String {
 }
 
 impl Setting {
-    /// Its place under `spec.kubelet`, or for a service or a path under `spec`.
+    /// Its place under `spec.kubelet`, or for a setting of the host under `spec`.
     pub fn name(&self) -> String {
         match self {
             Self::Service(service) => format!("services.{}", service.name),
@@ -173,6 +181,11 @@ impl Setting {
             Self::Flag { name, value: None } => format!("removeArgs.{name}"),
             Self::Config { path, .. } => config_name(path),
         }
+    }
+
+    /// False for a setting of the kubelet's host, which is known by its name alone.
+    pub fn is_the_kubelets(&self) -> bool {
+        matches!(self, Self::CloudProvider(_) | Self::Flag { .. } | Self::Config { .. })
     }
 
     pub fn service(&self) -> Option<&Service> {
@@ -193,7 +206,6 @@ impl Setting {
     /// The flags that it sets, or with `None` removes.
     pub fn flags(&self) -> Vec<(&str, Option<&str>)> {
         match self {
-            Self::Config { .. } | Self::Service(_) | Self::Path(_) => Vec::new(),
             Self::Flag { name, value } => vec![(name, value.as_deref())],
             Self::CloudProvider(provider) => {
                 let name = match provider.mode {
@@ -207,6 +219,7 @@ impl Setting {
                 flags.extend((!keeps_config).then_some(("cloud-config", path)));
                 flags
             }
+            _ => Vec::new(),
         }
     }
 
@@ -228,8 +241,7 @@ impl Setting {
         let theirs = other.flags();
         self.flags().iter().any(|(name, _)| theirs.iter().any(|(other, _)| name == other))
             || self.config_path().zip(other.config_path()).is_some_and(|(a, b)| overlap(&a, &b))
-            || self.service().zip(other.service()).is_some_and(|(a, b)| a.name == b.name)
-            || self.path().zip(other.path()).is_some_and(|(a, b)| a.name() == b.name())
+            || !self.is_the_kubelets() && self.name() == other.name()
     }
 
     /// Whether no kubelet can have both.
@@ -238,7 +250,7 @@ impl Setting {
             return false;
         }
         match (self, other) {
-            (Self::Service(_) | Self::Path(_), _) => self != other,
+            _ if !self.is_the_kubelets() => self != other,
             (Self::Config { path, value: a }, Self::Config { path: other, value: b }) => {
                 !(a.is_null() && b.is_null() || path == other && values::same(path, a, b))
             }

@@ -1,16 +1,20 @@
 //! The gates, flags and config fields of each kubelet version, from the generated files in `tables/`.
 
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 
 pub const MINORS: RangeInclusive<u32> = 24..=36;
 
-pub const GATES: Table = Table(include_str!("tables/gates.txt"));
-pub const FLAGS: Table = Table(include_str!("tables/flags.txt"));
+pub const GATES: Table = Table(include_str!("tables/gates.txt"), 0);
+pub const FLAGS: Table = Table(include_str!("tables/flags.txt"), 1);
 /// Only the top level of KubeletConfiguration.
-pub const FIELDS: Table = Table(include_str!("tables/fields.txt"));
+pub const FIELDS: Table = Table(include_str!("tables/fields.txt"), 2);
+
+/// Each table's rows, by its number. A large fleet's plan looks names up a million times.
+static ROWS: LazyLock<[Vec<Row>; 3]> = LazyLock::new(|| [GATES, FLAGS, FIELDS].map(Table::parse));
 
 #[derive(Clone, Copy)]
-pub struct Table(&'static str);
+pub struct Table(&'static str, usize);
 
 /// One name through the versions.
 #[derive(Clone, Copy)]
@@ -21,12 +25,21 @@ pub struct Row {
 }
 
 impl Table {
-    pub fn rows(self) -> impl Iterator<Item = Row> {
-        self.0.lines().filter(|line| !line.starts_with('#')).filter_map(|line| {
+    pub const fn text(self) -> &'static str {
+        self.0
+    }
+
+    fn parse(self) -> Vec<Row> {
+        let row = |line: &'static str| {
             let (letters, rest) = line.split_once(' ')?;
             let (name, notes) = rest.split_once(' ').unwrap_or((rest, ""));
             Some(Row { name, letters, notes })
-        })
+        };
+        self.0.lines().filter(|line| !line.starts_with('#')).filter_map(row).collect()
+    }
+
+    pub fn rows(self) -> impl Iterator<Item = Row> {
+        ROWS.get(self.1).into_iter().flatten().copied()
     }
 
     pub fn row(self, name: &str) -> Option<Row> {

@@ -5,8 +5,8 @@
 //! given, it stops there. By then it has opened no port, no client and no runtime.
 
 use super::effective::Effective;
-use super::last_words;
-use crate::refusal::Refusal;
+use super::exit_reason;
+use crate::error::Result;
 
 const DEAD_END: [&str; 2] = ["--lock-file=", "--exit-on-lock-contention=true"];
 pub const AT_THE_DEAD_END: &str = "cannot exit on lock file contention";
@@ -51,13 +51,13 @@ pub enum Judgement {
 
 impl Trial {
     /// `read` gives the config files as they are to be.
-    pub fn of(kubelet: &Effective, read: impl Fn(&str) -> Result<Vec<u8>, Refusal>) -> Result<Self, Refusal> {
+    pub fn of(kubelet: &Effective, read: impl Fn(&str) -> Result<Vec<u8>>) -> Result<Self> {
         let main = kubelet.main.iter().map(|file| (MAIN.to_owned(), file));
         let drop_ins = kubelet.drop_ins.iter().zip(0..).map(|(file, n)| (format!("{DROP_INS}/{n:06}.conf"), file));
         let files = main
             .chain(drop_ins)
             .map(|(name, file)| Ok(Copy { name, content: read(&file.path)?, original: file.path.clone() }))
-            .collect::<Result<_, Refusal>>()?;
+            .collect::<Result<_>>()?;
         let present = HARMLESS.iter().filter(|(flag, _)| kubelet.command_line.value(flag).is_some());
         let mut words = kubelet.launch.words();
         words.extend(WITHOUT_CERTIFICATES.map(str::to_owned));
@@ -76,7 +76,7 @@ impl Trial {
 
     pub fn judgement(&self, output: &str) -> Judgement {
         const ABOUT_ONE_FLAG: [&str; 2] = ["failed to parse kubelet flag", "failed to set feature gates"];
-        match last_words::fatal(output) {
+        match exit_reason::fatal(output) {
             _ if output.contains(AT_THE_DEAD_END) => Judgement::Accepts,
             Some(words) if self.is_whole || ABOUT_ONE_FLAG.iter().any(|it| words.to_lowercase().contains(it)) => {
                 Judgement::Rejects(self.in_the_nodes_terms(&words))
@@ -104,7 +104,7 @@ mod tests {
 
     fn trial(fixture: &str) -> Trial {
         let disk = Memory::fixture(fixture);
-        let kubelet = Effective::read(&disk, crate::host::detect(&disk).unwrap().1, None).unwrap();
+        let kubelet = Effective::read(&disk, crate::launch::detect(&disk).unwrap().1, None).unwrap();
         Trial::of(&kubelet, |path| Ok(disk.read(path)?.unwrap())).unwrap()
     }
 

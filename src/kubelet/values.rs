@@ -1,5 +1,7 @@
 //! Config values as flat paths and leaves, and equality as the kubelet sees it: `1m` is `1m0s`.
 
+use std::ops::RangeInclusive;
+
 use serde_json::{Map, Value};
 
 use super::fields::{self, Kind};
@@ -148,6 +150,14 @@ fn same_structure(a: &Value, b: &Value) -> bool {
         }),
         _ => a == b || as_quantity(a).is_some_and(|a| Some(a) == as_quantity(b)),
     }
+}
+
+pub fn cpu_list(text: &str) -> Option<Vec<RangeInclusive<u32>>> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse().ok()?..=last.parse().ok()?).filter(|range| !range.is_empty())
+    };
+    text.split(',').map(range).collect()
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::refusal::{Refusal, refusal};
+use crate::error::{Error, Result, refusal};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KubeletVersion {
@@ -12,10 +12,10 @@ pub struct KubeletVersion {
 }
 
 impl FromStr for KubeletVersion {
-    type Err = Refusal;
+    type Err = Error;
 
     /// Takes `1.34`, `v1.34.3-eks-1` or the output of `kubelet --version`.
-    fn from_str(text: &str) -> Result<Self, Refusal> {
+    fn from_str(text: &str) -> Result<Self> {
         let bare = text.trim().trim_start_matches("Kubernetes ").trim_start_matches('v');
         let plain = bare.len() <= 64 && bare.chars().all(|c| c.is_ascii_graphic());
         bare.strip_prefix("1.")

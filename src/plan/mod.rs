@@ -1,178 +1,187 @@
-//! From declared settings and a node's files to the exact bytes to write, or a refusal. Pure.
-//!
-//! A plan starts from the files as they would be without nodeconfig, and puts every setting on top.
-//! So a withdrawn setting needs no undoing, and a vendor's new values are never frozen out.
+//! From a node's files, what is known of it and the declared settings to a `Plan` of steps and checks, or a refusal.
+//! Pure. `nodeconfig plan` prints that value and the executor runs it, so the two cannot disagree.
 
-mod changes;
-mod config;
-mod draft;
-mod outlived;
+pub mod check;
+pub mod cloud;
+mod edit;
+pub mod facts;
+mod intent;
+pub mod kubelet;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports, reason = "only Linux has mounts to look at"))]
+pub mod mounts;
+mod options;
+pub mod preflight;
+mod request;
 pub mod services;
-#[cfg(test)]
-pub mod tests;
-mod undo;
+mod snapshot;
+pub mod step;
+pub mod undo;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-pub use changes::Change;
-#[cfg(test)]
-pub use changes::between;
-pub use undo::{is_displaced, is_edited_since, leftovers, without_our_changes, without_our_files};
+pub use self::edit::{Edit, Edits};
+pub use self::intent::{Intent, Request};
+pub use self::options::ApplyOptions;
+pub use self::request::request_for;
+pub use self::snapshot::{NodeSnapshot, PLANNER, Record};
 
-use self::draft::Draft;
-use crate::files::{self, Files};
-use crate::kubelet::effective::Effective;
-use crate::kubelet::fields;
-use crate::kubelet::launch::{Launch, Launcher, Supervisor};
-use crate::kubelet::settings::{self, Setting};
-use crate::kubelet::version::KubeletVersion;
-use crate::mounts::{self, Layout};
-use crate::refusal::{Refusal, refuse};
+use self::check::{Check, Deadline, Proof, Subject};
+use self::cloud::ProviderNotReady;
+use self::facts::NodeFacts;
+use self::kubelet::KubeletPlan;
+use self::step::{FileWrite, Step};
+use crate::api::service::Download;
+use crate::error::Result;
+use crate::files::{Files, Os, Reads};
+use crate::kubelet::secrets::Secrets;
+use crate::kubelet::settings::{Declared, Setting};
 
-/// One file's content on either side of a change. `None` means no file.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Edit {
-    pub before: Option<Vec<u8>>,
-    pub after: Option<Vec<u8>>,
+/// They are planned in this order, after the kubelet's own settings.
+const KINDS: &[&dyn Kind] = &[&mounts::Mounts, &services::Services];
+
+/// A kind of setting for the kubelet's host.
+trait Kind {
+    fn has(&self, setting: &Setting) -> bool;
+
+    /// Refuses one of its settings that no node could have.
+    fn validate(&self, _setting: &Setting) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether an edit of ours is for this kind. The others are the kubelet's.
+    fn owns(&self, _os: Os, _path: &str, _edit: &Edit) -> bool {
+        false
+    }
+
+    /// Whether the node's files still have a setting that nobody enforces. If not, it is forgotten.
+    fn holds(&self, _setting: &Setting, _files: &dyn Files, _node_name: Option<&str>) -> bool {
+        true
+    }
+
+    fn plan(&self, input: &Input, plan: &mut Plan) -> Result<()>;
 }
 
-/// By resolved path.
-pub type Edits = BTreeMap<String, Edit>;
-
-pub struct Input<'a> {
-    pub files: &'a dyn Files,
-    pub launcher: &'a dyn Launcher,
-    pub supervisor: &'a dyn Supervisor,
-    pub version: Option<&'a KubeletVersion>,
-    /// What the files give now. `None` if they are broken, which undoing our own changes may cure.
-    pub current: Option<&'a Effective>,
-    /// Everything that nodeconfig has changed so far, from the original bytes.
-    pub owned: &'a Edits,
-    pub settings: &'a [Setting],
+fn kind_of(setting: &Setting) -> Option<&'static dyn Kind> {
+    KINDS.iter().copied().find(|kind| kind.has(setting))
 }
 
+pub fn is_for_the_kubelet(os: Os, path: &str, edit: &Edit) -> bool {
+    !KINDS.iter().any(|kind| kind.owns(os, path, edit))
+}
+
+/// One kind's share of a request.
+struct Input<'a> {
+    files: &'a dyn Files,
+    facts: &'a NodeFacts,
+    /// What must be seen in effect.
+    asked: Vec<Setting>,
+    /// What the files must have: that, and what was applied locally or kept.
+    wanted: Vec<Setting>,
+    /// What nodeconfig has changed for it so far, from the original bytes.
+    owned: Edits,
+}
+
+/// What it takes to give a node its settings. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// Files and the journal may be brought up to date, where that makes no difference to anything that runs.
+    Nothing,
+    /// The kubelet still has what its files have lost. They are written, and the node is planned for again.
+    Rewrite,
+    /// The kubelet can keep running.
+    Change,
+    Restart,
+}
+
+/// What keeps a plan from being run now.
 #[derive(Clone, Debug)]
+pub enum Obstacle {
+    /// The files are right, and the kubelet is not well enough to prove it.
+    Unhealthy(String),
+    PodsUnreadable(String),
+    /// Why.
+    NeedsDrain(String),
+}
+
 pub struct Plan {
-    pub writes: Edits,
-    /// `Input::owned`, once the writes are made.
-    pub owned: Edits,
-    /// What the files give without nodeconfig.
-    pub base: Effective,
-    pub target: Effective,
-    pub changes: Vec<Change>,
-    /// Whether the kubelet would start differently after the writes.
-    pub restarts: bool,
+    pub need: Need,
+    causes: Vec<String>,
+    pub obstacle: Option<Obstacle>,
+    /// Fetched before anything is changed, each for the setting of this name.
+    pub downloads: Vec<(String, Download)>,
+    pub steps: Vec<Step>,
+    pub checks: Vec<Check>,
+    /// From the first step to the last check.
+    pub timeout: Duration,
+    /// The settings that the running kubelet lacks and would get, so that a rollback can be seen to take them away.
+    pub tried: Declared,
+    /// Set where a live node has every setting already.
+    pub proof: Option<Proof>,
+    /// What the agent keeps checking while that proof stands, since no file or process would tell it.
+    pub rechecks: Vec<Subject>,
+    pub provider_not_ready: Option<ProviderNotReady>,
     pub warnings: Vec<String>,
-    pub layout: Layout,
-    /// The units that take the layout's steps, each after the name of its setting.
-    pub units: Vec<(String, String)>,
+    pub secrets: Secrets,
+    pub kubelet: KubeletPlan,
+    /// The journal's record, and what a commit makes it.
+    pub before: Record,
+    pub after: Record,
+    /// What the plan rests on.
+    pub reads: Reads,
 }
 
-pub fn plan(input: &Input) -> Result<Plan, Refusal> {
-    let original = without_our_changes(input.files, input.launcher, input.version, input.owned)?;
-    let untouched = input.current.filter(|_| input.owned.is_empty());
-    let mut draft = Draft::new(original.clone(), input.launcher, input.version, untouched)?;
-    let base = draft.effective.clone();
-    if let Some(fault) = base.stray_word() {
-        refuse!("{fault}");
-    }
-    let paths = settings::paths(input.settings);
-    let layout = Layout::of(&paths, &base.launch, &original)?;
-    let units = draft.lay_out(&layout, input.supervisor)?;
-    let gate = mounts::gate(&paths, &base, input.version.map(|version| version.minor));
-    let (stand_ins, mut warnings) = outlived::settings(input, &base);
-    let settings = &[input.settings, gate.as_slice(), &stand_ins].concat();
-    settings.iter().try_for_each(|setting| require_visible(&base.launch, setting))?;
-    for (name, value) in settings.iter().flat_map(Setting::flags) {
-        draft.set_flag(name, value)?;
-    }
-    config::place(&mut draft, &base, settings)?;
-    warnings.extend(changes::side_effects(&base, &draft.effective, settings));
-    warnings.extend(keep_their_drop_ins(&mut draft, input)?);
-    let Draft { files: wanted, effective: target, .. } = draft;
-    if let Some(setting) = settings.iter().find(|setting| !target.has(setting)) {
-        refuse!(
-            "{}: no edit that nodeconfig may make gives the kubelet this value; run `nodeconfig inspect` on the \
-             node to see what overrides it",
-            setting.name()
-        );
+impl Plan {
+    fn require(&mut self, need: Need, cause: String) {
+        (self.need, self.proof) = (self.need.max(need), None);
+        self.causes.push(cause);
     }
 
-    let changes = input.current.map(|current| changes::between(current, &target)).unwrap_or_default();
-    // Files that give the kubelet what it should have are left as they are.
-    let kept = input.current.filter(|_| changes.is_empty() && !input.settings.is_empty());
-    let is_open = |path: &String| kept.is_none() || input.supervisor.step_of(path).is_some();
-    let paths: BTreeSet<&String> = wanted.edits().keys().filter(|path| is_open(path)).collect();
-    let mut owned = edits_between(&original, &wanted, &paths)?;
-    owned.extend(input.owned.clone().into_iter().filter(|(path, _)| !is_open(path)));
-    let same_flags = |current: &Effective| current.command_line.values() == target.command_line.values();
-    Ok(Plan {
-        writes: edits_between(input.files, &wanted, &paths)?,
-        owned,
-        restarts: kept.is_none() && (!changes.is_empty() || !input.current.is_some_and(same_flags)),
-        base,
-        target: kept.cloned().unwrap_or(target),
-        changes,
-        warnings,
-        layout,
-        units,
-    })
-}
-
-/// Somebody's drop-in in our directory is read only through our flag, which therefore stays. Returns a warning.
-fn keep_their_drop_ins(draft: &mut Draft, input: &Input) -> Result<Option<String>, Refusal> {
-    let is_declared = input.settings.iter().flat_map(Setting::flags).any(|(name, _)| name == "config-dir");
-    let Some(current) = input.current.filter(|_| !is_declared && !draft.has_flag("config-dir")) else {
-        return Ok(None);
-    };
-    let is_theirs = |path: &&str| {
-        let is_ours = input.files.resolve(path).is_ok_and(|real| input.owned.contains_key(&real));
-        files::is_within(input.files.os().own_directory(), path) && !is_ours && !input.owned.contains_key(*path)
-    };
-    let theirs = current.drop_ins.iter().map(|file| file.path.as_str()).find(is_theirs);
-    let Some((theirs, directory)) = theirs.zip(current.command_line.value("config-dir")) else { return Ok(None) };
-    draft.set_flag("config-dir", Some(&directory))?;
-    Ok(Some(format!(
-        "--config-dir stays, since the kubelet reads {theirs} through it and that is not nodeconfig's; move its \
-         settings to the main config, and the next change or restore removes the flag"
-    )))
-}
-
-/// A flag that a start script works out as it runs may beat anything in the files.
-fn require_visible(launch: &Launch, setting: &Setting) -> Result<(), Refusal> {
-    let path = setting.config_path();
-    let overriding = path.iter().flat_map(|path| fields::overlapping(path)).filter_map(|field| field.flag);
-    let overriding = overriding.chain(path.iter().flat_map(|_| ["config", "config-dir"]));
-    let hidden = setting
-        .flags()
-        .into_iter()
-        .map(|(flag, _)| flag)
-        .chain(overriding.collect::<Vec<_>>())
-        .find(|flag| launch.hides(flag));
-    match hidden.zip(launch.script.as_ref()) {
-        Some((flag, script)) => refuse!(
-            "{}: {} works out --{flag} as it runs, so nodeconfig cannot set it; change it there",
-            setting.name(),
-            script.path
-        ),
-        None => Ok(()),
+    fn check(&mut self, subject: Subject, deadline: Deadline) {
+        self.checks.push(Check { subject, deadline });
     }
-}
 
-fn edits_between(from: &dyn Files, to: &dyn Files, paths: &BTreeSet<&String>) -> Result<Edits, Refusal> {
-    let mut edits = Edits::new();
-    for path in paths {
-        let (before, after) = (from.read(path)?, to.read(path)?);
-        if before != after && after.as_ref().is_some_and(|after| after.len() as u64 > files::MAX_BYTES) {
-            refuse!(
-                "{path}: would grow past the {} MiB that nodeconfig reads, so the change could not be undone; make the \
-                 file or the settings smaller",
-                files::MAX_BYTES >> 20
-            );
-        }
-        if before != after {
-            edits.insert((*path).clone(), Edit { before, after });
-        }
+    /// `owned` is all that the kind has changed once the writes are made.
+    fn write(&mut self, writes: Edits, owned: Edits, for_kubelet: bool) {
+        self.steps.extend(writes.into_iter().map(|(path, edit)| Step::Write(FileWrite::new(path, edit, for_kubelet))));
+        self.after.files.extend(owned);
     }
-    Ok(edits)
+
+    pub fn why(&self) -> String {
+        self.causes.join("; ")
+    }
+
+    pub fn unhealthy(&self) -> Option<&String> {
+        if let Some(Obstacle::Unhealthy(fault)) = &self.obstacle { Some(fault) } else { None }
+    }
+
+    pub fn restarts(&self) -> bool {
+        self.need == Need::Restart && self.unhealthy().is_none()
+    }
+
+    /// Whether running it would write anything, if only the journal.
+    pub fn does_anything(&self) -> bool {
+        let is_worth_a_journal = !self.after.files.is_empty() || !self.before.files.is_empty();
+        !self.steps.is_empty() || is_worth_a_journal && self.after != self.before
+    }
+
+    /// How much longer than the timeout its checks may take.
+    pub fn extra_time(&self) -> Duration {
+        let waits = self.checks.iter().map(|check| match check.subject {
+            Subject::StaysUp(span) => span,
+            _ => Duration::ZERO,
+        });
+        let delays = self.checks.iter().filter_map(|check| match check.deadline {
+            Deadline::Timeout(extra) => Some(extra),
+            _ => None,
+        });
+        waits.sum::<Duration>() + delays.max().unwrap_or_default()
+    }
+
+    /// Whether the files are just as an earlier release wrote them for these same settings. What the plan would change
+    /// is then due to an upgrade of nodeconfig, and is no drift.
+    pub fn corrects_an_earlier_release(&self, files: &dyn Files) -> bool {
+        let Record { files: owned, intent, planner } = &self.before;
+        let is_untouched = || owned.iter().all(|(path, edit)| files.read(path).is_ok_and(|now| now == edit.after));
+        *planner < PLANNER && !owned.is_empty() && intent.declared == self.after.intent.declared && is_untouched()
+    }
 }

@@ -1,12 +1,19 @@
-//! From declared services to the files that define them. One that somebody else made is never changed.
+//! Services beside the kubelet. One that somebody else made is never changed.
 
 use std::collections::BTreeSet;
 
-use super::{Edit, Edits, edits_between, without_our_files};
+use super::check::{Deadline, FileCheck, Subject};
+use super::step::{Step, Unit};
+use super::undo::without_our_files;
+use super::{Edit, Edits, Input, Kind, Need, Plan, edit};
 use crate::api::service::{Download, Service};
+use crate::api::state::SettingEvidence;
+use crate::error::{Result, refusal, refuse};
 use crate::files::{self, BY_CHECKSUM, Files, Os, Overlay};
-use crate::kubelet::launch::Supervisor;
-use crate::refusal::{Refusal, refusal, refuse};
+use crate::kubelet::process::Process;
+use crate::kubelet::settings::Setting;
+use crate::launch;
+use crate::launch::Supervisor;
 
 const NODE_NAME: &str = "$(NODE_NAME)";
 
@@ -21,7 +28,7 @@ pub struct Companion {
 }
 
 impl Companion {
-    pub fn new(service: &Service, os: Os, node_name: Option<&str>) -> Result<Self, Refusal> {
+    pub fn new(service: &Service, os: Os, node_name: Option<&str>) -> Result<Self> {
         let (name, program) = (service.name.clone(), service.command.first().cloned().unwrap_or_default());
         if program.starts_with('/') != (os == Os::Linux) {
             refuse!("services.{name}: {program} is no path on {os:?}; select nodes by the label kubernetes.io/os");
@@ -50,57 +57,124 @@ impl Companion {
         command.first().is_some_and(is_program) && command.get(1..) == self.command.get(1..)
     }
 
-    pub fn program_by_checksum(&self, files: &dyn Files) -> Result<String, Refusal> {
+    fn program_by_checksum(&self, files: &dyn Files) -> Result<String> {
         files.resolve(&format!("{BY_CHECKSUM}{}", self.program))
     }
+
+    pub fn setting_name(&self) -> String {
+        format!("services.{}", self.name)
+    }
+
+    /// What shows that the service's `process` is this one, or how it is not.
+    pub fn prove(&self, process: Option<&Process>, files: &dyn Files) -> Result<SettingEvidence, String> {
+        let (name, arguments) = (self.setting_name(), self.command.get(1..).unwrap_or_default());
+        let Some(process) = process else { return Err(format!("{name}: is not running")) };
+        // A script shows its interpreter's command line, and some programs rewrite their own.
+        let shows_command = self.is_run_by(&[std::slice::from_ref(&process.program), arguments].concat(), files.os());
+        if shows_command && process.argv != arguments {
+            return Err(format!("{name}: runs with other arguments"));
+        }
+        if self.download.is_some() && files.changed_at(&self.program).is_some_and(|at| at > process.started) {
+            return Err(format!("{name}: started before its program last changed"));
+        }
+        let evidence = ["process"].into_iter().chain(shows_command.then_some("commandLine"));
+        Ok(SettingEvidence { name, evidence: evidence.map(str::to_owned).collect() })
+    }
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct ServicePlan {
-    pub writes: Edits,
-    pub owned: Edits,
-    pub declared: BTreeSet<String>,
-    /// The services that the writes concern, with those that they remove.
-    pub touched: BTreeSet<String>,
-    /// What must be fetched before the writes.
-    pub downloads: Vec<(String, Download)>,
+pub struct Services;
+
+impl Kind for Services {
+    fn has(&self, setting: &Setting) -> bool {
+        setting.service().is_some()
+    }
+
+    fn owns(&self, os: Os, path: &str, edit: &Edit) -> bool {
+        edit.before.is_none() && (path.starts_with(BY_CHECKSUM) || launch::supervisor(os).service_of(path).is_some())
+    }
+
+    fn holds(&self, setting: &Setting, files: &dyn Files, node_name: Option<&str>) -> bool {
+        let Some(Ok(it)) = setting.service().map(|it| Companion::new(it, files.os(), node_name)) else { return true };
+        let defined = launch::supervisor(files.os()).read(files, &it.name).ok().flatten();
+        defined.is_some_and(|found| it.is_run_by(&found.command, files.os()))
+    }
+
+    fn plan(&self, input: &Input, plan: &mut Plan) -> Result<()> {
+        let [wanted, asked] = [&input.wanted, &input.asked].map(|settings| {
+            let companion = |it| Companion::new(it, input.files.os(), plan.kubelet.node_name.as_deref());
+            settings.iter().filter_map(Setting::service).map(companion).collect::<Result<Vec<_>, _>>()
+        });
+        let (wanted, live) = (wanted?, input.facts.live());
+        let mut to_stop = Vec::from_iter(define(input.files, &input.owned, &wanted, plan)?);
+        to_stop.iter().for_each(|name| plan.require(Need::Change, format!("services.{name}: its files are to change")));
+        if let Some(live) = live {
+            for service in asked? {
+                let process = live.services.get(&service.name).filter(|_| !to_stop.contains(&service.name));
+                if let Err(cause) = service.prove(process, input.files)
+                    && !to_stop.contains(&service.name)
+                {
+                    to_stop.push(service.name.clone());
+                    plan.require(Need::Change, cause);
+                }
+                expect(service, process, input.files, plan)?;
+            }
+        }
+        for name in to_stop {
+            let (unit, was_running) = (Unit::service(&name), live.is_some_and(|it| it.services.contains_key(&name)));
+            plan.steps.push(Step::Stop { unit: unit.clone(), was_running });
+            plan.steps.extend(wanted.iter().any(|it| it.name == name).then_some(Step::Start { unit }));
+        }
+        Ok(())
+    }
 }
 
-/// Whether an edit of ours is for a service, and not for the kubelet.
-pub fn is_for_a_service(supervisor: &dyn Supervisor, path: &str, edit: &Edit) -> bool {
-    edit.before.is_none() && (path.starts_with(BY_CHECKSUM) || supervisor.service_of(path).is_some())
+/// Adds the service's checks, and its evidence if the node needs no change.
+fn expect(service: Companion, process: Option<&Process>, files: &dyn Files, plan: &mut Plan) -> Result<()> {
+    let (name, path) = (service.setting_name(), service.program_by_checksum(files)?);
+    let program = files.os().native(&service.program);
+    if service.download.is_none() && files.changed_at(&service.program).is_none() {
+        refuse!("{name}: {program} is not on the node; put it there, or add download");
+    }
+    let checksum = service.download.as_ref().map(|download| FileCheck {
+        path,
+        words: Some(download.sha256.clone()),
+        fault: format!("{name}: {program} has another checksum"),
+        evidence: Some(SettingEvidence { name, evidence: vec!["checksum".to_owned()] }),
+    });
+    if let Some(proof) = &mut plan.proof {
+        let evidence = service.prove(process, files).ok().into_iter();
+        evidence.chain(checksum.clone().and_then(|file| file.evidence)).for_each(|found| proof.add(found));
+        proof.services.extend(process.cloned());
+    }
+    plan.check(Subject::Service { service, before: process.cloned() }, Deadline::Now);
+    checksum.into_iter().for_each(|file| plan.check(Subject::File(file), Deadline::Now));
+    Ok(())
 }
 
-pub fn plan(
-    files: &dyn Files,
-    supervisor: &dyn Supervisor,
-    owned: &Edits,
-    companions: &[Companion],
-) -> Result<ServicePlan, Refusal> {
-    let original = without_our_files(files, owned)?;
+/// Adds the writes and the downloads. Returns the services that they concern, with those that they remove.
+fn define(files: &dyn Files, owned: &Edits, all: &[Companion], plan: &mut Plan) -> Result<BTreeSet<String>> {
+    let (supervisor, original) = (launch::supervisor(files.os()), without_our_files(files, owned)?);
     let mut wanted = original.clone();
-    for companion in companions {
-        place(&mut wanted, files, supervisor, companion)
-            .map_err(|fault| refusal!("services.{}: {fault}", companion.name))?;
+    for service in all {
+        place(&mut wanted, files, supervisor, service).map_err(|fault| fault.about(service.setting_name()))?;
     }
     let paths = wanted.edits().keys().collect();
-    let writes = edits_between(files, &wanted, &paths)?;
+    let writes = edit::between(files, &wanted, &paths)?;
     let mut touched: BTreeSet<String> = writes.keys().filter_map(|path| supervisor.service_of(path)).collect();
     // Somebody else's service is not ours to stop just because we make it start at boot, or no longer do.
     touched.retain(|name| !matches!(supervisor.read(&original, name), Ok(Some(_))));
-    let mut downloads = Vec::new();
-    for companion in companions {
-        if let Some(edit) = writes.get(&companion.program_by_checksum(files)?) {
-            touched.insert(companion.name.clone());
-            let download = companion.download.clone().filter(|_| edit.after.is_some());
-            downloads.extend(download.map(|download| (companion.name.clone(), download)));
+    for service in all {
+        if let Some(edit) = writes.get(&service.program_by_checksum(files)?) {
+            touched.insert(service.name.clone());
+            let download = service.download.clone().filter(|_| edit.after.is_some());
+            plan.downloads.extend(download.map(|download| (service.setting_name(), download)));
         }
     }
-    let declared = companions.iter().map(|companion| companion.name.clone()).collect();
-    Ok(ServicePlan { declared, owned: edits_between(&original, &wanted, &paths)?, writes, touched, downloads })
+    plan.write(writes, edit::between(&original, &wanted, &paths)?, false);
+    Ok(touched)
 }
 
-fn place(files: &mut Overlay, now: &dyn Files, supervisor: &dyn Supervisor, it: &Companion) -> Result<(), Refusal> {
+fn place(files: &mut Overlay, now: &dyn Files, supervisor: &dyn Supervisor, it: &Companion) -> Result<()> {
     let is_new = supervisor.read(files, &it.name)?.is_none();
     if is_new {
         supervisor.define(files, now, &it.name, &it.command)?;

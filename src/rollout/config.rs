@@ -12,9 +12,9 @@ use crate::api::node_config::{DeletionPolicy, NodeConfig, NodeConfigSpec};
 use crate::api::state::NodeConfigStateSpec;
 use crate::api::window::Window;
 use crate::api::{nulls, validate};
+use crate::error::{Error, refusal};
 use crate::kubelet::settings::{Setting, flatten};
-use crate::preflight::{self, Target};
-use crate::refusal::{Refusal, refusal};
+use crate::plan::preflight::{self, Target};
 
 pub const FINALIZER: &str = "nodeconfig.dev/restore";
 /// The annotation that holds the last spec that every node took, for nodes that join later.
@@ -31,9 +31,9 @@ pub struct Config<'a> {
     /// Names its settings and their priority, so it outlasts an edit to the rollout's pace.
     pub revision: String,
     /// Why no node can have it.
-    pub fault: Option<Refusal>,
+    pub fault: Option<Error>,
     /// A null that client-side apply dropped, where the nodes had the result before that was refused.
-    pub tolerated_loss: Option<Refusal>,
+    pub tolerated_loss: Option<Error>,
     /// Its selector was edited to match no node, while nodes have its settings. That is its fault, and they stay.
     pub is_emptied: bool,
     /// It as it was when every node last had it.

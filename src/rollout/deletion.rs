@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 
+use super::budget::DELETION_TIMEOUT;
 use super::config::Config;
-use super::room::PATIENCE;
 use super::step::{Step, Wait};
 use crate::api::node_config::DeletionPolicy;
 
@@ -27,7 +27,7 @@ pub fn parting(config: &Config, steps: &[Step], now: Timestamp) -> Parting {
         Parting::NotYet
     } else if config.keeps() && !holders.iter().any(would_restore) {
         Parting::Done
-    } else if now.duration_since(deleted) > PATIENCE && holders.iter().all(is_stuck) {
+    } else if now.duration_since(deleted) > DELETION_TIMEOUT && holders.iter().all(is_stuck) {
         Parting::Unfinished(format!(
             "{} node(s), such as {}, still have its settings, since they are out of reach or wait for a node that is \
              unavailable. They are restored one at a time once that ends",

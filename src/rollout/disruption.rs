@@ -12,7 +12,7 @@ use kube::core::{Selector, SelectorExt};
 
 use crate::api::rollout::hundredths;
 use crate::api::state::NodeConfigStateSpec;
-use crate::workloads::Pod;
+use crate::workloads::{APP_LABEL, CONTROLLER, Pod};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodBudget {
@@ -45,6 +45,10 @@ impl PodBudget {
     pub fn covers(&self, pod: &Pod) -> bool {
         self.namespace == pod.metadata.namespace
             && self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.metadata.labels))
+    }
+
+    pub fn is_the_controllers(&self) -> bool {
+        self.selector == Some(Selector::from_iter([(APP_LABEL, CONTROLLER)]))
     }
 
     /// How many of its pods must stay healthy. Kubernetes rounds both percentages up.

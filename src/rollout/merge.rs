@@ -8,7 +8,7 @@ use crate::api::rollout::DrainPolicy;
 use crate::api::state::{ConfigSource, NodeConfigStateSpec};
 use crate::kubelet::index::SettingIndex;
 use crate::kubelet::settings::{Setting, assemble, cloud_provider, flatten};
-use crate::preflight::{decides, unsafe_name};
+use crate::plan::preflight::{decides, unsafe_name};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]

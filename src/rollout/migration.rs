@@ -41,6 +41,6 @@ pub(super) fn seconds_to_watch(step: &Step, config: &Config) -> i32 {
     let has_run_elsewhere = |good: &Config| {
         good.object.spec.kubelet.cloud_provider.as_ref().is_some_and(|it| it.mode == CloudProviderMode::External)
     };
-    let follows_the_rest = step.wish.joining && config.good.as_deref().is_some_and(has_run_elsewhere);
+    let follows_the_rest = step.desired.joining && config.good.as_deref().is_some_and(has_run_elsewhere);
     if step.view.is_external() || follows_the_rest { 0 } else { config.object.spec.rollout.migration_ready_seconds }
 }

@@ -1,9 +1,11 @@
 //! From the NodeConfigs, the nodes and their states to who goes next and what each NodeConfig
 //! reports. Pure: the time is an input.
 
-mod circle;
+mod budget;
 mod config;
+mod deadlock;
 mod deletion;
+mod desired;
 pub mod disruption;
 mod drain;
 mod eviction;
@@ -11,16 +13,14 @@ pub mod facts;
 mod merge;
 mod migration;
 mod node;
+mod node_status;
 mod release;
 mod report;
 mod revisions;
-mod room;
-mod standing;
 mod status;
 mod step;
 #[cfg(test)]
 mod tests;
-mod wish;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -32,12 +32,12 @@ pub use merge::{merge, overrides};
 pub use step::Write;
 
 use self::deletion::Parting;
+use self::desired::DesiredSpecs;
 use self::disruption::{HeldTurn, Restart};
 use self::facts::{NodeFacts, StateFacts};
 use self::node::{NOTHING, NodeView};
 use self::revisions::Revisions;
 use self::step::{Need, Step, Wait};
-use self::wish::Wishes;
 use crate::api::node_config::{NodeConfig, NodeConfigStatus};
 
 /// How many of the nodes in line a decision names.
@@ -98,8 +98,8 @@ pub fn decide(world: &World) -> Decision {
         world.nodes.iter().map(|it| (|key: &str| it.node.labels.get(key), it.state.map_or(&*NOTHING, |it| &it.spec)));
     let configs: Vec<Config> = configs.map(|config| config.among(given.clone())).collect();
     let views: Vec<NodeView> = world.nodes.iter().map(|member| NodeView::new(member, world, &configs)).collect();
-    let (revisions, mut wishes) = (Revisions::new(&views, &configs), Wishes::new(&configs));
-    let step = |view| Step::new(view, wishes.of(view, &revisions, now), |lease| world.leases.contains(lease));
+    let (revisions, mut desired) = (Revisions::new(&views, &configs), DesiredSpecs::new(&configs));
+    let step = |view| Step::new(view, desired.of(view, &revisions, now), |lease| world.leases.contains(lease));
     let mut steps: Vec<Step> = views.iter().map(step).collect();
     release::release(&mut steps, &configs, &revisions, now);
 

@@ -5,26 +5,23 @@ use std::rc::Rc;
 
 use jiff::Timestamp;
 
+use super::budget::{DisruptionBudget, domain};
 use super::config::Config;
 use super::drain::changes_of_a_turn;
 use super::eviction::Progress;
 use super::node::NodeView;
 use super::revisions::{Revisions, Stop};
-use super::room::{Room, domain};
 use super::step::{Need, Step, Wait, Write};
-use super::{circle, migration};
+use super::{deadlock, migration};
 use crate::api::conditions::MAX_MESSAGE;
 use crate::api::state::{ConfigSource, NodeConfigStateSpec, Turn};
 use crate::text::one_line;
 
 /// Puts the steps in the order in which nodes go, and sets the `write` or the `wait` of each.
 pub fn release<'a>(steps: &mut [Step<'a>], configs: &'a [Config<'a>], revisions: &'a Revisions<'a>, now: Timestamp) {
-    let mut room = Room::new(steps, configs, revisions, now);
-    // A correction is tried first where the fault showed.
-    steps.sort_by_cached_key(|Step { view, wish, need, .. }| {
-        let domain = view.uids().find_map(|uid| domain(view, room.config(uid)));
-        let is_draining = *need == Need::Drain && view.node.has_cordon_mark;
-        (!is_draining, !view.has_failed(), !view.is_down(), !wish.joining, view.node.is_control_plane, domain)
+    let mut budget = DisruptionBudget::new(steps, configs, revisions, now);
+    steps.sort_by_cached_key(|step| {
+        (urgency(step), step.view.uids().find_map(|uid| domain(step.view, budget.config(uid))))
     });
     for step in steps.iter_mut() {
         let view = step.view;
@@ -32,20 +29,20 @@ pub fn release<'a>(steps: &mut [Step<'a>], configs: &'a [Config<'a>], revisions:
             step.write = Some(Write::note(Rc::default()));
             continue;
         }
-        if let Ok(wanted) = step.wish.wanted.clone()
+        if let Ok(wanted) = step.desired.wanted.clone()
             && view.selected.iter().all(|config| config.has_finalizer())
         {
-            match advance(step, &wanted, &mut room, revisions, Failures::Hold, now) {
+            match advance(step, &wanted, &mut budget, revisions, Failures::Hold, now) {
                 Ok(write) => step.write = write,
                 Err(wait) => step.wait = Some(wait),
             }
         }
-        step.write = step.write.take().or_else(|| new_policies(view, &room));
+        step.write = step.write.take().or_else(|| new_policies(view, &budget));
     }
-    for place in circle::members(steps) {
+    for place in deadlock::members(steps) {
         if let Some(step) = steps.get_mut(place)
-            && let Ok(wanted) = step.wish.wanted.clone()
-            && let Ok(write) = advance(step, &wanted, &mut room, revisions, Failures::AwaitThisNode, now)
+            && let Ok(wanted) = step.desired.wanted.clone()
+            && let Ok(write) = advance(step, &wanted, &mut budget, revisions, Failures::AwaitThisNode, now)
         {
             (step.wait, step.write) = (None, write.or(step.write.take()));
             break;
@@ -53,11 +50,18 @@ pub fn release<'a>(steps: &mut [Step<'a>], configs: &'a [Config<'a>], revisions:
     }
 }
 
+/// The lower goes first. A correction is tried first where the fault showed.
+fn urgency(Step { view, desired, need, .. }: &Step) -> impl Ord + use<> {
+    let is_draining = *need == Need::Drain && view.node.has_cordon_mark;
+    let is_a_worker = !view.node.is_control_plane;
+    std::cmp::Reverse([is_draining, view.has_failed(), view.is_down(), desired.joining, is_a_worker])
+}
+
 impl Step<'_> {
     /// The release that it is waiting for, to check against PodDisruptionBudgets ahead of time.
     pub fn awaited_write(&self) -> Option<(String, Write)> {
         let release = Some((Turn::default(), self.need == Need::Drain));
-        Some((self.view.name.to_owned(), Write { release, ..Write::note(self.wish.wanted.clone().ok()?) }))
+        Some((self.view.name.to_owned(), Write { release, ..Write::note(self.desired.wanted.clone().ok()?) }))
     }
 }
 
@@ -72,7 +76,7 @@ enum Failures {
 fn advance<'a>(
     step: &Step<'a>,
     wanted: &Rc<NodeConfigStateSpec>,
-    room: &mut Room<'a>,
+    budget: &mut DisruptionBudget<'a>,
     revisions: &Revisions<'a>,
     failures: Failures,
     now: Timestamp,
@@ -89,10 +93,10 @@ fn advance<'a>(
         Need::Drain if step.drain_failure().is_some() => return Err(Wait::Retry),
         Need::Turn | Need::Drain => {}
     }
-    if let Some(why) = step.new_drain_failure(room.configs, now) {
+    if let Some(why) = step.new_drain_failure(budget.configs, now) {
         return Ok(Some(Write { drain_failure: Some(one_line(&why, MAX_MESSAGE)), ..note() }));
     }
-    let sources = || wanted.sources.iter().map(|source| (source, room.config(&source.uid)));
+    let sources = || wanted.sources.iter().map(|source| (source, budget.config(&source.uid)));
     sources().try_for_each(|(source, config)| is_sound(view, source, config, revisions, failures))?;
     let is_repair = wanted.sources.iter().all(|source| view.has(&source.revision));
     sources().try_for_each(|(source, config)| is_time(step, source, config, is_repair, now))?;
@@ -101,7 +105,7 @@ fn advance<'a>(
     }
     let drained = step.need == Need::Drain;
     if drained {
-        room.confirm(step, &wanted.sources)?;
+        budget.confirm(step, &wanted.sources)?;
     }
     let is_empty = view.drain_progress() == Some(&Progress::Done) && view.node.unschedulable;
     if !view.can_act() || drained && !is_empty {
@@ -112,9 +116,9 @@ fn advance<'a>(
     if let Some(shortfall) = shortfall.filter(|shortfall| drained || !shortfall.is_passing) {
         return Err(Wait::PodBudget(shortfall));
     }
-    let turn = turn(step, wanted, room.configs, revisions);
+    let turn = turn(step, wanted, budget.configs, revisions);
     if !drained {
-        room.take(step, &wanted.sources, wanted.migrator().filter(|_| turn.min_ready_seconds > 0))?;
+        budget.take(step, &wanted.sources, wanted.migrator().filter(|_| turn.min_ready_seconds > 0))?;
     }
     shortfall.map_or(Ok(Some(Write { release: Some((turn, drained)), ..note() })), |_| Err(Wait::InLine))
 }
@@ -126,7 +130,7 @@ fn turn(step: &Step, wanted: &NodeConfigStateSpec, configs: &[Config], revisions
     Turn {
         retries: given.iter().filter(|revision| step.view.doubts(revision)).cloned().collect(),
         revisions: given,
-        joining: step.wish.joining,
+        joining: step.desired.joining,
         changes: changes_of_a_turn(step.view, wanted),
         min_ready_seconds: migrator.map_or(0, |config| migration::seconds_to_watch(step, config)),
         drain_failure: None,
@@ -162,7 +166,7 @@ fn is_time<'a>(
     now: Timestamp,
 ) -> Result<(), Wait<'a>> {
     let Some(config) = config.filter(|_| !source.is_let_be()) else { return Ok(()) };
-    if step.wish.joining && config.is_good(&source.revision) {
+    if step.desired.joining && config.is_good(&source.revision) {
         return Ok(());
     }
     // Another NodeConfig's change may pass one that is suspended with nothing to do here.
@@ -175,9 +179,9 @@ fn is_time<'a>(
 }
 
 /// A NodeConfig may be gone by the time that a node lets go of it, so its `deletionPolicy` cannot wait for a turn.
-fn new_policies(view: &NodeView, room: &Room) -> Option<Write> {
+fn new_policies(view: &NodeView, budget: &DisruptionBudget) -> Option<Write> {
     let policy =
-        |old: &ConfigSource| room.config(&old.uid).map_or(old.deletion_policy, |it| it.object.spec.deletion_policy);
+        |old: &ConfigSource| budget.config(&old.uid).map_or(old.deletion_policy, |it| it.object.spec.deletion_policy);
     let is_under_way = view.busy && !view.is_lost();
     if is_under_way || view.spec.sources.iter().all(|old| policy(old) == old.deletion_policy) {
         return None;

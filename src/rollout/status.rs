@@ -7,8 +7,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::config::Config;
 use super::merge::overrides;
+use super::node_status::NodeRolloutStatus;
 use super::revisions::{Revisions, Stop};
-use super::standing::Standing;
 use super::step::Step;
 use crate::api::conditions::{MAX_MESSAGE, Phase, Reason, Summary, api_time};
 use crate::api::node_config::{Halt, NodeConfigStatus, NodeProblem, Overridden};
@@ -20,16 +20,21 @@ const MAX_NAME: usize = 200;
 const MAX_BYTES: usize = 15 << 10;
 
 pub fn of(config: &Config, steps: &[Step], revisions: &Revisions, now: Timestamp) -> NodeConfigStatus {
-    let nodes: Vec<Standing> =
-        steps.iter().filter(|step| step.view.concerns(config.uid)).map(|step| Standing::of(config, step)).collect();
-    let count =
-        |test: fn(&Standing) -> bool| i32::try_from(nodes.iter().filter(|node| test(node)).count()).unwrap_or(i32::MAX);
-    let problem = |node: &&Standing| NodeProblem {
+    let nodes: Vec<NodeRolloutStatus> = steps
+        .iter()
+        .filter(|step| step.view.concerns(config.uid))
+        .map(|step| NodeRolloutStatus::of(config, step))
+        .collect();
+    let count = |test: fn(&NodeRolloutStatus) -> bool| {
+        i32::try_from(nodes.iter().filter(|node| test(node)).count()).unwrap_or(i32::MAX)
+    };
+    let problem = |node: &&NodeRolloutStatus| NodeProblem {
         node: node.step.view.name.to_owned(),
         reason: node.reason.as_str().to_owned(),
         message: one_line(&node.message(), MAX_MESSAGE),
     };
-    let mut troubled: Vec<&Standing> = nodes.iter().filter(|node| node.reason.is_trouble() || node.drifted).collect();
+    let mut troubled: Vec<&NodeRolloutStatus> =
+        nodes.iter().filter(|node| node.reason.is_trouble() || node.drifted).collect();
     troubled.sort_by_key(|node| rank(node));
     let is_refused = config.fault.is_some() && !config.is_deleted();
     let stop = revisions.stop(Some(config), &config.revision).filter(|_| !config.is_deleted());
@@ -57,7 +62,7 @@ pub fn of(config: &Config, steps: &[Step], revisions: &Revisions, now: Timestamp
         if status.matched > 0 { Some(config.selector_hash()) } else { config.matched_selector_hash() };
     let mut summary = summary(config, &nodes, &status, gone);
     let could_go_on = summary.phase == Phase::Reconciling && summary.reason != Reason::WaitingForWindow;
-    if could_go_on && status.updating == 0 && nodes.iter().any(Standing::is_stuck) {
+    if could_go_on && status.updating == 0 && nodes.iter().any(NodeRolloutStatus::is_stuck) {
         status.waiting_since = Some(stall_after_the_deadline(config, &mut summary, now));
     }
     status.conditions = summary.conditions(old, config.generation, now);
@@ -79,10 +84,10 @@ fn stall_after_the_deadline(config: &Config, summary: &mut Summary, now: Timesta
     since
 }
 
-fn overridden(config: &Config, nodes: &[Standing]) -> Vec<Overridden> {
+fn overridden(config: &Config, nodes: &[NodeRolloutStatus]) -> Vec<Overridden> {
     // Most nodes are selected by the same NodeConfigs as many others.
     let mut alike = BTreeMap::<Vec<&str>, (&[&Config], i32)>::new();
-    let is_outranked = |node: &&Standing| {
+    let is_outranked = |node: &&NodeRolloutStatus| {
         node.matched && node.step.view.selected.iter().any(|it| it.object.spec.priority > config.object.spec.priority)
     };
     for selected in nodes.iter().filter(is_outranked).map(|node| &node.step.view.selected) {
@@ -102,7 +107,7 @@ fn overridden(config: &Config, nodes: &[Standing]) -> Vec<Overridden> {
     counts.into_iter().take(MAX_PROBLEMS).map(entry).collect()
 }
 
-fn rank<'a>(node: &Standing<'a>) -> (Reason, bool, &'a str) {
+fn rank<'a>(node: &NodeRolloutStatus<'a>) -> (Reason, bool, &'a str) {
     (node.reason, !node.stalled, node.step.view.name)
 }
 
@@ -124,7 +129,7 @@ fn halt(config: &Config, stop: Stop) -> Option<Halt> {
 }
 
 /// Each text once, since most nodes give the same.
-fn warnings(config: &Config, nodes: &[Standing]) -> Vec<String> {
+fn warnings(config: &Config, nodes: &[NodeRolloutStatus]) -> Vec<String> {
     let mut first: Vec<(&str, &String)> = Vec::new();
     let views = nodes.iter().map(|node| node.step.view).filter(|view| view.source(config.uid).is_some());
     let mut all: Vec<(&str, &String)> = views
@@ -141,7 +146,7 @@ fn warnings(config: &Config, nodes: &[Standing]) -> Vec<String> {
     all.take(MAX_PROBLEMS).map(|warning| one_line(&warning, MAX_MESSAGE)).collect()
 }
 
-fn summary(config: &Config, nodes: &[Standing], status: &NodeConfigStatus, gone: Option<&Halt>) -> Summary {
+fn summary(config: &Config, nodes: &[NodeRolloutStatus], status: &NodeConfigStatus, gone: Option<&Halt>) -> Summary {
     let NodeConfigStatus { matched, ready, updating, drifted, .. } = *status;
     let is = |phase, reason, message| Summary { phase, reason, message, drifted: drifted > 0 };
     if let Some(fault) = config.fault.as_ref().filter(|_| !config.is_deleted()) {
@@ -165,7 +170,7 @@ fn summary(config: &Config, nodes: &[Standing], status: &NodeConfigStatus, gone:
         };
     };
     let first = |reason: Reason| nodes.iter().filter(|node| node.reason == reason).min_by_key(|node| rank(node));
-    let about = |node: &Standing| {
+    let about = |node: &NodeRolloutStatus| {
         let others = nodes.iter().filter(|other| other.reason == node.reason).count() - 1;
         let more = if others == 0 { String::new() } else { format!(" (and {others} more)") };
         format!("node {}{more}: {}", node.step.view.name, node.message())
@@ -210,7 +215,7 @@ fn without(overridden: &[Overridden]) -> String {
     overridden.iter().map(one).collect()
 }
 
-fn watched(nodes: &[Standing]) -> String {
+fn watched(nodes: &[NodeRolloutStatus]) -> String {
     let first = nodes.iter().map(|node| node.step.view).find(|view| view.busy && view.went_first_for().is_some());
     let why = |seconds| format!("is the first to migrate, and is watched for {seconds} s in case its addresses change");
     first.map(|view| format!("; node {} {}", view.name, why(view.spec.seconds_to_stay_up()))).unwrap_or_default()

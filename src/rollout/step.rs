@@ -5,10 +5,10 @@ use std::rc::Rc;
 use jiff::Timestamp;
 
 use super::config::Config;
+use super::desired::DesiredSpec;
 use super::disruption::Shortfall;
 use super::node::NodeView;
 use super::report::Report;
-use super::wish::Wish;
 use crate::api::conditions::{Reason, api_time};
 use crate::api::node_config::DriftPolicy;
 use crate::api::state::{NodeConfigStateSpec, Turn};
@@ -83,7 +83,7 @@ impl Write {
 
 pub struct Step<'a> {
     pub view: &'a NodeView<'a>,
-    pub wish: Wish<'a>,
+    pub desired: DesiredSpec<'a>,
     pub need: Need,
     /// The cloud controller's Lease that somebody must hold before the node gets what it should have.
     pub awaits: Option<String>,
@@ -92,12 +92,12 @@ pub struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    pub fn new(view: &'a NodeView<'a>, wish: Wish<'a>, is_held: impl Fn(&String) -> bool) -> Self {
-        let wanted = wish.wanted.as_ref().ok();
+    pub fn new(view: &'a NodeView<'a>, desired: DesiredSpec<'a>, is_held: impl Fn(&String) -> bool) -> Self {
+        let wanted = desired.wanted.as_ref().ok();
         let need = wanted.filter(|_| !view.busy).map_or(Need::Nothing, |wanted| need(view, wanted));
         let provider = wanted.and_then(|wanted| wanted.kubelet.cloud_provider.as_ref()).filter(|_| !view.is_external());
         let awaits = provider.and_then(|provider| provider.awaited_lease()).filter(|lease| !is_held(lease));
-        Self { view, wish, need, awaits, wait: None, write: None }
+        Self { view, desired, need, awaits, wait: None, write: None }
     }
 
     pub fn is_released(&self) -> bool {
@@ -117,26 +117,26 @@ impl<'a> Step<'a> {
     /// The budget that kept it from the turn that it still needs.
     pub fn shortfall(&self) -> Option<&'a Shortfall> {
         let held = self.view.held.filter(|_| matches!(self.need, Need::Turn | Need::Drain))?;
-        self.wish.wanted.as_ref().is_ok_and(|wanted| wanted.says_the_same(&held.wanted)).then_some(&held.shortfall)
+        self.desired.wanted.as_ref().is_ok_and(|wanted| wanted.says_the_same(&held.wanted)).then_some(&held.shortfall)
     }
 
     /// Its startup taint has done its job. A node that has the last good settings is as fit as the others, so a mistake
     /// in a NodeConfig does not keep pods off it.
     pub fn is_to_untaint(&self) -> bool {
-        let has_all_that_it_can_get = self.view.spec.turn.joining && self.wish.wanted.is_err();
+        let has_all_that_it_can_get = self.view.spec.turn.joining && self.desired.wanted.is_err();
         self.view.is_to_untaint() || has_all_that_it_can_get && self.view.is_tainted_and_verified()
     }
 }
 
 fn need(view: &NodeView, wanted: &NodeConfigStateSpec) -> Need {
-    let asks = matches!(view.report, Report::Given(it) if matches!(it.reason, Reason::Pending | Reason::Drifted) && !it.stalled);
+    let asks_for_a_turn = matches!(view.report, Report::Given(it) if matches!(it.reason, Reason::Pending | Reason::Drifted) && !it.stalled);
     let differs = !wanted.says_the_same(view.spec);
     // Any edit to a NodeConfig that failed, such as a longer timeout, is a request to try again.
     let is_to_repair = view.reason() == Some(Reason::Drifted) && wanted.drift_policy == DriftPolicy::Repair;
     let is_unfinished = view.has_failed() || is_to_repair || view.asks_for_drain();
     let retries = is_unfinished && (differs || wanted.sources != view.spec.sources);
     let starts_over = differs && !wanted.declares_the_same(view.spec);
-    if retries || starts_over || asks && !wanted.sources.is_empty() {
+    if retries || starts_over || asks_for_a_turn && !wanted.sources.is_empty() {
         Need::Turn
     } else if view.asks_for_drain() {
         Need::Drain

@@ -11,9 +11,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use proptest::test_runner::{Config, RngSeed};
 use serde::de::DeserializeOwned;
 
+use crate::error::Result;
 use crate::files::{self, Entry, Files, Os};
 use crate::kubelet::settings::{Setting, flatten};
-use crate::refusal::Refusal;
 use crate::yaml::{DuplicateKeys, documents};
 
 pub fn from_yaml<T: DeserializeOwned>(text: &str) -> T {
@@ -109,7 +109,7 @@ impl Files for Memory {
         }
     }
 
-    fn resolve(&self, path: &str) -> Result<String, Refusal> {
+    fn resolve(&self, path: &str) -> Result<String> {
         let mut resolved = String::new();
         for step in path.split('/').filter(|step| !step.is_empty()) {
             resolved = if step == ".." {
@@ -124,12 +124,12 @@ impl Files for Memory {
         Ok(resolved)
     }
 
-    fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Refusal> {
+    fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
         let path = self.resolve(path)?;
         Ok(self.files.borrow().get(&path).map(|(bytes, _)| bytes.clone()).or((path == "/dev/null").then(Vec::new)))
     }
 
-    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>, Refusal> {
+    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>> {
         let (directory, all) = (self.resolve(path)?, self.files.borrow());
         let within = all.keys().chain(self.links.keys()).filter_map(|path| files::beneath(&directory, path));
         let entry = |rest: &str| Entry { name: rest.split('/').next().unwrap().to_owned(), is_dir: rest.contains('/') };

@@ -12,10 +12,11 @@ use tokio::time::{Instant, sleep};
 
 use super::Memory;
 use crate::api::service::Download;
+use crate::apply::NodeReconciler;
+use crate::error::{Error, Result, io_error};
 use crate::files::{Entry, Files, Os};
-use crate::host;
 use crate::host::child::NoAnswer;
-use crate::host::machine::{Machine, Process, ServiceState};
+use crate::host::machine::{GuardControl, Machine, Process, ServiceControl, ServiceState};
 use crate::host::probe::{Answer, Probe};
 use crate::host::root::Disk;
 use crate::kubelet::effective::Effective;
@@ -25,8 +26,7 @@ use crate::kubelet::launch::Launch;
 use crate::kubelet::trial::{AT_THE_DEAD_END, Trial};
 use crate::kubelet::values;
 use crate::kubelet::version::KubeletVersion;
-use crate::refusal::{Refusal, refuse};
-use crate::transaction::Node;
+use crate::launch;
 use crate::workloads::pressure::Usage;
 use crate::workloads::{NodeRecord, Workloads};
 
@@ -130,13 +130,13 @@ impl Simulated {
         this
     }
 
-    pub fn node(&self) -> Node<&Self, &Self> {
-        Node::new(self, self)
+    pub fn node(&self) -> NodeReconciler<&Self, &Self> {
+        NodeReconciler::new(self, self)
     }
 
     pub fn files(&self) -> Option<Effective> {
         let version = "1.33".parse().ok();
-        host::detect(&self.disk).and_then(|(_, launch)| Effective::read(&self.disk, launch, version.as_ref())).ok()
+        launch::detect(&self.disk).and_then(|(_, launch)| Effective::read(&self.disk, launch, version.as_ref())).ok()
     }
 
     pub fn start(&self) -> Option<Process> {
@@ -158,7 +158,7 @@ impl Simulated {
     }
 
     pub fn run_service(&self, name: &str) {
-        let defined = host::supervisor(self.os()).read(&self.disk, name).unwrap().map(|found| found.command);
+        let defined = launch::supervisor(self.os()).read(&self.disk, name).unwrap().map(|found| found.command);
         let may_start = self.dependents.borrow().iter().any(|it| it == name) && self.process().is_some();
         let Some(mut argv) = defined.or(may_start.then(|| vec![name.to_owned()])) else { return };
         let (started, program) = (self.disk.tick(), argv.remove(0));
@@ -237,7 +237,7 @@ impl Simulated {
         Err("no connection".to_owned())
     }
 
-    fn put(&self, path: &str, content: Option<&[u8]>) -> Result<(), Refusal> {
+    fn put(&self, path: &str, content: Option<&[u8]>) -> Result<()> {
         // A dead process runs no destructors.
         if self.is_dying.get() {
             return Ok(());
@@ -258,38 +258,38 @@ impl Files for Simulated {
         self.disk.os()
     }
 
-    fn resolve(&self, path: &str) -> Result<String, Refusal> {
+    fn resolve(&self, path: &str) -> Result<String> {
         self.disk.resolve(path)
     }
 
-    fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Refusal> {
+    fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
         self.disk.read(path)
     }
 
-    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>, Refusal> {
+    fn changed_at(&self, path: &str) -> Option<SystemTime> {
+        self.disk.changed_at(path)
+    }
+
+    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>> {
         self.disk.list(path)
     }
 }
 
 impl Disk for Simulated {
-    fn read_up_to(&self, path: &str, _: u64) -> Result<Option<Vec<u8>>, Refusal> {
-        self.read(path)
-    }
-
-    fn write(&self, path: &str, content: &[u8], _: u32) -> Result<(), Refusal> {
+    fn write(&self, path: &str, content: &[u8], _: u32) -> Result<()> {
         if self.full_until.get().is_some_and(|until| Instant::now() < until) {
-            refuse!("{path}: no space left");
+            return Err(io_error!("{path}: no space left"));
         }
         self.put(path, Some(content))
     }
 
-    fn overwrite(&self, path: &str, content: &[u8]) -> Result<(), Refusal> {
-        let Some(old) = self.read(path)? else { refuse!("{path}: no space left") };
+    fn overwrite(&self, path: &str, content: &[u8]) -> Result<()> {
+        let Some(old) = self.read(path)? else { return Err(io_error!("{path}: no space left")) };
         self.put(path, Some(&[content, old.get(content.len()..).unwrap_or_default()].concat()))?;
         self.put(path, Some(content))
     }
 
-    fn remove(&self, path: &str) -> Result<(), Refusal> {
+    fn remove(&self, path: &str) -> Result<()> {
         if self.read(path)?.is_some() { self.put(path, None) } else { Ok(()) }
     }
 
@@ -299,16 +299,12 @@ impl Disk for Simulated {
 
     fn prune(&self, _: &str) {}
 
-    fn try_lock(&self, _: &str) -> Result<Option<Box<dyn Send>>, Refusal> {
+    fn try_lock(&self, _: &str) -> Result<Option<Box<dyn Send>>> {
         Ok((!self.is_locked.get()).then(|| Box::new(()) as Box<dyn Send>))
     }
 
-    fn changed_at(&self, path: &str) -> Option<SystemTime> {
-        self.disk.changed_at(path)
-    }
-
-    async fn fetch(&self, _: &Download, _: Duration) -> Result<(), Refusal> {
-        self.reach_the_api().await.map_err(Refusal)
+    async fn fetch(&self, _: &Download, _: Duration) -> Result<()> {
+        self.reach_the_api().await.map_err(Error::Refused)
     }
 
     fn forget_programs(&self) {}
@@ -325,51 +321,6 @@ impl Machine for &Simulated {
 
     async fn kubelet_version(&self, _: &Launch) -> Option<KubeletVersion> {
         format!("1.{}", self.minor.get().unwrap_or(33)).parse().ok().filter(|_| !self.hides_its_version.get())
-    }
-
-    fn dependents(&self, _: &Launch) -> Result<Vec<String>, Refusal> {
-        Ok(self.dependents.borrow().iter().filter(|name| self.runs(name)).cloned().collect())
-    }
-
-    async fn process_of(&self, service: &str) -> Result<Option<Process>, Refusal> {
-        Ok(self.services.borrow().get(service).cloned())
-    }
-
-    async fn start_service(&self, service: &str) -> Result<(), Refusal> {
-        self.operation();
-        self.run_service(service);
-        Ok(())
-    }
-
-    async fn stop_service(&self, service: &str) -> Result<(), Refusal> {
-        self.services.borrow_mut().remove(service);
-        self.operation();
-        Ok(())
-    }
-
-    fn runs(&self, daemon: &str) -> bool {
-        self.services.borrow().contains_key(daemon)
-    }
-
-    async fn service_state(&self, _: &Launch) -> Result<ServiceState, Refusal> {
-        Ok(if self.stopped.get() {
-            ServiceState::Stopped
-        } else {
-            self.process().map_or(ServiceState::Down, ServiceState::Running)
-        })
-    }
-
-    async fn reload(&self, _: &Launch, _: &[&str]) -> Result<(), Refusal> {
-        self.operation();
-        Ok(())
-    }
-
-    async fn restart(&self, _: &Launch) -> Result<Option<Process>, Refusal> {
-        self.services.borrow_mut().retain(|name, _| !self.dependents.borrow().contains(name));
-        let process = self.start();
-        self.strike(self.at_restart.take());
-        self.operation();
-        Ok(process)
     }
 
     fn is_alive(&self, process: &Process) -> bool {
@@ -400,8 +351,61 @@ impl Machine for &Simulated {
     async fn has_effect(&self, effect: Effect, _: Option<&Process>) -> bool {
         self.lacks.get() != Some(effect)
     }
+}
 
-    async fn arm_guard(&self, _: &Launch, _: &[String]) -> Result<(), Refusal> {
+impl ServiceControl for &Simulated {
+    fn dependents(&self, _: &Launch) -> Result<Vec<String>> {
+        Ok(self.dependents.borrow().iter().filter(|name| self.runs(name)).cloned().collect())
+    }
+
+    async fn process_of(&self, service: &str) -> Result<Option<Process>> {
+        Ok(self.services.borrow().get(service).cloned())
+    }
+
+    async fn start_service(&self, service: &str) -> Result<()> {
+        self.operation();
+        self.run_service(service);
+        Ok(())
+    }
+
+    async fn stop_service(&self, service: &str) -> Result<()> {
+        self.services.borrow_mut().remove(service);
+        self.operation();
+        Ok(())
+    }
+
+    fn runs(&self, daemon: &str) -> bool {
+        self.services.borrow().contains_key(daemon)
+    }
+
+    async fn service_state(&self, _: &Launch) -> Result<ServiceState> {
+        Ok(if self.stopped.get() {
+            ServiceState::Stopped
+        } else {
+            self.process().map_or(ServiceState::Down, ServiceState::Running)
+        })
+    }
+
+    async fn reload(&self, _: &Launch, _: &[&str]) -> Result<()> {
+        self.operation();
+        Ok(())
+    }
+
+    async fn restart(&self, _: &Launch) -> Result<Option<Process>> {
+        self.services.borrow_mut().retain(|name, _| !self.dependents.borrow().contains(name));
+        let process = self.start();
+        self.strike(self.at_restart.take());
+        self.operation();
+        Ok(process)
+    }
+
+    async fn log(&self, _: &Launch, _: SystemTime, _: SystemTime) -> String {
+        "E1225 08:00:00.000000       7 run.go:72] \"command failed\" err=\"bad limit, token hunter2abc\"".to_owned()
+    }
+}
+
+impl GuardControl for &Simulated {
+    async fn arm_guard(&self, _: &Launch, _: &[String]) -> Result<()> {
         if !self.without_guard {
             self.write(BOOT_UNIT, b"", 0)?;
             self.guard_runs.set(true);
@@ -423,10 +427,6 @@ impl Machine for &Simulated {
 
     fn kill(&self, _: &str) {
         self.is_locked.set(false);
-    }
-
-    async fn log(&self, _: &Launch, _: SystemTime, _: SystemTime) -> String {
-        "E1225 08:00:00.000000       7 run.go:72] \"command failed\" err=\"bad limit, token hunter2abc\"".to_owned()
     }
 }
 

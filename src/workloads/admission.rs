@@ -5,9 +5,10 @@ use std::ops::RangeInclusive;
 
 use super::pod::Container;
 use super::{NodeRecord, Pod, Workloads, amount, is_extended, pressure};
+use crate::kubelet::key::{key, keys};
 use crate::kubelet::values::quantity;
 use crate::kubelet::version::KubeletVersion;
-use crate::preflight::View;
+use crate::kubelet::view::View;
 
 /// Each with the eviction signal that is held back from it too.
 const RESOURCES: [(&str, &str); 3] =
@@ -91,7 +92,8 @@ pub fn predict(workloads: &Workloads, before: &View, after: &View, version: Opti
             graver => graver,
         })
     });
-    let realigns = ["topologyManagerPolicy", "topologyManagerScope"].iter().any(|name| before.differs(after, name));
+    let realigns =
+        keys!["topologyManagerPolicy", "topologyManagerScope"].iter().any(|name| before.differs(after, *name));
     let loses_devices = version.and_then(|it| Some((it.minor, it.patch()?))).is_some_and(|(minor, patch)| {
         LOSES_DEVICES.iter().any(|(known, patches)| *known == minor && patches.contains(&patch))
     });
@@ -146,12 +148,12 @@ fn allows(view: &View, sysctl: &str) -> bool {
     let matches =
         |pattern: String| pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix));
     SAFE_SYSCTLS.iter().any(|(safe, since)| *safe == name && view.minor.unwrap_or_default() >= *since)
-        || view.list("allowedUnsafeSysctls").unwrap_or_default().iter().map(|it| dotted(it)).any(matches)
+        || view.list(key!("allowedUnsafeSysctls")).unwrap_or_default().iter().map(|it| dotted(it)).any(matches)
 }
 
 /// Whether the settings could make a pod that fits now stop fitting, for where the pods cannot be seen.
 pub fn could_shrink(before: &View, after: &View) -> bool {
-    [
+    keys![
         "maxPods",
         "podsPerCore",
         "kubeReserved",
@@ -163,16 +165,17 @@ pub fn could_shrink(before: &View, after: &View) -> bool {
         "allowedUnsafeSysctls",
     ]
     .iter()
-    .any(|name| before.differs(after, name) && (*name != "maxPods" || after.number(name) < before.number(name)))
-        || GATED.iter().any(|(gate, _)| turns(before, after, gate) == Some(false))
+    .any(|name| {
+        before.differs(after, *name) && (*name != key!("maxPods") || after.number(*name) < before.number(*name))
+    }) || GATED.iter().any(|(gate, _)| turns(before, after, gate) == Some(false))
 }
 
 fn overflow(pods: &[&Pod], node: &NodeRecord, before: &View, after: &View) -> Option<String> {
     let by_cores = after
-        .number("podsPerCore")
+        .number(key!("podsPerCore"))
         .filter(|limit| *limit > 0)
         .map(|limit| limit as f64 * amount(&node.capacity, "cpu"));
-    let limit = by_cores.unwrap_or(f64::MAX).min(after.number("maxPods")? as f64);
+    let limit = by_cores.unwrap_or(f64::MAX).min(after.number(key!("maxPods"))? as f64);
     if pods.len() as f64 > limit {
         return Some(format!("{} pods run here, and the limit would be {limit}", pods.len()));
     }
@@ -208,7 +211,8 @@ fn held_back(view: &View, resource: &str, signal: &str, capacity: f64) -> f64 {
     if let Some(count) = view.reserved_cpus().filter(|_| resource == "cpu") {
         return count as f64;
     }
-    let threshold = Some(pressure::threshold(view, "evictionHard", signal, capacity));
-    let reserved = ["kubeReserved", "systemReserved"].map(|map| view.entry(map, resource).flatten().and_then(quantity));
+    let threshold = Some(pressure::threshold(view, key!("evictionHard"), signal, capacity));
+    let reserved =
+        keys!["kubeReserved", "systemReserved"].map(|map| view.entry(map, resource).flatten().and_then(quantity));
     reserved.into_iter().chain([threshold]).flatten().sum()
 }

@@ -9,8 +9,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::pod::{Container, Probe};
 use super::{Pod, Workloads, amount, is_extended};
-use crate::cloud::Identity;
+use crate::kubelet::key::key;
 use crate::kubelet::version::KubeletVersion;
+use crate::kubelet::view::View;
+use crate::workloads::identity::Identity;
 
 /// A pod that crashed this recently may well do so again, whatever the kubelet does.
 const SHAKY_FOR: SignedDuration = SignedDuration::from_mins(10);
@@ -38,9 +40,12 @@ pub struct Progress {
     pub has_nothing_to_post: bool,
 }
 
-/// 1.32.0 to 1.32.2.
-pub fn posts_only_changes(version: &KubeletVersion) -> bool {
-    version.minor == 32 && version.patch().is_some_and(|patch| patch < 3)
+/// How long a kubelet of 1.32.0 to 1.32.2, which posts its Node's status only if that has changed, takes to find that it
+/// has not. It compares once in each period, and the first may have begun before it was ready.
+pub fn quiet_after(kubelet: &View, version: Option<&KubeletVersion>) -> Option<Duration> {
+    version.filter(|it| it.minor == 32 && it.patch().is_some_and(|patch| patch < 3))?;
+    let period = kubelet.nanoseconds(key!("nodeStatusUpdateFrequency")).and_then(|it| u64::try_from(it).ok());
+    Some(2 * period.filter(|it| *it > 0).map_or(Duration::from_secs(10), Duration::from_nanos))
 }
 
 /// A new kubelet first waits for up to one period, and runs a readiness probe only once the startup probe has passed.

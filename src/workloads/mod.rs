@@ -3,6 +3,7 @@
 
 pub mod admission;
 pub mod health;
+pub mod identity;
 mod node;
 mod pod;
 pub mod pressure;
@@ -13,6 +14,10 @@ pub mod volumes;
 
 pub use node::{CORDON_MARK, NodeRecord, taint_text};
 pub use pod::{Pod, PodList};
+
+pub const APP_LABEL: &str = "app.kubernetes.io/name";
+/// That label's value on the controller's pods.
+pub const CONTROLLER: &str = "nodeconfig-controller";
 
 #[derive(Clone, Debug, Default)]
 pub struct Workloads {

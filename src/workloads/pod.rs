@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSele
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{NodeRecord, Quantities, amount};
+use super::{APP_LABEL, CONTROLLER, NodeRecord, Quantities, amount};
 
 #[derive(Deserialize)]
 pub struct PodList {
@@ -218,7 +218,7 @@ impl Pod {
     /// It is in service, and would not be if its kubelet forgot the results of its probes. The controller serves
     /// nobody, and its replicas may well share a node.
     pub fn relies_on_probes(&self) -> bool {
-        self.is_probed() && self.is_ready() && !self.is_terminating() && !self.is_app("nodeconfig-controller")
+        self.is_probed() && self.is_ready() && !self.is_terminating() && !self.is_app(CONTROLLER)
     }
 
     fn owner(&self) -> Option<&Owner> {
@@ -255,12 +255,12 @@ impl Pod {
     }
 
     pub fn is_app(&self, name: &str) -> bool {
-        self.metadata.labels.get("app.kubernetes.io/name").is_some_and(|app| app == name)
+        self.metadata.labels.get(APP_LABEL).is_some_and(|app| app == name)
     }
 
     /// A drain leaves these: they would come straight back, or in the controller's case end the drain.
     pub fn stays_in_a_drain(&self) -> bool {
-        matches!(self.controller(), Some("DaemonSet" | "Node")) || self.is_app("nodeconfig-controller")
+        matches!(self.controller(), Some("DaemonSet" | "Node")) || self.is_app(CONTROLLER)
     }
 
     /// As the scheduler and the kubelet count it.

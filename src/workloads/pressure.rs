@@ -4,13 +4,14 @@
 use std::collections::BTreeMap;
 
 use super::NodeRecord;
+use crate::error::{Result, refuse};
+use crate::kubelet::key::{Key, key, keys};
 use crate::kubelet::values::quantity;
-use crate::preflight::View;
-use crate::refusal::{Refusal, refuse};
+use crate::kubelet::view::View;
 
 pub const MEMORY: &str = "memory.available";
 const IMAGES: &str = "imagefs.available";
-const RESERVATIONS: [&str; 2] = ["kubeReserved", "systemReserved"];
+const RESERVATIONS: [Key; 2] = keys!["kubeReserved", "systemReserved"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Level {
@@ -29,12 +30,12 @@ pub struct Usage {
 
 /// Whether the change touches anything that usage bears on.
 pub fn matters(before: &View, after: &View) -> bool {
-    let names = ["evictionHard", "evictionSoft", "imageGCHighThresholdPercent", "imageGCLowThresholdPercent"];
-    names.iter().chain(&RESERVATIONS).chain(&["enforceNodeAllocatable"]).any(|name| before.differs(after, name))
+    let names = keys!["evictionHard", "evictionSoft", "imageGCHighThresholdPercent", "imageGCLowThresholdPercent"];
+    names.iter().chain(&RESERVATIONS).chain(&[key!("enforceNodeAllocatable")]).any(|name| before.differs(after, *name))
 }
 
 /// In the signal's own unit. The kubelet takes `100%` for none.
-pub fn threshold(view: &View, map: &str, signal: &str, capacity: f64) -> f64 {
+pub fn threshold(view: &View, map: Key, signal: &str, capacity: f64) -> f64 {
     let amount = |level: &str| match level.strip_suffix('%') {
         Some("100") => None,
         Some(percent) => Some(percent.parse::<f64>().ok()? * capacity / 100.0),
@@ -47,9 +48,9 @@ fn mebibytes(bytes: f64) -> String {
     format!("{:.0}Mi", bytes.max(0.0) / 1_048_576.0)
 }
 
-pub fn check(usage: &Usage, before: &View, after: &View, node: Option<&NodeRecord>) -> Result<(), Refusal> {
+pub fn check(usage: &Usage, before: &View, after: &View, node: Option<&NodeRecord>) -> Result<()> {
     for (signal, &Level { available, capacity }) in &usage.signals {
-        for map in ["evictionHard", "evictionSoft"] {
+        for map in keys!["evictionHard", "evictionSoft"] {
             let [old, new] = [before, after].map(|view| threshold(view, map, signal, capacity));
             if new > old && available < new {
                 let is_a_count = signal.ends_with("inodesFree") || signal.starts_with("pid");
@@ -66,12 +67,13 @@ pub fn check(usage: &Usage, before: &View, after: &View, node: Option<&NodeRecor
     usage.signals.get(IMAGES).zip(node).map_or(Ok(()), |(disk, node)| image_cleanup(*disk, node, before, after))
 }
 
-fn image_cleanup(disk: Level, node: &NodeRecord, before: &View, after: &View) -> Result<(), Refusal> {
+fn image_cleanup(disk: Level, node: &NodeRecord, before: &View, after: &View) -> Result<()> {
     let percent = |bytes: f64| 100.0 * bytes / disk.capacity;
     let (used, least) = (disk.capacity - disk.available, disk.capacity - disk.available - node.image_bytes);
     let is_endless = |view: &View| {
-        let level = |name: &str| view.number(name).unwrap_or(100) as f64;
-        percent(used) >= level("imageGCHighThresholdPercent") && percent(least) > level("imageGCLowThresholdPercent")
+        let level = |name: Key| view.number(name).unwrap_or(100) as f64;
+        percent(used) >= level(key!("imageGCHighThresholdPercent"))
+            && percent(least) > level(key!("imageGCLowThresholdPercent"))
     };
     if is_endless(after) && !is_endless(before) {
         refuse!(
@@ -88,10 +90,11 @@ fn image_cleanup(disk: Level, node: &NodeRecord, before: &View, after: &View) ->
 pub fn squeeze(usage: &Usage, before: &View, after: &View) -> Option<String> {
     let (capacity, used) = (usage.signals.get(MEMORY)?.capacity, usage.pods_memory?);
     let room = |view: &View| {
-        let reserved = RESERVATIONS.iter().filter_map(|map| quantity(view.entry(map, "memory")??));
+        let reserved = RESERVATIONS.iter().filter_map(|map| quantity(view.entry(*map, "memory")??));
         let limit = capacity - reserved.sum::<f64>();
-        let is_enforced = view.list("enforceNodeAllocatable").is_some_and(|all| all.iter().any(|it| it == "pods"));
-        if is_enforced { limit - threshold(view, "evictionHard", MEMORY, limit) } else { f64::MAX }
+        let is_enforced =
+            view.list(key!("enforceNodeAllocatable")).is_some_and(|all| all.iter().any(|it| it == "pods"));
+        if is_enforced { limit - threshold(view, key!("evictionHard"), MEMORY, limit) } else { f64::MAX }
     };
     (room(after) < room(before) && room(after) < used).then(|| {
         format!("pods here use {} of memory, and {} would be left to them", mebibytes(used), mebibytes(room(after)))

@@ -3,7 +3,7 @@ use jiff::Timestamp;
 use super::admission::{Risk, predict};
 use super::health::{Baseline, Progress, Trouble};
 use super::*;
-use crate::preflight::View;
+use crate::kubelet::view::View;
 use crate::testing::{from_yaml, settings};
 
 const READY: &str = "status: {phase: Running, conditions: [{type: Ready, status: 'True'}]}";

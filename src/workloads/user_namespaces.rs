@@ -5,11 +5,12 @@ use serde_json::Value;
 
 use super::Pod;
 use super::admission::Risk;
+use crate::error::{Result, refuse};
 use crate::files::Files;
-use crate::preflight::View;
-use crate::refusal::{Refusal, refuse};
+use crate::kubelet::key::{Key, key};
+use crate::kubelet::view::View;
 
-const IDS_PER_POD: &str = "userNamespaces.idsPerPod";
+const IDS_PER_POD: Key = key!("userNamespaces.idsPerPod");
 const GATE: &str = "UserNamespacesSupport";
 const BY_DEFAULT: i64 = 65536;
 /// Earlier kubelets show the setting in `/configz`, and give every pod the default.
@@ -20,13 +21,7 @@ fn ids_per_pod(view: &View) -> i64 {
 }
 
 /// `directory` has one of its own for each pod, named by uid.
-pub fn predict(
-    files: &dyn Files,
-    directory: &str,
-    pods: &[Pod],
-    before: &View,
-    after: &View,
-) -> Result<Option<Risk>, Refusal> {
+pub fn predict(files: &dyn Files, directory: &str, pods: &[Pod], before: &View, after: &View) -> Result<Option<Risk>> {
     let (old, new) = (ids_per_pod(before), ids_per_pod(after));
     let is_ignored = after.minor.is_some_and(|minor| minor < HEEDED_SINCE);
     if is_ignored && new != old && new != BY_DEFAULT {
@@ -40,8 +35,8 @@ pub fn predict(
     if after.gate(GATE) != Some(true) {
         return Ok(None);
     }
-    if resizes || after.number("maxPods") > before.number("maxPods") {
-        require_room(files, length, after.number("maxPods").unwrap_or_default())?;
+    if resizes || after.number(key!("maxPods")) > before.number(key!("maxPods")) {
+        require_room(files, length, after.number(key!("maxPods")).unwrap_or_default())?;
     }
     if !resizes {
         return Ok(None);
@@ -59,7 +54,7 @@ pub fn predict(
     Ok(None)
 }
 
-fn require_room(files: &dyn Files, length: i64, pods: i64) -> Result<(), Refusal> {
+fn require_room(files: &dyn Files, length: i64, pods: i64) -> Result<()> {
     let fields = |path: &str| -> Option<Vec<String>> {
         let text = files.read_text(path).ok()??;
         Some(text.lines().find_map(|line| line.strip_prefix("kubelet:"))?.split(':').map(str::to_owned).collect())

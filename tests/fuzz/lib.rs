@@ -11,18 +11,22 @@ mod kubelet {
     pub mod launch;
     pub mod values;
 }
-#[path = "../../src/refusal.rs"]
-mod refusal;
-#[path = "../../src/host/systemd/mod.rs"]
-mod systemd;
+#[path = "../../src/error.rs"]
+mod error;
+#[path = "../../src/launch"]
+mod launch {
+    mod launcher;
+    pub mod systemd;
+    pub use launcher::*;
+}
 #[path = "../../src/text.rs"]
 mod text;
 
+use error::Result;
 use files::{Entry, Files, Os, Overlay};
-use kubelet::launch::Launcher;
 use kubelet::{fields, flags, values};
-use refusal::Refusal;
-use systemd::Systemd;
+use launch::Launcher;
+use launch::systemd::Systemd;
 
 struct Empty;
 
@@ -31,15 +35,15 @@ impl Files for Empty {
         Os::Linux
     }
 
-    fn resolve(&self, path: &str) -> Result<String, Refusal> {
+    fn resolve(&self, path: &str) -> Result<String> {
         Ok(path.to_owned())
     }
 
-    fn read(&self, _: &str) -> Result<Option<Vec<u8>>, Refusal> {
+    fn read(&self, _: &str) -> Result<Option<Vec<u8>>> {
         Ok(None)
     }
 
-    fn list(&self, _: &str) -> Result<Option<Vec<Entry>>, Refusal> {
+    fn list(&self, _: &str) -> Result<Option<Vec<Entry>>> {
         Ok(None)
     }
 }

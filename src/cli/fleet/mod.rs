@@ -23,7 +23,7 @@ use crate::fleet::preview::{self, Outcome};
 use crate::fleet::{self, Member};
 use crate::kubelet::tables::MINORS;
 use crate::kubelet::version::KubeletVersion;
-use crate::preflight::Target;
+use crate::plan::preflight::Target;
 
 fn print<T: Serialize>(answer: &T, report: &Report, text: fn(&T, bool) -> String) -> Result<()> {
     match report.output.format {

@@ -2,13 +2,13 @@
 
 use crate::api::conditions::Reason;
 use crate::cli::output::{fenced, table};
+use crate::error::Error;
 use crate::fleet::audit::{Audit, Spread};
 use crate::fleet::import::Import;
 use crate::fleet::preview::{Change, Drain, Effect, Interruption, Outcome, Overridden, Preview};
 use crate::fleet::progress::{Phase, Progress, Step};
 use crate::fleet::upgrade::{Check, Obstacle};
 use crate::fleet::{Group, Unknown};
-use crate::refusal::Refusal;
 use crate::text::{one_line, printable};
 use crate::yaml;
 
@@ -170,7 +170,7 @@ pub fn audit(audit: &Audit, all: bool) -> String {
     .concat()
 }
 
-pub fn import(import: &Import) -> Result<String, Refusal> {
+pub fn import(import: &Import) -> Result<String, Error> {
     let note = |(name, why): &(String, String)| format!("#   {}\n", one_line(&format!("{name}: {why}"), LINE));
     let notes: String = import.left_out.iter().map(note).collect();
     Ok(format!("{}{}{notes}", yaml::to_string(&import.manifest)?, if notes.is_empty() { "" } else { "# Left out:\n" }))

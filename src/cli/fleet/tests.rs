@@ -96,7 +96,7 @@ fn a_spec_that_the_controller_has_not_seen_has_no_counts() {
 
 #[test]
 fn what_a_node_says_stays_text() {
-    let inventory = crate::inventory::Inventory::lacking("a\n````\n# [b](c) \x1b[2J").to_text();
+    let inventory = crate::fleet::inventory::Inventory::lacking("a\n````\n# [b](c) \x1b[2J").to_text();
     let preview = preview::preview(&[config("")], &[], &[Member { inventory, ..Member::default() }]);
     let text = show::plan_in_markdown(&preview, false);
     assert!(text.ends_with("  why: a ```` # [b](c) \\u{1b}[2J\n`````\n") && text.contains("\n\n`````text\n"), "{text}");

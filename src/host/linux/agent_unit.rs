@@ -1,10 +1,10 @@
 //! Installs the agent as a systemd service, and removes it.
 
 use super::LocalMachine;
+use crate::error::{Result, io_error};
 use crate::files::{self, Files};
 use crate::host::root::Disk;
-use crate::host::systemd::words;
-use crate::refusal::{Refusal, refuse};
+use crate::launch::systemd::words;
 
 pub const NAME: &str = "nodeconfig-agent.service";
 const UNIT_FILE: &str = "/etc/systemd/system/nodeconfig-agent.service";
@@ -41,7 +41,7 @@ WantedBy=multi-user.target
 
 impl LocalMachine {
     /// Copies this binary to the node and runs it with `arguments`, now and at every boot.
-    pub async fn install_agent(&self, arguments: &[String]) -> Result<(), Refusal> {
+    pub async fn install_agent(&self, arguments: &[String]) -> Result<()> {
         let unit = self.unit(NAME).await?;
         self.root.write_from(BINARY, super::own_binary()?, 0o755)?;
         self.root.write(UNIT_FILE, unit_text(arguments).as_bytes(), 0o644)?;
@@ -50,12 +50,12 @@ impl LocalMachine {
         unit.restart().await?;
         unit.settle().await?;
         if unit.main_pid().await? == 0 {
-            refuse!("{NAME} is installed but did not start; see `journalctl -u {NAME}`");
+            return Err(io_error!("{NAME} is installed but did not start; see `journalctl -u {NAME}`"));
         }
         Ok(())
     }
 
-    pub async fn uninstall_agent(&self) -> Result<(), Refusal> {
+    pub async fn uninstall_agent(&self) -> Result<()> {
         if self.root.read(UNIT_FILE)?.is_some() {
             let unit = self.unit(NAME).await?;
             unit.stop().await?;

@@ -5,8 +5,8 @@ use std::time::Duration;
 use zbus::OwnedVariant;
 
 use super::LocalMachine;
+use crate::files::Files;
 use crate::host::machine::{Process, has_address};
-use crate::host::root::Disk;
 use crate::kubelet::effects::Effect;
 
 const LOGIND: &str = "org.freedesktop.login1";

@@ -10,10 +10,10 @@ use tokio::time::{sleep, timeout};
 
 use super::manager::Transient;
 use super::{LocalMachine, POLL, fs, process};
+use crate::error::{Result, io_error, refuse};
 use crate::files::{self, Files};
 use crate::host::root::Disk;
 use crate::kubelet::launch::Launch;
-use crate::refusal::{Refusal, refusal, refuse};
 
 /// The first that is writable and allows programs holds the guard's copy of this one.
 const PLACES: [&str; 3] = ["/opt/nodeconfig/guard", "/var/lib/nodeconfig-guard/guard", "/etc/nodeconfig/guard"];
@@ -56,7 +56,7 @@ TimeoutStartSec=120
 
 impl LocalMachine {
     /// Puts this program and its unit on the host and tries the program there, so that a change need not wait for that.
-    pub async fn stage_guard(&self) -> Result<(), Refusal> {
+    pub async fn stage_guard(&self) -> Result<()> {
         let staged = self.copy_guard()?;
         let unit = self.unit(&format!("{}.service", unique_name("trial"))).await?;
         let command = &[staged.place, "--version"];
@@ -68,7 +68,7 @@ impl LocalMachine {
     }
 
     /// Any write beside the units makes systemd scan all of their directories again, so an equal file stays.
-    fn put_unit(&self, binary: &str, units: &str) -> Result<(), Refusal> {
+    fn put_unit(&self, binary: &str, units: &str) -> Result<()> {
         let text = unit_text(binary, units).into_bytes();
         if self.root.read(UNIT_FILE).is_ok_and(|old| old.as_ref() == Some(&text)) {
             self.root.sync(UNIT_FILE);
@@ -82,7 +82,7 @@ impl LocalMachine {
     }
 
     /// On the host it outlives a pod.
-    fn copy_guard(&self) -> Result<Staged, Refusal> {
+    fn copy_guard(&self) -> Result<Staged> {
         let is_intact =
             |staged: &Staged| staged.written.is_some() && self.root.changed_at(staged.place) == staged.written;
         if let Some(staged) = self.guard.get().filter(is_intact) {
@@ -117,7 +117,7 @@ impl LocalMachine {
         }
     }
 
-    pub(super) async fn arm(&self, launch: &Launch, services: &[String]) -> Result<(), Refusal> {
+    pub(super) async fn arm(&self, launch: &Launch, services: &[String]) -> Result<()> {
         // Enabling it through systemd would cost a reload, and only the next boot needs to know.
         let wanted = self.root.locate(WANTED)?;
         let enable = || {
@@ -127,7 +127,7 @@ impl LocalMachine {
             fs::sync_directory(&wanted)
         };
         enable().map_err(|error| {
-            refusal!("{WANTED}: cannot enable the guard there: {error}; check that path on the node")
+            io_error!("{WANTED}: cannot enable the guard there: {error}; check that path on the node")
         })?;
         // These come second, since until then another nodeconfig may remove them as it ends.
         let Staged { place: binary, runs, .. } = self.copy_guard()?;
@@ -160,7 +160,7 @@ impl LocalMachine {
             }
             if !unit.has_job().await? && unit.main_pid().await? == 0 {
                 let _ = unit.stop().await;
-                refuse!("the guard, {binary}, does not start; see `journalctl -u {name}` on the node");
+                return Err(io_error!("the guard, {binary}, does not start; see `journalctl -u {name}` on the node"));
             }
             sleep(POLL / 4).await;
         }

@@ -9,13 +9,13 @@ use zbus::wire::DynamicType;
 use zbus::{Connection, Message, OwnedObjectPath, OwnedVariant, Variant};
 
 use super::{LocalMachine, POLL};
+use crate::error::{Error, Result, io_error};
 use crate::host::root::Root;
-use crate::refusal::{Refusal, refusal};
 
 const SYSTEMD: &str = "org.freedesktop.systemd1";
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 const BUS: &str = "/run/dbus/system_bus_socket";
-const PATIENCE: Duration = Duration::from_secs(90);
+const CALL_TIMEOUT: Duration = Duration::from_secs(90);
 
 pub struct Unit {
     connection: Connection,
@@ -46,12 +46,12 @@ impl Transient<'_> {
     }
 }
 
-fn failed(what: &str, error: impl std::fmt::Display) -> Refusal {
-    refusal!("systemd failed to answer {what}: {error}; check `systemctl status` on the node")
+fn failed(what: &str, error: impl std::fmt::Display) -> Error {
+    io_error!("systemd failed to answer {what}: {error}; check `systemctl status` on the node")
 }
 
 impl LocalMachine {
-    pub(super) async fn unit(&self, name: &str) -> Result<Unit, Refusal> {
+    pub(super) async fn unit(&self, name: &str) -> Result<Unit> {
         let open = self.bus.borrow().clone().filter(|connection| !connection.is_closed());
         let connection = match open {
             Some(connection) => connection,
@@ -65,25 +65,28 @@ impl LocalMachine {
     }
 }
 
-async fn connect(root: &Root) -> Result<Connection, Refusal> {
+async fn connect(root: &Root) -> Result<Connection> {
     let socket = root.locate(BUS)?;
     let connect = async {
-        Builder::unix_stream(std::os::unix::net::UnixStream::connect(socket)?).method_timeout(PATIENCE).build().await
+        Builder::unix_stream(std::os::unix::net::UnixStream::connect(socket)?)
+            .method_timeout(CALL_TIMEOUT)
+            .build()
+            .await
     };
     let answer = timeout(Duration::from_secs(20), connect).await.map_err(|error| error.to_string());
     let connection = answer.and_then(|connection| connection.map_err(|error| error.to_string()));
     connection
-        .map_err(|error| refusal!("cannot reach systemd on the system bus, {BUS}: {error}; check that D-Bus runs"))
+        .map_err(|error| io_error!("cannot reach systemd on the system bus, {BUS}: {error}; check that D-Bus runs"))
 }
 
 impl Unit {
-    async fn call(&self, method: &str, body: &(impl Serialize + DynamicType)) -> Result<Message, Refusal> {
+    async fn call(&self, method: &str, body: &(impl Serialize + DynamicType)) -> Result<Message> {
         let interface = format!("{SYSTEMD}.Manager");
         let reply = self.connection.call_method(Some(SYSTEMD), MANAGER_PATH, Some(interface), method, body);
         reply.await.map_err(|error| failed(method, error))
     }
 
-    async fn property<T: TryFrom<OwnedVariant>>(&self, interface: &str, name: &str) -> Result<T, Refusal> {
+    async fn property<T: TryFrom<OwnedVariant>>(&self, interface: &str, name: &str) -> Result<T> {
         let body = (format!("{SYSTEMD}.{interface}"), name);
         let properties = Some("org.freedesktop.DBus.Properties");
         let reply = self.connection.call_method(Some(SYSTEMD), self.path.as_str(), properties, "Get", &body).await;
@@ -93,56 +96,56 @@ impl Unit {
     }
 
     /// Zero if there is none.
-    pub async fn main_pid(&self) -> Result<u32, Refusal> {
+    pub async fn main_pid(&self) -> Result<u32> {
         self.property("Service", "MainPID").await
     }
 
     /// Changes each time that systemd starts the main process. Zero while `ExecStartPre=` runs.
-    pub async fn last_start(&self) -> Result<u64, Refusal> {
+    pub async fn last_start(&self) -> Result<u64> {
         self.property("Service", "ExecMainStartTimestampMonotonic").await
     }
 
-    pub async fn is_inactive(&self) -> Result<bool, Refusal> {
+    pub async fn is_inactive(&self) -> Result<bool> {
         Ok(self.property::<String>("Unit", "ActiveState").await? == "inactive")
     }
 
     /// Whether it counts as active after its command has ended, as one does that starts a detached container.
-    pub async fn has_run_once(&self) -> Result<bool, Refusal> {
+    pub async fn has_run_once(&self) -> Result<bool> {
         Ok(self.property::<String>("Unit", "SubState").await? == "exited")
     }
 
-    pub async fn has_job(&self) -> Result<bool, Refusal> {
+    pub async fn has_job(&self) -> Result<bool> {
         Ok(self.property::<(u32, OwnedObjectPath)>("Unit", "Job").await?.0 != 0)
     }
 
-    pub async fn needs_reload(&self) -> Result<bool, Refusal> {
+    pub async fn needs_reload(&self) -> Result<bool> {
         self.property("Unit", "NeedDaemonReload").await
     }
 
-    pub async fn reload_manager(&self) -> Result<(), Refusal> {
+    pub async fn reload_manager(&self) -> Result<()> {
         self.call("Reload", &()).await.map(drop)
     }
 
     /// Queues the start and returns.
-    pub async fn start(&self) -> Result<(), Refusal> {
+    pub async fn start(&self) -> Result<()> {
         self.reset_failure().await;
         self.call("StartUnit", &(&self.name, "replace")).await.map(drop)
     }
 
     /// Queues the restart and returns.
-    pub async fn restart(&self) -> Result<(), Refusal> {
+    pub async fn restart(&self) -> Result<()> {
         // A crash loop may have used up the start limit.
         self.reset_failure().await;
         self.call("RestartUnit", &(&self.name, "replace")).await.map(drop)
     }
 
     /// Queues the start of a service that has no unit file, and that systemd forgets once it has ended well.
-    pub async fn start_transient(&self, service: &Transient<'_>) -> Result<(), Refusal> {
+    pub async fn start_transient(&self, service: &Transient<'_>) -> Result<()> {
         self.create(service.properties(), Vec::new()).await
     }
 
     /// Starts this timer, which starts the service of the same name so long after boot.
-    pub async fn start_timer(&self, service: &Transient<'_>, after_boot: Duration) -> Result<(), Refusal> {
+    pub async fn start_timer(&self, service: &Transient<'_>, after_boot: Duration) -> Result<()> {
         // A reload would set a relative timer back.
         let at = u64::try_from(after_boot.as_micros()).unwrap_or_default();
         let timer: Properties = vec![
@@ -153,7 +156,7 @@ impl Unit {
         self.create(timer, vec![(&self.name.replace(".timer", ".service"), service.properties())]).await
     }
 
-    async fn create(&self, own: Properties<'_>, others: Vec<(&str, Properties<'_>)>) -> Result<(), Refusal> {
+    async fn create(&self, own: Properties<'_>, others: Vec<(&str, Properties<'_>)>) -> Result<()> {
         self.call("StartTransientUnit", &(&self.name, "fail", own, others)).await.map(drop)
     }
 
@@ -163,7 +166,7 @@ impl Unit {
     }
 
     /// Waits until what was queued for it is done.
-    pub async fn settle(&self) -> Result<(), Refusal> {
+    pub async fn settle(&self) -> Result<()> {
         while self.has_job().await? {
             sleep(POLL).await;
         }
@@ -171,15 +174,15 @@ impl Unit {
     }
 
     /// Queues the stop and returns.
-    pub async fn stop(&self) -> Result<(), Refusal> {
+    pub async fn stop(&self) -> Result<()> {
         self.call("StopUnit", &(&self.name, "replace")).await.map(drop)
     }
 
-    pub async fn enable(&self) -> Result<(), Refusal> {
+    pub async fn enable(&self) -> Result<()> {
         self.call("EnableUnitFiles", &(vec![&self.name], false, true)).await.map(drop)
     }
 
-    pub async fn disable(&self) -> Result<(), Refusal> {
+    pub async fn disable(&self) -> Result<()> {
         self.call("DisableUnitFiles", &(vec![&self.name], false)).await.map(drop)
     }
 }

@@ -22,17 +22,17 @@ pub use self::agent_unit::NAME as AGENT_SERVICE;
 pub use self::events::Events;
 use self::programs::{SEARCH_PATH, output};
 use super::child::NoAnswer;
-use super::machine::{Machine, Process, ServiceState};
+use super::log_file::Tail;
+use super::machine::{GuardControl, Machine, Process, ServiceControl, ServiceState};
 use super::root::{Disk, Root};
-use super::scm::log::Tail;
-use super::systemd::is_kubelet;
+use crate::error::{Error, Result, io_error, refuse};
 use crate::files::Files;
 use crate::kubelet::effects::Effect;
 use crate::kubelet::launch::{Embedding, Launch};
 use crate::kubelet::trial::Trial;
 use crate::kubelet::version::KubeletVersion;
-use crate::mounts::Sight;
-use crate::refusal::{Refusal, refusal, refuse};
+use crate::launch::systemd::is_kubelet;
+use crate::plan::mounts::MountView;
 use crate::workloads::pressure::Usage;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -52,7 +52,7 @@ pub fn prepare_process() {
     }
 }
 
-pub fn run_as_service(_name: &str, _body: Box<dyn FnOnce() -> bool + Send>) -> Result<(), Refusal> {
+pub fn run_as_service(_name: &str, _body: Box<dyn FnOnce() -> bool + Send>) -> Result<()> {
     refuse!("--windows-service is for Windows; leave it out")
 }
 
@@ -80,12 +80,12 @@ pub struct LocalMachine {
     guard_timer: Cell<Option<manager::Unit>>,
 }
 
-fn own_binary() -> Result<std::fs::File, Refusal> {
-    std::fs::File::open("/proc/self/exe").map_err(|error| refusal!("cannot read this program: {error}"))
+fn own_binary() -> Result<std::fs::File> {
+    std::fs::File::open("/proc/self/exe").map_err(|error| io_error!("cannot read this program: {error}"))
 }
 
 impl LocalMachine {
-    pub fn open(root: &Path) -> Result<Self, Refusal> {
+    pub fn open(root: &Path) -> Result<Self> {
         if !rustix::process::geteuid().is_root() {
             refuse!("only root may look at or change the running kubelet; use sudo, or --root / to read its files");
         }
@@ -133,35 +133,6 @@ impl Machine for LocalMachine {
         rustix::system::uname().nodename().to_string_lossy().into_owned()
     }
 
-    /// systemd restarts what is bound to a unit along with it.
-    fn dependents(&self, _: &Launch) -> Result<Vec<String>, Refusal> {
-        Ok(Vec::new())
-    }
-
-    async fn process_of(&self, service: &str) -> Result<Option<Process>, Refusal> {
-        Ok(process::read(self.unit(&unit_name(service)).await?.main_pid().await?))
-    }
-
-    async fn start_service(&self, service: &str) -> Result<(), Refusal> {
-        let unit = self.unit(&unit_name(service)).await?;
-        unit.start().await?;
-        unit.settle().await
-    }
-
-    async fn stop_service(&self, service: &str) -> Result<(), Refusal> {
-        let unit = self.unit(&unit_name(service)).await?;
-        if !unit.is_inactive().await? {
-            unit.stop().await?;
-            unit.settle().await?;
-            unit.reset_failure().await;
-        }
-        Ok(())
-    }
-
-    fn runs(&self, daemon: &str) -> bool {
-        process::any_runs(daemon)
-    }
-
     async fn kubelet_version(&self, launch: &Launch) -> Option<KubeletVersion> {
         if let Some(embedding) = launch.embedding.as_ref().filter(|embedding| !embedding.tells_version) {
             return embedding.version.as_ref()?.parse().ok();
@@ -179,54 +150,6 @@ impl Machine for LocalMachine {
         Some(version)
     }
 
-    async fn service_state(&self, launch: &Launch) -> Result<ServiceState, Refusal> {
-        let unit = self.unit(&launch.service).await?;
-        Ok(match find_kubelet(launch, unit.main_pid().await?) {
-            Some(process) => ServiceState::Running(process),
-            None if unit.is_inactive().await? && !unit.has_job().await? => ServiceState::Stopped,
-            None => ServiceState::Down,
-        })
-    }
-
-    async fn reload(&self, launch: &Launch, changed: &[&str]) -> Result<(), Refusal> {
-        // A reload takes as long as a restart, and environment files are read anew without one.
-        let unit = self.unit(&launch.service).await?;
-        if changed.iter().any(|path| path.starts_with("/etc/systemd/")) || unit.needs_reload().await? {
-            unit.reload_manager().await?;
-        }
-        Ok(())
-    }
-
-    async fn restart(&self, launch: &Launch) -> Result<Option<Process>, Refusal> {
-        let unit = self.unit(&launch.service).await?;
-        let previous = unit.last_start().await?;
-        let old = launch.container.as_ref().and_then(|_| process::find_contained()).map(|old| old.instance);
-        if let Some(path) = launch.log_file.as_deref().and_then(|path| self.root.locate(path).ok()) {
-            self.log.borrow_mut().mark(path.to_string_lossy().into_owned(), SystemTime::now());
-        }
-        unit.restart().await?;
-        loop {
-            sleep(2 * POLL).await;
-            let has_started = async || Ok::<_, Refusal>(![0, previous].contains(&unit.last_start().await?));
-            if has_started().await? {
-                break;
-            }
-            // Asking again keeps a job that ends between the two questions from being taken for a failure.
-            if !unit.has_job().await? && !has_started().await? {
-                return Ok(None);
-            }
-        }
-        // systemd's child needs a moment to become the kubelet, and a wrapper longer.
-        let main = unit.main_pid().await?;
-        while process::exists(main) || launch.container.is_some() && unit.has_run_once().await? {
-            if let Some(process) = find_kubelet(launch, main).filter(|new| Some(&new.instance) != old.as_ref()) {
-                return Ok(Some(process));
-            }
-            sleep(if launch.container.is_some() { 3 * POLL } else { POLL }).await;
-        }
-        Ok(None)
-    }
-
     fn is_alive(&self, process: &Process) -> bool {
         process::is_alive(process)
     }
@@ -240,8 +163,8 @@ impl Machine for LocalMachine {
         namespace::serves_device_plugins(&self.root, process).await
     }
 
-    async fn sight(&self, process: Option<&Process>, paths: Vec<String>, for_data: bool) -> Result<Sight, Refusal> {
-        namespace::sight(process.map_or(namespace::HOST, |process| process.pid), paths, for_data).await
+    async fn view(&self, process: Option<&Process>, paths: Vec<String>, for_data: bool) -> Result<MountView> {
+        namespace::view(process.map_or(namespace::HOST, |process| process.pid), paths, for_data).await
     }
 
     fn read_as(&self, process: &Process, path: &str) -> Option<Vec<u8>> {
@@ -265,10 +188,102 @@ impl Machine for LocalMachine {
     async fn has_effect(&self, effect: Effect, kubelet: Option<&Process>) -> bool {
         self.shows(effect, kubelet).await
     }
+}
 
-    async fn arm_guard(&self, launch: &Launch, services: &[String]) -> Result<(), Refusal> {
+impl ServiceControl for LocalMachine {
+    /// systemd restarts what is bound to a unit along with it.
+    fn dependents(&self, _: &Launch) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn process_of(&self, service: &str) -> Result<Option<Process>> {
+        Ok(process::read(self.unit(&unit_name(service)).await?.main_pid().await?))
+    }
+
+    async fn start_service(&self, service: &str) -> Result<()> {
+        let unit = self.unit(&unit_name(service)).await?;
+        unit.start().await?;
+        unit.settle().await
+    }
+
+    async fn stop_service(&self, service: &str) -> Result<()> {
+        let unit = self.unit(&unit_name(service)).await?;
+        if !unit.is_inactive().await? {
+            unit.stop().await?;
+            unit.settle().await?;
+            unit.reset_failure().await;
+        }
+        Ok(())
+    }
+
+    fn runs(&self, daemon: &str) -> bool {
+        process::any_runs(daemon)
+    }
+
+    async fn service_state(&self, launch: &Launch) -> Result<ServiceState> {
+        let unit = self.unit(&launch.service).await?;
+        Ok(match find_kubelet(launch, unit.main_pid().await?) {
+            Some(process) => ServiceState::Running(process),
+            None if unit.is_inactive().await? && !unit.has_job().await? => ServiceState::Stopped,
+            None => ServiceState::Down,
+        })
+    }
+
+    async fn reload(&self, launch: &Launch, changed: &[&str]) -> Result<()> {
+        // A reload takes as long as a restart, and environment files are read anew without one.
+        let unit = self.unit(&launch.service).await?;
+        if changed.iter().any(|path| path.starts_with("/etc/systemd/")) || unit.needs_reload().await? {
+            unit.reload_manager().await?;
+        }
+        Ok(())
+    }
+
+    async fn restart(&self, launch: &Launch) -> Result<Option<Process>> {
+        let unit = self.unit(&launch.service).await?;
+        let previous = unit.last_start().await?;
+        let old = launch.container.as_ref().and_then(|_| process::find_contained()).map(|old| old.instance);
+        if let Some(path) = launch.log_file.as_deref().and_then(|path| self.root.locate(path).ok()) {
+            self.log.borrow_mut().mark(path.to_string_lossy().into_owned(), SystemTime::now());
+        }
+        unit.restart().await?;
+        loop {
+            sleep(2 * POLL).await;
+            let has_started = async || Ok::<_, Error>(![0, previous].contains(&unit.last_start().await?));
+            if has_started().await? {
+                break;
+            }
+            // Asking again keeps a job that ends between the two questions from being taken for a failure.
+            if !unit.has_job().await? && !has_started().await? {
+                return Ok(None);
+            }
+        }
+        // systemd's child needs a moment to become the kubelet, and a wrapper longer.
+        let main = unit.main_pid().await?;
+        while process::exists(main) || launch.container.is_some() && unit.has_run_once().await? {
+            if let Some(process) = find_kubelet(launch, main).filter(|new| Some(&new.instance) != old.as_ref()) {
+                return Ok(Some(process));
+            }
+            sleep(if launch.container.is_some() { 3 * POLL } else { POLL }).await;
+        }
+        Ok(None)
+    }
+
+    async fn log(&self, launch: &Launch, from: SystemTime, to: SystemTime) -> String {
+        let stamp = |time: SystemTime| {
+            let time = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+            format!("@{}.{:06}", time.as_secs(), time.subsec_micros())
+        };
+        let (in_its_file, from, to) = (self.log.borrow().between(from, to), stamp(from), stamp(to));
+        let arguments =
+            ["--unit", &launch.service, "--since", &from, "--until", &to, "--lines=5000", "--output=cat", "--no-pager"];
+        output(&self.root, "journalctl", &arguments, &[]).await.unwrap_or_default() + &in_its_file
+    }
+}
+
+impl GuardControl for LocalMachine {
+    async fn arm_guard(&self, launch: &Launch, services: &[String]) -> Result<()> {
         let armed = timeout(Duration::from_secs(60), self.arm(launch, services)).await;
-        armed.map_err(|_| refusal!("systemd does not start the guard; check `systemctl list-jobs` on the node"))?
+        armed.map_err(|_| io_error!("systemd does not start the guard; check `systemctl list-jobs` on the node"))?
     }
 
     async fn resume_guard(&self) {
@@ -285,16 +300,5 @@ impl Machine for LocalMachine {
 
     fn kill(&self, instance: &str) {
         process::kill(instance);
-    }
-
-    async fn log(&self, launch: &Launch, from: SystemTime, to: SystemTime) -> String {
-        let stamp = |time: SystemTime| {
-            let time = time.duration_since(UNIX_EPOCH).unwrap_or_default();
-            format!("@{}.{:06}", time.as_secs(), time.subsec_micros())
-        };
-        let (in_its_file, from, to) = (self.log.borrow().between(from, to), stamp(from), stamp(to));
-        let arguments =
-            ["--unit", &launch.service, "--since", &from, "--until", &to, "--lines=5000", "--output=cat", "--no-pager"];
-        output(&self.root, "journalctl", &arguments, &[]).await.unwrap_or_default() + &in_its_file
     }
 }

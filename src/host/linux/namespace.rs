@@ -9,16 +9,16 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::process;
+use crate::error::{Result, io_error};
 use crate::files::Files;
 use crate::host::machine::Process;
 use crate::host::root::Root;
-use crate::mounts::{self, DEVICE_PLUGINS, Inode, Kind, Sight};
-use crate::refusal::{Refusal, refusal, refuse};
+use crate::plan::mounts::{self, DEVICE_PLUGINS, Inode, Kind, MountView};
 
 pub const HOST: u32 = 1;
-const PATIENCE: Duration = Duration::from_secs(15);
+const STAT_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub fn root_of(pid: u32) -> Result<Root, Refusal> {
+pub fn root_of(pid: u32) -> Result<Root> {
     Root::open(&PathBuf::from(format!("/proc/{pid}/root")))
 }
 
@@ -50,29 +50,29 @@ fn inode(root: &Root, path: &str, for_data: bool) -> Option<Inode> {
 
 /// A path on a network file system whose server has gone can block for ever, so a thread of its own looks. While one
 /// is stuck, no other is started.
-pub async fn sight(pid: u32, paths: Vec<String>, for_data: bool) -> Result<Sight, Refusal> {
+pub async fn view(pid: u32, paths: Vec<String>, for_data: bool) -> Result<MountView> {
     static IS_LOOKING: AtomicBool = AtomicBool::new(false);
-    let unreadable = |error| refusal!("cannot read the mounts of process {pid}: {error}; try again");
+    let unreadable = |error| io_error!("cannot read the mounts of process {pid}: {error}; try again");
     let table = std::fs::read(format!("/proc/{pid}/mountinfo")).map_err(unreadable)?;
-    let mut sight = Sight::of_table(&String::from_utf8_lossy(&table));
+    let mut view = MountView::of_table(&String::from_utf8_lossy(&table));
     if paths.is_empty() {
-        return Ok(sight);
+        return Ok(view);
     }
     let (root, names, (sender, receiver)) = (root_of(pid)?, paths.join(", "), oneshot::channel());
     if !IS_LOOKING.swap(true, Ordering::SeqCst) {
         let look = move || {
-            sight.files =
+            view.files =
                 paths.into_iter().filter_map(|path| inode(&root, &path, for_data).map(|it| (path, it))).collect();
             IS_LOOKING.store(false, Ordering::SeqCst);
-            let _ = sender.send(sight);
+            let _ = sender.send(view);
         };
         std::thread::Builder::new()
             .spawn(look)
             .inspect_err(|_| IS_LOOKING.store(false, Ordering::SeqCst))
             .map_err(unreadable)?;
-        if let Ok(Ok(sight)) = timeout(PATIENCE, receiver).await {
-            return Ok(sight);
+        if let Ok(Ok(view)) = timeout(STAT_TIMEOUT, receiver).await {
+            return Ok(view);
         }
     }
-    refuse!("the file system of one of {names} does not answer; check its server")
+    Err(io_error!("the file system of one of {names} does not answer; check its server"))
 }

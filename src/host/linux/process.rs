@@ -9,7 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::files::file_name;
 use crate::host::machine::Process;
-use crate::host::systemd::is_kubelet;
+use crate::launch::systemd::is_kubelet;
 
 /// The kernel's `PF_EXITING`.
 const EXITING: u64 = 4;

@@ -4,13 +4,13 @@ use std::fs;
 use std::path::{Component, Path};
 
 use super::{Layout, Root};
+use crate::error::{Result, refuse};
 use crate::files::Os;
-use crate::refusal::{Refusal, refuse};
 
 const MAX_LINKS: usize = 40;
 
 impl Root {
-    pub(super) fn follow_links(&self, path: &str) -> Result<String, Refusal> {
+    pub(super) fn follow_links(&self, path: &str) -> Result<String> {
         let mut pending: Vec<String> = path.rsplit('/').map(str::to_owned).collect();
         let mut resolved = String::new();
         let mut links = 0;

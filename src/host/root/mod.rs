@@ -2,8 +2,8 @@
 //! leads outside it.
 
 mod links;
-mod patience;
 mod programs;
+mod retry;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -12,26 +12,23 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use self::patience::{may_be_in_use, patiently};
 #[cfg(windows)]
 pub use self::programs::checksum_of;
+use self::retry::{may_be_in_use, with_retries};
 use super::platform::fs as os;
 use crate::api::service::Download;
+use crate::error::{Error, Result, io_error, refuse};
 use crate::files::{self, BY_CHECKSUM, DEV_NULL, Entry, Files, Os};
-use crate::refusal::{Refusal, refusal, refuse};
 
 /// The writes that a transaction makes. Each is atomic, and durable when it returns.
 pub trait Disk: Files {
-    /// Reads a file of our own, which may be larger than a node's.
-    fn read_up_to(&self, path: &str, limit: u64) -> Result<Option<Vec<u8>>, Refusal>;
-
     /// An existing file keeps its owner, mode and extended attributes. A new one gets `mode`.
-    fn write(&self, path: &str, content: &[u8], mode: u32) -> Result<(), Refusal>;
+    fn write(&self, path: &str, content: &[u8], mode: u32) -> Result<()>;
 
     /// For a full disk: writes over a file's own blocks, and so is not atomic.
-    fn overwrite(&self, path: &str, content: &[u8]) -> Result<(), Refusal>;
+    fn overwrite(&self, path: &str, content: &[u8]) -> Result<()>;
 
-    fn remove(&self, path: &str) -> Result<(), Refusal>;
+    fn remove(&self, path: &str) -> Result<()>;
 
     /// Makes durable what a process did to `path` just before it died, and removes what it had half written.
     fn sync(&self, path: &str);
@@ -40,12 +37,10 @@ pub trait Disk: Files {
     fn prune(&self, path: &str);
 
     /// Held until the value is dropped or the process dies. `None` if another process holds it.
-    fn try_lock(&self, path: &str) -> Result<Option<Box<dyn Send>>, Refusal>;
-
-    fn changed_at(&self, path: &str) -> Option<SystemTime>;
+    fn try_lock(&self, path: &str) -> Result<Option<Box<dyn Send>>>;
 
     /// Gets a program ready to be written by its checksum.
-    async fn fetch(&self, download: &Download, patience: Duration) -> Result<(), Refusal>;
+    async fn fetch(&self, download: &Download, time_limit: Duration) -> Result<()>;
 
     /// Drops what was fetched or kept for a change that is now over.
     fn forget_programs(&self);
@@ -70,14 +65,14 @@ pub struct Root {
     checksums: RefCell<BTreeMap<String, (Stamp, String)>>,
 }
 
-fn failed(path: &str, verb: &str, error: &io::Error) -> Refusal {
+fn failed(path: &str, verb: &str, error: &io::Error) -> Error {
     let next = match error.kind() {
         _ if may_be_in_use(error) => "close the program that has it open, or run as an administrator",
         ErrorKind::PermissionDenied => "run as root, or correct its permissions",
         ErrorKind::StorageFull => "free some space on that file system",
         _ => "check that path on the node",
     };
-    refusal!("{path}: cannot {verb} it: {error}; {next}")
+    io_error!("{path}: cannot {verb} it: {error}; {next}")
 }
 
 /// Where a file is written before it takes its place. Neither systemd nor the kubelet reads a file with this ending.
@@ -90,7 +85,7 @@ fn is_absent(error: &io::Error) -> bool {
 }
 
 impl Root {
-    pub fn open(directory: &Path) -> Result<Self, Refusal> {
+    pub fn open(directory: &Path) -> Result<Self> {
         if !directory.is_dir() {
             refuse!("{}: is not a directory; name the top of a node's file system", directory.display());
         }
@@ -110,12 +105,12 @@ impl Root {
     }
 
     /// Where this process finds the node's `path`.
-    pub fn locate(&self, path: &str) -> Result<PathBuf, Refusal> {
+    pub fn locate(&self, path: &str) -> Result<PathBuf> {
         Ok(self.place(&self.resolve(path)?))
     }
 
     /// As `Disk::write`, for content too large to hold in memory.
-    pub fn write_from(&self, path: &str, content: impl Read, mode: u32) -> Result<(), Refusal> {
+    pub fn write_from(&self, path: &str, content: impl Read, mode: u32) -> Result<()> {
         self.require_trusted(path)?;
         self.replace(&files::resolve_to_write(self, path)?, content, mode)
             .map_err(|error| failed(path, "write", &error))
@@ -131,7 +126,7 @@ impl Root {
     }
 
     /// On Windows any user may create files in ProgramData, and what is in ours is acted on as LocalSystem.
-    fn require_trusted(&self, path: &str) -> Result<(), Refusal> {
+    fn require_trusted(&self, path: &str) -> Result<()> {
         let state = self.os().state_directory();
         if self.layout != Layout::Drives || files::beneath(&state.to_lowercase(), &path.to_lowercase()).is_none() {
             return Ok(());
@@ -164,10 +159,10 @@ impl Root {
             let _ = fs::remove_file(&temporary);
             os::create_like(&temporary, &target, mode)
         };
-        let written = patiently(create).and_then(|mut file| {
+        let written = with_retries(create).and_then(|mut file| {
             io::copy(&mut content, &mut file)?;
             file.sync_all()?;
-            patiently(|| fs::rename(&temporary, &target))
+            with_retries(|| fs::rename(&temporary, &target))
         });
         if written.is_err() {
             let _ = fs::remove_file(&temporary);
@@ -182,7 +177,7 @@ impl Files for Root {
         if self.layout == Layout::Linux { Os::Linux } else { Os::Windows }
     }
 
-    fn resolve(&self, path: &str) -> Result<String, Refusal> {
+    fn resolve(&self, path: &str) -> Result<String> {
         if let Some(program) = files::beneath(BY_CHECKSUM, path) {
             return Ok(format!("{BY_CHECKSUM}{}", self.resolve(program)?));
         }
@@ -193,7 +188,7 @@ impl Files for Root {
         self.follow_links(path)
     }
 
-    fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Refusal> {
+    fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
         self.read_up_to(path, files::MAX_BYTES)
     }
 
@@ -204,7 +199,38 @@ impl Files for Root {
         Some(metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
     }
 
-    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>, Refusal> {
+    fn read_up_to(&self, path: &str, limit: u64) -> Result<Option<Vec<u8>>> {
+        let resolved = self.resolve(path)?;
+        if resolved == DEV_NULL {
+            return Ok(Some(Vec::new()));
+        }
+        if resolved.starts_with(BY_CHECKSUM) {
+            return Ok(self.checksum(&resolved)?.map(String::into_bytes));
+        }
+        self.require_trusted(path)?;
+        let place = self.place(&resolved);
+        let size = match with_retries(|| fs::metadata(&place)) {
+            // Opening a FIFO would wait for ever.
+            Ok(metadata) if !metadata.is_file() => refuse!("{path}: is not a regular file; replace it with one"),
+            Ok(metadata) => metadata.len().min(limit),
+            Err(error) if is_absent(&error) => return Ok(None),
+            Err(error) => return Err(failed(path, "read", &error)),
+        };
+        let mut content = Vec::with_capacity(size.try_into().unwrap_or_default());
+        with_retries(|| File::open(&place))
+            .and_then(|file| file.take(limit + 1).read_to_end(&mut content))
+            .map_err(|error| failed(path, "read", &error))?;
+        if content.len() as u64 > limit {
+            refuse!("{path}: is larger than the limit of {} MiB; make it smaller", limit >> 20);
+        }
+        Ok(Some(content))
+    }
+
+    fn changed_at(&self, path: &str) -> Option<SystemTime> {
+        os::changed_at(&fs::metadata(self.locate(path).ok()?).ok()?)
+    }
+
+    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>> {
         let entry = |entry: io::Result<fs::DirEntry>| {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
@@ -222,46 +248,19 @@ impl Files for Root {
 }
 
 impl Disk for Root {
-    fn read_up_to(&self, path: &str, limit: u64) -> Result<Option<Vec<u8>>, Refusal> {
-        let resolved = self.resolve(path)?;
-        if resolved == DEV_NULL {
-            return Ok(Some(Vec::new()));
-        }
-        if resolved.starts_with(BY_CHECKSUM) {
-            return Ok(self.checksum(&resolved)?.map(String::into_bytes));
-        }
-        self.require_trusted(path)?;
-        let place = self.place(&resolved);
-        let size = match patiently(|| fs::metadata(&place)) {
-            // Opening a FIFO would wait for ever.
-            Ok(metadata) if !metadata.is_file() => refuse!("{path}: is not a regular file; replace it with one"),
-            Ok(metadata) => metadata.len().min(limit),
-            Err(error) if is_absent(&error) => return Ok(None),
-            Err(error) => return Err(failed(path, "read", &error)),
-        };
-        let mut content = Vec::with_capacity(size.try_into().unwrap_or_default());
-        patiently(|| File::open(&place))
-            .and_then(|file| file.take(limit + 1).read_to_end(&mut content))
-            .map_err(|error| failed(path, "read", &error))?;
-        if content.len() as u64 > limit {
-            refuse!("{path}: is larger than the limit of {} MiB; make it smaller", limit >> 20);
-        }
-        Ok(Some(content))
-    }
-
-    fn write(&self, path: &str, content: &[u8], mode: u32) -> Result<(), Refusal> {
+    fn write(&self, path: &str, content: &[u8], mode: u32) -> Result<()> {
         match path.starts_with(BY_CHECKSUM) {
             true => self.put_program(&self.resolve(path)?, content),
             false => self.write_from(path, content, mode),
         }
     }
 
-    fn overwrite(&self, path: &str, content: &[u8]) -> Result<(), Refusal> {
+    fn overwrite(&self, path: &str, content: &[u8]) -> Result<()> {
         if path.starts_with(BY_CHECKSUM) {
             return self.write(path, content, 0);
         }
         let place = self.place(&files::resolve_to_write(self, path)?);
-        let written = patiently(|| File::options().write(true).open(&place)).and_then(|mut file| {
+        let written = with_retries(|| File::options().write(true).open(&place)).and_then(|mut file| {
             file.write_all(content)?;
             file.set_len(content.len() as u64)?;
             file.sync_all()
@@ -269,13 +268,13 @@ impl Disk for Root {
         written.map_err(|error| failed(path, "write", &error))
     }
 
-    fn remove(&self, path: &str) -> Result<(), Refusal> {
+    fn remove(&self, path: &str) -> Result<()> {
         let resolved = files::resolve_to_write(self, path)?;
         if resolved.starts_with(BY_CHECKSUM) {
             self.set_aside(&resolved)?;
         }
         let _ = fs::remove_file(self.temporary(&resolved));
-        let removed = patiently(|| fs::remove_file(self.place(&resolved)))
+        let removed = with_retries(|| fs::remove_file(self.place(&resolved)))
             .and_then(|()| os::sync_directory(&self.place(files::parent(&resolved))));
         match removed {
             Err(error) if !is_absent(&error) => Err(failed(path, "remove", &error)),
@@ -298,11 +297,11 @@ impl Disk for Root {
         }
     }
 
-    fn try_lock(&self, path: &str) -> Result<Option<Box<dyn Send>>, Refusal> {
+    fn try_lock(&self, path: &str) -> Result<Option<Box<dyn Send>>> {
         let resolved = self.resolve(path)?;
         let lock = || {
             self.create_directory(files::parent(&resolved))?;
-            let file = patiently(|| os::open_private(&self.place(&resolved)))?;
+            let file = with_retries(|| os::open_private(&self.place(&resolved)))?;
             match file.try_lock() {
                 // The last holder may have deleted the file that we opened.
                 Ok(()) => Ok(os::has_a_name(&file)?.then(|| Box::new(file) as Box<dyn Send>)),
@@ -313,14 +312,10 @@ impl Disk for Root {
         lock().map_err(|error| failed(path, "lock", &error))
     }
 
-    fn changed_at(&self, path: &str) -> Option<SystemTime> {
-        os::changed_at(&fs::metadata(self.locate(path).ok()?).ok()?)
-    }
-
-    async fn fetch(&self, download: &Download, patience: Duration) -> Result<(), Refusal> {
+    async fn fetch(&self, download: &Download, time_limit: Duration) -> Result<()> {
         let (root, download) = (self.clone(), download.clone());
-        let fetched = tokio::task::spawn_blocking(move || root.download(&download, patience)).await;
-        fetched.map_err(|error| refusal!("the download was cut short: {error}; try again"))?
+        let fetched = tokio::task::spawn_blocking(move || root.download(&download, time_limit)).await;
+        fetched.map_err(|error| io_error!("the download was cut short: {error}; try again"))?
     }
 
     fn forget_programs(&self) {

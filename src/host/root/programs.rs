@@ -9,17 +9,18 @@ use std::time::Duration;
 use ring::digest::{Context, SHA256};
 use ureq::tls::{Certificate, PemItem, parse_pem};
 
-use super::{Disk, Root, failed, is_absent, os, patiently};
+use super::{Disk, Root, failed, is_absent, os, with_retries};
 use crate::api::service::Download;
+use crate::error::{Result, refusal, refuse};
 use crate::files::{Files, Os};
 use crate::host::download;
-use crate::refusal::{Refusal, refusal, refuse};
 
 const BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
 
 pub fn checksum_of(path: &Path) -> io::Result<String> {
-    let (mut file, mut digest, mut buffer) = (patiently(|| File::open(path))?, Context::new(&SHA256), vec![0; 1 << 16]);
+    let (mut file, mut digest, mut buffer) =
+        (with_retries(|| File::open(path))?, Context::new(&SHA256), vec![0; 1 << 16]);
     loop {
         match file.read(&mut buffer)? {
             0 => return Ok(digest.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()),
@@ -33,12 +34,12 @@ impl Root {
         format!("{}/programs", self.os().state_directory())
     }
 
-    fn stored(&self, checksum: &str) -> Result<String, Refusal> {
+    fn stored(&self, checksum: &str) -> Result<String> {
         self.resolve(&format!("{}/{checksum}", self.store()))
     }
 
     /// The agent asks every few seconds, so the answer lasts until the file changes.
-    pub(super) fn checksum(&self, resolved: &str) -> Result<Option<String>, Refusal> {
+    pub(super) fn checksum(&self, resolved: &str) -> Result<Option<String>> {
         let place = self.place(resolved);
         let stamp = match fs::metadata(&place) {
             Ok(metadata) if metadata.is_file() => (os::changed_at(&metadata), metadata.len()),
@@ -55,21 +56,22 @@ impl Root {
     }
 
     /// Keeps the program that is there, for a rollback.
-    pub(super) fn set_aside(&self, resolved: &str) -> Result<(), Refusal> {
+    pub(super) fn set_aside(&self, resolved: &str) -> Result<()> {
         let Some(checksum) = self.checksum(resolved)? else { return Ok(()) };
         self.checksums.borrow_mut().remove(resolved);
         let stored = self.stored(&checksum)?;
         if self.place(&stored).exists() {
             return Ok(());
         }
-        let copy = patiently(|| File::open(self.place(resolved))).and_then(|old| self.replace(&stored, old, 0o600));
+        let copy = with_retries(|| File::open(self.place(resolved))).and_then(|old| self.replace(&stored, old, 0o600));
         copy.map_err(|error| failed(&stored, "write", &error))
     }
 
-    pub(super) fn put_program(&self, resolved: &str, checksum: &[u8]) -> Result<(), Refusal> {
+    pub(super) fn put_program(&self, resolved: &str, checksum: &[u8]) -> Result<()> {
         let stored = self.stored(&String::from_utf8_lossy(checksum))?;
         self.require_trusted(&stored)?;
-        let program = patiently(|| File::open(self.place(&stored))).map_err(|error| failed(&stored, "read", &error))?;
+        let program =
+            with_retries(|| File::open(self.place(&stored))).map_err(|error| failed(&stored, "read", &error))?;
         self.set_aside(resolved)?;
         self.replace(resolved, program, 0o755).map_err(|error| failed(resolved, "write", &error))
     }
@@ -87,10 +89,10 @@ impl Root {
         on_the_node.chain(here.iter().map(|der| Certificate::from_der(der).to_owned())).collect()
     }
 
-    pub(super) fn download(&self, download: &Download, patience: Duration) -> Result<(), Refusal> {
+    pub(super) fn download(&self, download: &Download, time_limit: Duration) -> Result<()> {
         let (arriving, stored) = (self.stored("arriving")?, self.stored(&download.sha256)?);
         self.require_trusted(&stored)?;
-        download::fetch(download, patience, self.authorities(), |body| self.replace(&arriving, body, 0o600))?;
+        download::fetch(download, time_limit, self.authorities(), |body| self.replace(&arriving, body, 0o600))?;
         let found = checksum_of(&self.place(&arriving)).map_err(|error| failed(&arriving, "read", &error))?;
         if found != download.sha256 {
             return Err(refusal!(
@@ -98,7 +100,7 @@ impl Root {
                 download.sha256
             ));
         }
-        patiently(|| fs::rename(self.place(&arriving), self.place(&stored)))
+        with_retries(|| fs::rename(self.place(&arriving), self.place(&stored)))
             .map_err(|error| failed(&stored, "write", &error))
     }
 

@@ -8,9 +8,10 @@ use windows_sys::Win32::System::Registry::*;
 use windows_sys::Win32::System::Services::*;
 
 use super::process;
+use super::scm::manager::{ServiceManager, State};
 use super::sys::{self, check, narrow, status, wide};
-use crate::host::scm::manager::{RESTART_DELAY, ServiceManager, State};
-use crate::windows::registry::{ACCOUNT, Data, IMAGE_PATH, SERVICES_KEY, START};
+use crate::launch::windows::registry::RESTART_DELAY;
+use crate::launch::windows::registry::{ACCOUNT, Data, IMAGE_PATH, SERVICES_KEY, START};
 
 /// A handle on the manager or on one service.
 pub struct Manager(SC_HANDLE);

@@ -6,6 +6,7 @@ mod install;
 mod manager;
 mod process;
 mod programs;
+mod scm;
 mod service;
 mod sys;
 mod usage;
@@ -19,19 +20,19 @@ use tokio::time::{Instant, sleep};
 pub use self::events::Events;
 pub use self::install::AGENT_SERVICE;
 use self::manager::Manager;
+use self::scm::control::{self, POLL};
+use self::scm::disk::ServiceDisk;
+use self::scm::manager::{ServiceManager, State};
 pub use self::service::{run_as_service, shutdown_signal};
 use super::child::NoAnswer;
-use super::machine::{Machine, Process, ServiceState, has_address};
+use super::machine::{GuardControl, Machine, Process, ServiceControl, ServiceState, has_address};
 use super::root::{Disk, Root};
-use super::scm::control::{self, POLL};
-use super::scm::disk::ServiceDisk;
-use super::scm::manager::{ServiceManager, State};
-use crate::files::Os;
+use crate::error::{Result, refusal, refuse};
+use crate::files::{Files, Os};
 use crate::kubelet::effects::Effect;
 use crate::kubelet::launch::Launch;
 use crate::kubelet::trial::Trial;
 use crate::kubelet::version::KubeletVersion;
-use crate::refusal::{Refusal, refusal, refuse};
 use crate::workloads::pressure::Usage;
 
 /// It ignores `--root-dir`.
@@ -47,13 +48,13 @@ pub struct LocalMachine {
     disk: ServiceDisk<Root, Manager>,
     /// Asking the kubelet takes longer than planning does, so the answer lasts as long as its binary.
     version: RefCell<Option<(SystemTime, KubeletVersion)>>,
-    log: RefCell<super::scm::log::Tail>,
+    log: RefCell<super::log_file::Tail>,
     /// The service that guards the open change.
     guard: RefCell<Option<String>>,
 }
 
 impl LocalMachine {
-    pub fn open(root: &Path) -> Result<Self, Refusal> {
+    pub fn open(root: &Path) -> Result<Self> {
         if root != Path::new("/") {
             refuse!("--host-root is for Linux, since a HostProcess pod sees the node's own drives; leave it out");
         }
@@ -98,67 +99,6 @@ impl Machine for LocalMachine {
         Some(version)
     }
 
-    async fn service_state(&self, launch: &Launch) -> Result<ServiceState, Refusal> {
-        Ok(match control::state(self.manager(), &launch.service)? {
-            Some(State::Running(pid)) => {
-                self.kubelet_under(pid, launch).map_or(ServiceState::Down, ServiceState::Running)
-            }
-            Some(State::Stopped) => ServiceState::Stopped,
-            _ => ServiceState::Down,
-        })
-    }
-
-    /// The service manager is told of each change as it is made.
-    async fn reload(&self, _: &Launch, _: &[&str]) -> Result<(), Refusal> {
-        Ok(())
-    }
-
-    fn dependents(&self, launch: &Launch) -> Result<Vec<String>, Refusal> {
-        control::dependents(self.manager(), &launch.service)
-    }
-
-    async fn process_of(&self, service: &str) -> Result<Option<Process>, Refusal> {
-        let state = control::state(self.manager(), service)?;
-        Ok(if let Some(State::Running(pid)) = state { process::read(pid) } else { None })
-    }
-
-    async fn start_service(&self, service: &str) -> Result<(), Refusal> {
-        control::start(self.manager(), service).await.map(drop)
-    }
-
-    async fn stop_service(&self, service: &str) -> Result<(), Refusal> {
-        control::stop(self.manager(), service).await
-    }
-
-    fn runs(&self, daemon: &str) -> bool {
-        matches!(control::state(self.manager(), daemon), Ok(Some(State::Running(_) | State::Pending(_))))
-    }
-
-    async fn restart(&self, launch: &Launch) -> Result<Option<Process>, Refusal> {
-        let old = self.service_state(launch).await?;
-        control::stop(self.manager(), &launch.service).await?;
-        // A wrapper that is stopped may leave the kubelet behind, holding its ports.
-        let grace = Instant::now() + Duration::from_secs(5);
-        while let ServiceState::Running(old) = &old
-            && process::is_alive(old)
-        {
-            if Instant::now() > grace {
-                self.manager().terminate(old.pid);
-            }
-            sleep(POLL).await;
-        }
-        let log_file = launch.log_file.as_deref().map(|path| launch.os.native(path));
-        self.log.borrow_mut().mark(log_file.unwrap_or_default(), SystemTime::now());
-        let Some(pid) = control::start(self.manager(), &launch.service).await? else { return Ok(None) };
-        while control::state(self.manager(), &launch.service)? == Some(State::Running(pid)) {
-            if let Some(process) = self.kubelet_under(pid, launch) {
-                return Ok(Some(process));
-            }
-            sleep(POLL).await;
-        }
-        Ok(None)
-    }
-
     fn is_alive(&self, process: &Process) -> bool {
         process::is_alive(process)
     }
@@ -187,8 +127,77 @@ impl Machine for LocalMachine {
     async fn has_effect(&self, effect: Effect, _: Option<&Process>) -> bool {
         if let Effect::HasAddress(address) = effect { has_address(address) } else { true }
     }
+}
 
-    async fn arm_guard(&self, _: &Launch, _: &[String]) -> Result<(), Refusal> {
+impl ServiceControl for LocalMachine {
+    async fn service_state(&self, launch: &Launch) -> Result<ServiceState> {
+        Ok(match control::state(self.manager(), &launch.service)? {
+            Some(State::Running(pid)) => {
+                self.kubelet_under(pid, launch).map_or(ServiceState::Down, ServiceState::Running)
+            }
+            Some(State::Stopped) => ServiceState::Stopped,
+            _ => ServiceState::Down,
+        })
+    }
+
+    /// The service manager is told of each change as it is made.
+    async fn reload(&self, _: &Launch, _: &[&str]) -> Result<()> {
+        Ok(())
+    }
+
+    fn dependents(&self, launch: &Launch) -> Result<Vec<String>> {
+        control::dependents(self.manager(), &launch.service)
+    }
+
+    async fn process_of(&self, service: &str) -> Result<Option<Process>> {
+        let state = control::state(self.manager(), service)?;
+        Ok(if let Some(State::Running(pid)) = state { process::read(pid) } else { None })
+    }
+
+    async fn start_service(&self, service: &str) -> Result<()> {
+        control::start(self.manager(), service).await.map(drop)
+    }
+
+    async fn stop_service(&self, service: &str) -> Result<()> {
+        control::stop(self.manager(), service).await
+    }
+
+    fn runs(&self, daemon: &str) -> bool {
+        matches!(control::state(self.manager(), daemon), Ok(Some(State::Running(_) | State::Pending(_))))
+    }
+
+    async fn restart(&self, launch: &Launch) -> Result<Option<Process>> {
+        let old = self.service_state(launch).await?;
+        control::stop(self.manager(), &launch.service).await?;
+        // A wrapper that is stopped may leave the kubelet behind, holding its ports.
+        let grace = Instant::now() + Duration::from_secs(5);
+        while let ServiceState::Running(old) = &old
+            && process::is_alive(old)
+        {
+            if Instant::now() > grace {
+                self.manager().terminate(old.pid);
+            }
+            sleep(POLL).await;
+        }
+        let log_file = launch.log_file.as_deref().map(|path| launch.os.native(path));
+        self.log.borrow_mut().mark(log_file.unwrap_or_default(), SystemTime::now());
+        let Some(pid) = control::start(self.manager(), &launch.service).await? else { return Ok(None) };
+        while control::state(self.manager(), &launch.service)? == Some(State::Running(pid)) {
+            if let Some(process) = self.kubelet_under(pid, launch) {
+                return Ok(Some(process));
+            }
+            sleep(POLL).await;
+        }
+        Ok(None)
+    }
+
+    async fn log(&self, _: &Launch, from: SystemTime, to: SystemTime) -> String {
+        self.log.borrow().between(from, to)
+    }
+}
+
+impl GuardControl for LocalMachine {
+    async fn arm_guard(&self, _: &Launch, _: &[String]) -> Result<()> {
         self.arm().await
     }
 
@@ -203,9 +212,5 @@ impl Machine for LocalMachine {
 
     fn kill(&self, instance: &str) {
         process::kill(instance);
-    }
-
-    async fn log(&self, _: &Launch, from: SystemTime, to: SystemTime) -> String {
-        self.log.borrow().between(from, to)
     }
 }

@@ -14,7 +14,7 @@ use windows_sys::Win32::System::Threading::*;
 
 use super::sys::{self, narrow};
 use crate::host::machine::Process;
-use crate::windows::command_line;
+use crate::launch::windows::command_line;
 
 /// From 1601, where Windows begins to count, to 1970.
 const TO_UNIX: Duration = Duration::from_secs(11_644_473_600);

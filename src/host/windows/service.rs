@@ -17,10 +17,11 @@ use windows_sys::Win32::System::Console::{STD_ERROR_HANDLE, SetStdHandle};
 
 use super::install::GUARD_PREFIX;
 use super::manager::Manager;
+use super::scm::manager::ServiceManager;
+use crate::error::{Result, refusal};
+use crate::files::Files;
 use crate::files::Os;
 use crate::host::root::{Disk, Root};
-use crate::host::scm::manager::ServiceManager;
-use crate::refusal::{Refusal, refusal};
 use crate::text::causes;
 
 /// Whether it ended well.
@@ -47,7 +48,7 @@ pub fn shutdown_signal() -> io::Result<impl Future<Output = ()>> {
     })
 }
 
-pub fn run_as_service(name: &str, body: Body) -> Result<(), Refusal> {
+pub fn run_as_service(name: &str, body: Body) -> Result<()> {
     SERVICE.lock().into_iter().zip([body]).for_each(|(mut slot, body)| *slot = Some((name.to_owned(), body)));
     service_dispatcher::start(name, entry)
         .map_err(|error| refusal!("only Windows' service manager may pass --windows-service: {}", causes(&error)))

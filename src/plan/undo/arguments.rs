@@ -6,10 +6,11 @@ use std::collections::BTreeSet;
 use super::flag::{self, Entry, Shape, Wanted};
 use super::items::{self, Counts};
 use super::observe;
+use crate::error::{Result, refuse};
 use crate::files::{Files, Overlay};
 use crate::kubelet::flags::{self, CommandLine, Flag};
-use crate::kubelet::launch::{Launch, Launcher};
-use crate::refusal::{Refusal, refuse};
+use crate::kubelet::launch::Launch;
+use crate::launch::Launcher;
 
 pub struct Editor<'a> {
     pub launcher: &'a dyn Launcher,
@@ -73,11 +74,11 @@ impl Editor<'_> {
         }
     }
 
-    fn line(&self, files: &Overlay) -> Result<CommandLine, Refusal> {
+    fn line(&self, files: &Overlay) -> Result<CommandLine> {
         Ok(CommandLine::parse(&observe(self.launcher, files)?.argv))
     }
 
-    fn rewrite(&self, files: &mut Overlay, flag: &Wanted, reach: Reach) -> Result<(), Refusal> {
+    fn rewrite(&self, files: &mut Overlay, flag: &Wanted, reach: Reach) -> Result<()> {
         let launch = observe(self.launcher, files)?;
         let line = CommandLine::parse(&launch.argv);
         let all: Vec<&Flag> = line.named(&flag.name).collect();
@@ -121,7 +122,7 @@ impl Editor<'_> {
         )
     }
 
-    fn remove(&self, files: &mut Overlay, words: &[usize]) -> Result<(), Refusal> {
+    fn remove(&self, files: &mut Overlay, words: &[usize]) -> Result<()> {
         if words.is_empty() {
             Ok(())
         } else {
@@ -130,14 +131,7 @@ impl Editor<'_> {
     }
 
     /// Into the `home` file if that will take it.
-    fn add(
-        &self,
-        files: &mut Overlay,
-        name: &str,
-        value: &str,
-        not_before: usize,
-        home: Option<String>,
-    ) -> Result<(), Refusal> {
+    fn add(&self, files: &mut Overlay, name: &str, value: &str, not_before: usize, home: Option<String>) -> Result<()> {
         let home = home.map(|home| files.resolve(&home)).transpose()?.filter(|home| self.open.contains(home));
         let word = format!("--{name}={value}");
         for file in home.iter().chain(self.open) {
@@ -150,7 +144,7 @@ impl Editor<'_> {
     }
 
     /// Where it stands, if the launcher can do that.
-    fn replace(&self, files: &mut Overlay, old: &Flag, value: &str, file: Option<String>) -> Result<(), Refusal> {
+    fn replace(&self, files: &mut Overlay, old: &Flag, value: &str, file: Option<String>) -> Result<()> {
         let word = format!("--{}={value}", old.name);
         let mut wanted = observe(self.launcher, files)?.words();
         wanted.splice(old.words.clone(), [word.clone()]);

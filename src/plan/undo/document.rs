@@ -3,10 +3,10 @@
 use serde_json::{Map, Value};
 
 use super::{Sides, items, lines};
+use crate::error::Result;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::values::{self, Path};
 use crate::kubelet::{config_edit, config_file, defaults};
-use crate::refusal::Refusal;
 
 /// The keys that say what an item of a list is about: a mount, reserved memory, a grace period, a taint, a log level.
 const SUBJECTS: [&str; 5] = ["destination", "numaNode", "priority", "key", "filePattern"];
@@ -26,7 +26,7 @@ pub fn is_one(path: &str, text: &str) -> bool {
     is_named_so || config_file::parse(path, text).is_ok()
 }
 
-pub fn undo(name: &str, texts: Sides<&str>, context: Context) -> Result<String, Refusal> {
+pub fn undo(name: &str, texts: Sides<&str>, context: Context) -> Result<String> {
     let read = |text| config_file::document(name, text);
     let (mut before, after, now) = (read(texts.before)?, read(texts.after)?, read(texts.now)?);
     for (path, value) in context.held.iter().filter(|(file, _)| *file == name).flat_map(|(_, held)| *held) {

@@ -22,14 +22,15 @@ use self::arguments::Editor;
 use self::document::Context;
 pub use self::leftovers::leftovers;
 use super::{Edit, Edits};
+use crate::error::{Error, Result, refusal, refuse};
 use crate::files::{DEV_NULL, Files, Overlay};
 use crate::kubelet::container::Mount;
 use crate::kubelet::effective::Effective;
-use crate::kubelet::launch::{Launch, Launcher, OWN_FILE_HEADER};
+use crate::kubelet::launch::{Launch, OWN_FILE_HEADER};
 use crate::kubelet::values::{self, Path};
 use crate::kubelet::version::KubeletVersion;
-use crate::refusal::{Refusal, refusal, refuse};
-use crate::windows;
+use crate::launch::Launcher;
+use crate::launch::windows;
 
 /// Something as it was before our change, as our change left it, and as it is now.
 #[derive(Clone, Copy)]
@@ -79,7 +80,7 @@ struct Undo<'a> {
 }
 
 /// The files without those that nodeconfig created, and with the old bytes in those that nobody else has touched.
-pub fn without_our_files<'a>(files: &'a dyn Files, owned: &Edits) -> Result<Overlay<'a>, Refusal> {
+pub fn without_our_files<'a>(files: &'a dyn Files, owned: &Edits) -> Result<Overlay<'a>> {
     Ok(Undo::start(files, owned)?.started)
 }
 
@@ -88,7 +89,7 @@ pub fn without_our_changes<'a>(
     launcher: &dyn Launcher,
     version: Option<&KubeletVersion>,
     owned: &Edits,
-) -> Result<Overlay<'a>, Refusal> {
+) -> Result<Overlay<'a>> {
     let undo = Undo::start(files, owned)?;
     let mut original = if undo.edited.is_empty() { undo.started } else { undo.by_setting(launcher, version)? };
     if !owned.is_empty() {
@@ -98,7 +99,7 @@ pub fn without_our_changes<'a>(
 }
 
 impl<'a> Undo<'a> {
-    fn start(files: &'a dyn Files, owned: &Edits) -> Result<Self, Refusal> {
+    fn start(files: &'a dyn Files, owned: &Edits) -> Result<Self> {
         let mut started = Overlay::new(files);
         let mut sides = Sides { before: started.clone(), after: started.clone(), now: started.clone() };
         let (mut edited, mut changed) = (Vec::new(), Vec::new());
@@ -125,9 +126,9 @@ impl<'a> Undo<'a> {
         Ok(Self { files: sides, started, edited, changed })
     }
 
-    fn by_setting(&self, launcher: &dyn Launcher, version: Option<&KubeletVersion>) -> Result<Overlay<'a>, Refusal> {
+    fn by_setting(&self, launcher: &dyn Launcher, version: Option<&KubeletVersion>) -> Result<Overlay<'a>> {
         let launches = self.files.map(|files| observe(launcher, files));
-        launches.now.as_ref().map_err(Refusal::clone)?;
+        launches.now.as_ref().map_err(Error::clone)?;
         let Some(launches) = launches.map(|launch| launch.as_ref().ok()).all() else {
             return self.without_a_comparison();
         };
@@ -139,7 +140,7 @@ impl<'a> Undo<'a> {
         };
         let base = kubelets.before.as_ref();
         let flags = flag::changed(launches, kubelets.map(Option::as_ref));
-        let attempt = |context: Context| -> Result<(Overlay<'a>, Option<Effective>), Refusal> {
+        let attempt = |context: Context| -> Result<(Overlay<'a>, Option<Effective>)> {
             let mut draft = self.draft(context)?.0;
             let editor = Editor { launcher, open: &self.changed, original: &self.files.before };
             let mounts = self.undo_mounts(&mut draft, launcher, launches);
@@ -162,7 +163,7 @@ impl<'a> Undo<'a> {
     }
 
     /// Each edited file, undone as far as that goes without the others. Also whether that is known to be all.
-    fn draft(&self, context: Context) -> Result<(Overlay<'a>, bool), Refusal> {
+    fn draft(&self, context: Context) -> Result<(Overlay<'a>, bool)> {
         let (mut draft, mut is_whole) = (self.started.clone(), true);
         for (path, bytes) in &self.edited {
             if let Some(undone) = windows::undo(path, [&bytes.before, &bytes.after, &bytes.now]) {
@@ -183,7 +184,7 @@ impl<'a> Undo<'a> {
     }
 
     /// The old files no longer give a kubelet among the node's others, so there is no telling what our settings were.
-    fn without_a_comparison(&self) -> Result<Overlay<'a>, Refusal> {
+    fn without_a_comparison(&self) -> Result<Overlay<'a>> {
         match self.draft(Context { base: None, held: None, keeps_spelling: true })? {
             (draft, true) => Ok(draft),
             _ => Err(self.refusal(
@@ -212,7 +213,7 @@ impl<'a> Undo<'a> {
         wanted
     }
 
-    fn refusal(&self, cause: &str) -> Refusal {
+    fn refusal(&self, cause: &str) -> Error {
         let files: Vec<&str> = self.edited.iter().map(|(path, _)| path.as_str()).collect();
         refusal!(
             "{}: has been edited since nodeconfig changed it, and {cause}. The journal has the original",
@@ -221,7 +222,7 @@ impl<'a> Undo<'a> {
     }
 }
 
-fn observe(launcher: &dyn Launcher, files: &Overlay) -> Result<Launch, Refusal> {
+fn observe(launcher: &dyn Launcher, files: &Overlay) -> Result<Launch> {
     match launcher.observe(files)? {
         Some(launch) => Ok(launch),
         None => refuse!("found no {}; check the node", launcher.looks_for()),

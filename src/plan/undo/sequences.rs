@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use crate::files::Files;
 use crate::kubelet::launch::{LaunchFile, OWN_FILE_HEADER};
-use crate::plan::Plan;
-use crate::plan::tests::Tree;
+use crate::launch::windows;
+use crate::plan::kubelet::FilePlan;
+use crate::plan::kubelet::tests::Tree;
 use crate::testing::{seeded, settings, tree};
-use crate::windows;
 
 /// Each setting in effect by its name, with a flag's labels one by one.
 type Reading = BTreeMap<String, Value>;
@@ -189,7 +189,7 @@ impl Edit {
     }
 
     /// To a file that nodeconfig has edited. False if none has a place for it.
-    fn make(self, node: &Tree, plan: &Plan, rng: &mut Rng) -> bool {
+    fn make(self, node: &Tree, plan: &FilePlan, rng: &mut Rng) -> bool {
         let mut attempts = Vec::new();
         for path in plan.owned.iter().filter(|(_, edit)| edit.before.is_some()).map(|(path, _)| path) {
             let text = windows::readable(&node.disk.read(path).unwrap().unwrap());

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::leftovers;
-use crate::plan::tests::Tree;
+use crate::plan::kubelet::tests::Tree;
 use crate::testing::settings;
 
 const DEFAULTS: &str = "/etc/default/kubelet";
@@ -126,7 +126,7 @@ fn an_undo_that_cannot_be_read_back_is_refused_until_somebody_has_chosen() {
     node.disk.set(DEFAULTS, "KUBELET_EXTRA_ARGS=--cloud-provider=azure\n");
     node.disk.set("/etc/systemd/system/kubelet.service.d/20-a.conf", "[Service]\nEnvironment=A=1\n");
     let before = node.disk.all();
-    let refusal = node.try_apply(&[]).unwrap_err().0;
+    let refusal = node.try_apply(&[]).unwrap_err().to_string();
     assert!(refusal.starts_with(FLAGS) && refusal.contains("no edit there undoes --cloud-config"), "{refusal}");
     assert_eq!(node.disk.all(), before);
     node.disk.set(FLAGS, "KUBELET_KUBEADM_ARGS=--cloud-config=/a\n");
@@ -185,11 +185,11 @@ fn without_a_version_each_original_that_a_kubelet_may_have_outlived_is_named() {
 fn files_of_ours_that_no_journal_knows_are_found() {
     let mut node = Tree::new("kubeadm", "1.31");
     let plan = node.apply("{config: {podPidsLimit: 500}, hostPaths: [{path: /srv/a, type: DirectoryOrCreate}]}");
-    assert_eq!(leftovers(&node.disk, &plan), [""; 0]);
+    assert_eq!(leftovers(&node.disk, &plan.target, &[&plan.owned]), [""; 0]);
     node.owned.clear();
     let restore = node.apply("{}");
     let created = plan.owned.into_iter().filter(|(_, edit)| edit.before.is_none()).map(|(path, _)| path);
-    assert_eq!(leftovers(&node.disk, &restore), Vec::from_iter(created));
+    assert_eq!(leftovers(&node.disk, &restore.target, &[&restore.writes]), Vec::from_iter(created));
 }
 
 #[test]
@@ -197,6 +197,6 @@ fn no_file_grows_past_what_a_restore_can_read() {
     let mut node = Tree::new("kubeadm", "1.29");
     let text = node.disk.text(DEFAULTS);
     node.disk.set(DEFAULTS, &format!("{}\n{text}", "#".repeat((1 << 20) - text.len() - 1)));
-    let refusal = node.try_apply(&settings("args: {v: '4'}")).unwrap_err().0;
+    let refusal = node.try_apply(&settings("args: {v: '4'}")).unwrap_err().to_string();
     assert!(refusal.starts_with("/etc/default/kubelet: would grow past the 1 MiB"), "{refusal}");
 }

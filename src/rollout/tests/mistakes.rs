@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 
 use super::*;
-use crate::transaction::request_for;
+use crate::plan::request_for;
 
 fn pool(name: &str, rest: &str) -> String {
     level("1", rest).replacen("{}", &format!("{{matchLabels: {{pool: {name}}}}}"), 1)

@@ -188,7 +188,7 @@ const EXTERNAL: &str = "{nodeSelector: {}, kubelet: {cloudProvider: {mode: Exter
                          rollout: {maxUnavailable: 100%, canary: 0}}";
 
 fn seconds_watched(fleet: &Fleet) -> Vec<u64> {
-    fleet.api.states.values().map(|state| crate::transaction::Terms::from(&state.spec).min_ready.as_secs()).collect()
+    fleet.api.states.values().map(|state| crate::plan::ApplyOptions::from(&state.spec).min_ready.as_secs()).collect()
 }
 
 #[test]

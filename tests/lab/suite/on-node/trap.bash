@@ -12,7 +12,7 @@ look() {
   read -r kubelet </sys/fs/cgroup/system.slice/kubelet.service/cgroup.procs
 } 2>/dev/null
 
-journalled() { [[ $text == *'"step"'* ]]; }
+journalled() { [[ $text == *'"phase"'* ]]; }
 armed() { [[ -L /etc/systemd/system/multi-user.target.wants/nodeconfig-guard.service ]]; }
 written() { [[ $flags != "$old_flags" ]]; }
 restarted() { [[ -n $kubelet && $kubelet != "$old_kubelet" ]]; }

@@ -1,0 +1,210 @@
+//! Runs a plan on a live node: journal, each step, each check, and then a commit or a rollback. It makes no choice.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use tokio::time::{Instant, timeout_at};
+use tracing::{Instrument, debug, debug_span, info};
+
+use super::checks::VerifyError;
+use super::journal::{PendingTransaction, Phase};
+use super::rollback::{recovery, report};
+use super::transaction::{self, Transaction};
+use super::{Failure, NodeReconciler};
+use crate::error::{Result, io_error};
+use crate::files::Files;
+use crate::host::machine::{Machine, Process};
+use crate::host::probe::Probe;
+use crate::host::root::Disk;
+use crate::kubelet::effective::Effective;
+use crate::kubelet::exit_reason;
+use crate::kubelet::launch::Launch;
+use crate::plan::Plan;
+use crate::plan::check::Proof;
+use crate::plan::step::{self, Step, Unit};
+use crate::text::one_line;
+
+/// The journal dates a line when it reads it, which for a kubelet's last may be after the exit.
+const LOG_LAG: Duration = Duration::from_secs(2);
+
+/// How far a plan has come.
+pub struct Run<'a> {
+    /// What the files give once they are written.
+    pub kubelet: &'a Effective,
+    pub deadline: Instant,
+    /// The evidence so far, while a kubelet runs.
+    pub proof: Option<Proof>,
+    /// By name, the services that it has started, and when.
+    pub started: BTreeMap<String, (Process, Instant)>,
+}
+
+impl<M: Machine, P: Probe> NodeReconciler<M, P> {
+    /// Returns the proof, if the plan has checks.
+    pub async fn execute(&self, plan: &Plan) -> Result<Option<Proof>, Failure> {
+        plan.obstacle.clone().map_or(Ok(()), Err)?;
+        if !plan.does_anything() && plan.checks.is_empty() {
+            return Ok(None);
+        }
+        if !plan.checks.is_empty() {
+            let what = if plan.restarts() { "restarting the kubelet" } else { "changing the kubelet's host" };
+            info!("{what}: {}", plan.why());
+            self.cache.borrow_mut().unknown_since = None;
+        }
+        let mut transaction = self.begin(plan).await?;
+        let began = SystemTime::now();
+        self.lost_the_api.set(false);
+        match self.run(plan).await.and_then(|proof| Ok(transaction.commit(plan).map(|()| proof)?)) {
+            Ok(proof) => {
+                self.machine.disarm_guard().await;
+                Ok(proof.map(|proof| Proof { provider_not_ready: plan.provider_not_ready.clone(), ..proof }))
+            }
+            Err(error) => Err(self.give_up(plan, &mut transaction, error, began).await),
+        }
+    }
+
+    /// Journals the change and arms the guard, so that from here on somebody will finish or undo it.
+    async fn begin(&self, plan: &Plan) -> Result<Transaction<'_, impl Disk>, Failure> {
+        let pending = PendingTransaction {
+            phase: Phase::Applying,
+            steps: plan.steps.clone(),
+            timeout_seconds: plan.timeout.as_secs(),
+            extra_seconds: plan.extra_time().as_secs(),
+            turn: self.turn.clone(),
+            tried: plan.tried.clone(),
+            instance: plan.kubelet.process.as_ref().map(|process| process.instance.clone()),
+            was_healthy: plan.kubelet.is_healthy,
+            holder: self.machine.own_instance(),
+            began: Some(Timestamp::now()),
+        };
+        let mut transaction = Transaction::begin(self.machine.disk(), plan, pending).await?;
+        debug!("journalled");
+        let units: Vec<String> = step::stopped(&plan.steps).map(|unit| unit.name.clone()).collect();
+        if !plan.steps.is_empty()
+            && let Err(fault) = self.machine.arm_guard(&plan.kubelet.files.target.launch, &units).await
+        {
+            let _ = transaction.close(plan.kubelet.current.as_ref(), None);
+            self.machine.disarm_guard().await;
+            return Err(fault.into());
+        }
+        Ok(transaction)
+    }
+
+    async fn run(&self, plan: &Plan) -> Result<Option<Proof>, VerifyError> {
+        let (kubelet, proof) = (&plan.kubelet.files.target, plan.kubelet.process.clone().map(Proof::of));
+        let mut run = Run { kubelet, deadline: Instant::now() + plan.timeout, proof, started: BTreeMap::new() };
+        for step in &plan.steps {
+            debug!("{step}");
+            self.take(step, &plan.steps, &mut run).await?;
+        }
+        for (number, check) in plan.checks.iter().enumerate() {
+            Box::pin(self.verify(check, &mut run)).instrument(debug_span!("check", number)).await?;
+        }
+        Ok(run.proof.filter(|_| !plan.checks.is_empty()))
+    }
+
+    async fn take(&self, step: &Step, all: &[Step], run: &mut Run<'_>) -> Result<(), VerifyError> {
+        let (disk, launch) = (self.machine.disk(), &run.kubelet.launch);
+        match step {
+            Step::Stop { unit, .. } => self.stop(unit, run.deadline).await?,
+            Step::CopyOut { path } => {
+                let bytes = run.proof.as_ref().and_then(|proof| self.machine.read_as(&proof.process, path));
+                if let Some(bytes) = bytes
+                    && disk.read(path)?.as_ref() != Some(&bytes)
+                {
+                    disk.write(path, &bytes, 0o600)?;
+                }
+            }
+            Step::Write(write) => transaction::put(disk, write)?,
+            Step::Reload => self.reload(launch, all, run.deadline).await?,
+            Step::RestartKubelet { dependents } => {
+                let process = self.restart(launch, run.deadline).await?;
+                if !launch.gives(&process.argv) {
+                    let fault = "the kubelet started with other arguments than its files give";
+                    return Err(VerifyError::Failed(fault.to_owned()));
+                }
+                run.proof = Some(Proof::of(process));
+                for name in dependents {
+                    self.start_beside_the_kubelet(&Unit::service(name), run).await?;
+                }
+            }
+            Step::Start { unit } => self.start_beside_the_kubelet(unit, run).await?,
+        }
+        Ok(())
+    }
+
+    async fn start_beside_the_kubelet(&self, unit: &Unit, run: &mut Run<'_>) -> Result<(), VerifyError> {
+        match self.start(unit, run.deadline).await {
+            Ok(process) => run.started.extend(process.map(|process| (unit.name.clone(), (process, Instant::now())))),
+            // What needs the kubelet cannot start once that has died.
+            Err(_) if run.proof.as_ref().is_some_and(|it| !self.machine.is_alive(&it.process)) => {
+                return Err(VerifyError::Exited);
+            }
+            Err(fault) => return Err(fault.into()),
+        }
+        Ok(())
+    }
+
+    pub(super) async fn stop(&self, Unit { name, .. }: &Unit, deadline: Instant) -> Result<()> {
+        let late = |_| io_error!("the service {name} did not stop in time");
+        timeout_at(deadline, self.machine.stop_service(name)).await.map_err(late)?
+    }
+
+    pub(super) async fn start(&self, unit: &Unit, deadline: Instant) -> Result<Option<Process>> {
+        let Unit { name, has_process } = unit;
+        let start = async {
+            self.machine.start_service(name).await?;
+            if !has_process {
+                return Ok(None);
+            }
+            let exited = || io_error!("the service {name} exited as it started; see its log on the node");
+            self.machine.process_of(name).await?.map(Some).ok_or_else(exited)
+        };
+        timeout_at(deadline, start).await.map_err(|_| io_error!("the service {name} did not start in time"))?
+    }
+
+    pub(super) async fn reload(&self, launch: &Launch, steps: &[Step], deadline: Instant) -> Result<()> {
+        let changed: Vec<&str> = step::writes(steps).map(|write| write.path.as_str()).collect();
+        let late = |_| io_error!("the service manager did not read its files in time");
+        timeout_at(deadline, self.machine.reload(launch, &changed)).await.map_err(late)?
+    }
+
+    pub(super) async fn restart(&self, launch: &Launch, deadline: Instant) -> Result<Process, VerifyError> {
+        let late = |_| VerifyError::Failed(format!("{} did not restart in time", launch.service));
+        timeout_at(deadline, self.machine.restart(launch)).await.map_err(late)??.ok_or(VerifyError::Exited)
+    }
+
+    async fn give_up(
+        &self,
+        plan: &Plan,
+        transaction: &mut Transaction<'_, impl Disk>,
+        error: VerifyError,
+        began: SystemTime,
+    ) -> Failure {
+        let (failed, is_late) = (SystemTime::now(), matches!(error, VerifyError::Late(_)));
+        let waited = if is_late { format!("after {} s ", plan.timeout.as_secs()) } else { String::new() };
+        let cause = plan.secrets.hide(&format!("{waited}{error}"));
+        info!("rolling back: {cause}");
+        // The request that the deadline cut short may have been the first to meet an outage.
+        let unproven = is_late && (self.lost_the_api.get() || self.probe.lease_renewed().await.is_err());
+        // An agent that dies before it has reported this must not try the change again.
+        let verdict = |outcome: &_| (self.turn.is_some() && !unproven).then(|| recovery(Some(&cause), outcome));
+        let outcome = self.roll_back(transaction, Some(&cause), verdict).await;
+        if unproven && outcome.is_ok() {
+            return Failure::Inconclusive(format!(
+                "the API server was out of reach, so the change was undone unproven: {cause}"
+            ));
+        }
+        // Reading the log is slow, so it waits until the node is safe.
+        let until = if error == VerifyError::Exited { failed + LOG_LAG } else { failed };
+        let words = exit_reason::find(&self.machine.log(&plan.kubelet.files.target.launch, began, until).await);
+        let cause = match words.map(|words| plan.secrets.hide(&words)) {
+            Some(words) if error == VerifyError::Exited => format!("{cause}: {words}"),
+            Some(words) if is_late => format!("{cause}; it logged: {words}"),
+            _ => cause,
+        };
+        let trying =
+            Some(one_line(&plan.why(), 200)).filter(|why| !why.is_empty()).map(|why| format!(" (trying {why})"));
+        report(&(one_line(&cause, 600) + &trying.unwrap_or_default()), outcome)
+    }
+}

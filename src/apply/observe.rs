@@ -1,0 +1,172 @@
+//! Gathers the facts of a live node for the planner, and changes nothing.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use tokio::time::Instant;
+use tracing::debug;
+
+use super::journal::Journal;
+use super::kubelet::Lease;
+use super::{Failure, NodeReconciler};
+use crate::error::{Result, refusal};
+use crate::files::Files;
+use crate::host::machine::{Machine, Process};
+use crate::host::probe::Probe;
+use crate::host::root::Disk;
+use crate::kubelet::effective::Effective;
+use crate::kubelet::evidence::ObservedKubelet;
+use crate::kubelet::launch::Launch;
+use crate::kubelet::settings::{PathSetting, Setting, cloud_provider};
+use crate::kubelet::version::KubeletVersion;
+use crate::plan::facts::{Cluster, LiveFacts, NodeFacts, Origin, PreflightFacts};
+use crate::plan::mounts::{MountViews, SOCKET};
+use crate::plan::preflight::owners;
+use crate::plan::{ApplyOptions, NodeSnapshot, Plan, Request, step};
+
+pub fn snapshot(disk: &impl Disk) -> Result<NodeSnapshot<'_>> {
+    NodeSnapshot::take(disk, Journal::read(disk)?.record)
+}
+
+impl<M: Machine, P: Probe> NodeReconciler<M, P> {
+    /// A plan that has passed its preflight, the kubelet's own too.
+    pub async fn plan(&self, request: &Request, options: &ApplyOptions) -> Result<Plan, Failure> {
+        let disk = self.machine.disk();
+        let journal = Journal::read(disk)?;
+        let snapshot = NodeSnapshot::take(disk, journal.record)?;
+        if journal.transaction.is_some() {
+            return Err(Failure::Busy("a change to this node is under way or was interrupted".to_owned()));
+        }
+        let mut facts = self.observe(&snapshot, request).await?;
+        let mut plan = snapshot.plan(request, &facts, options)?;
+        debug!("planned");
+        self.observe_for_preflight(&plan, &mut facts).await;
+        plan.preflight(disk, &facts, options)?;
+        // It is the slowest check, and so the last.
+        if plan.restarts() && !matches!(facts.cluster, Cluster::Unreachable(_)) {
+            self.ask_the_kubelet(&plan, facts.seen.as_ref()).await?;
+        }
+        Ok(plan)
+    }
+
+    async fn observe(&self, snapshot: &NodeSnapshot<'_>, request: &Request) -> Result<NodeFacts, Failure> {
+        let (launch, settings) = (&snapshot.launch, request.settings());
+        let (version, state) = tokio::join!(self.kubelet_version(launch), self.machine.service_state(launch));
+        // A service manager that does not answer, as while the node shuts down, says nothing against the settings.
+        let kubelet = state.map_err(|fault| Failure::Unhealthy(fault.to_string()))?;
+        let version = match version {
+            None if !settings.is_empty() => Some(self.version_by_the_node().await?),
+            version => version,
+        };
+        let (health, seen) = match (kubelet.process(), snapshot.effective(version.as_ref())) {
+            (Some(process), Ok(current)) => match self.examine(&current, process, &settings).await {
+                Ok((health, seen)) => (Ok(health), Some(seen)),
+                Err(fault) => (Err(fault), Some(self.glance(&current, process))),
+            },
+            (Some(_), Err(fault)) => (Err(fault.to_string()), None),
+            (None, _) => (Err(format!("{} is not running", launch.service)), None),
+        };
+        let cluster = if cloud_provider(&settings).is_some() { self.cluster().await } else { Cluster::NotAsked };
+        let mounts = match request.paths() {
+            paths if paths.is_empty() && !snapshot.has_paths() => None,
+            paths => Some(self.mount_views(launch, kubelet.process(), &paths, true).await),
+        };
+        if mounts.is_some() && kubelet.process().is_some_and(|process| !self.machine.is_alive(process)) {
+            return Err(Failure::Busy("the kubelet exited while it was being looked at".to_owned()));
+        }
+        let mut services = BTreeMap::new();
+        for name in snapshot.services(request) {
+            services.extend(self.machine.process_of(&name).await?.map(|process| (name, process)));
+        }
+        let live = LiveFacts {
+            now: SystemTime::now(),
+            dependents: self.machine.dependents(launch)?,
+            mounts: mounts.transpose()?,
+            for_preflight: PreflightFacts::default(),
+            kubelet,
+            health,
+            services,
+        };
+        let (node_name, hostname) = (self.name.clone(), Some(self.machine.hostname()));
+        Ok(NodeFacts { origin: Origin::Live(Box::new(live)), version, node_name, hostname, seen, cluster })
+    }
+
+    async fn observe_for_preflight(&self, plan: &Plan, facts: &mut NodeFacts) {
+        if matches!(facts.cluster, Cluster::NotAsked) && plan.concerns_the_cluster() {
+            facts.cluster = self.cluster().await;
+        }
+        let Origin::Live(live) = &mut facts.origin else { return };
+        let (found, kubelet, disk) = (&mut live.for_preflight, &plan.kubelet, self.machine.disk());
+        found.has_an_owner = step::writes(&plan.steps).next().is_some() && self.machine.runs(owners::daemon(disk.os()));
+        for effect in &kubelet.preconditions {
+            if found.unmet.is_none() && !self.machine.has_effect(*effect, kubelet.process.as_ref()).await {
+                found.unmet = Some(*effect);
+            }
+        }
+        if plan.restarts() {
+            found.usage = self.machine.usage(&kubelet.root_directory());
+        }
+        if plan.restarts() && matches!(facts.cluster, Cluster::Absent) && kubelet.has_joined(disk) {
+            let name = kubelet.node_name.as_deref().unwrap_or_default();
+            found.workloads = Some(self.probe.workloads_as_the_kubelet(&self.machine, name).await);
+        }
+    }
+
+    async fn cluster(&self) -> Cluster {
+        self.workloads().await.map_or_else(Cluster::Unreachable, |found| found.map_or(Cluster::Absent, Cluster::Has))
+    }
+
+    /// For where the kubelet's binary does not tell it. No check that needs the version is ever skipped.
+    async fn version_by_the_node(&self) -> Result<KubeletVersion, Failure> {
+        const UNKNOWN: &str = "the kubelet does not tell its version";
+        match self.workloads().await {
+            Ok(None) => Err(refusal!("{UNKNOWN}; pass --kubelet-version").into()),
+            Ok(Some(found)) => {
+                found.node.kubelet_version.parse().map_err(|_| Failure::Busy(format!("{UNKNOWN}, nor does its Node")))
+            }
+            Err(fault) => Err(Failure::Busy(format!("{UNKNOWN}, and its Node cannot be read: {fault}"))),
+        }
+    }
+
+    async fn examine(
+        &self,
+        files: &Effective,
+        process: &Process,
+        settings: &[Setting],
+    ) -> Result<(Vec<&'static str>, ObservedKubelet), String> {
+        let (health, seen) = self
+            .await_health(files, process, &[], Lease::Required, Instant::now())
+            .await
+            .map_err(|error| error.to_string())?;
+        // The metrics are slow to fetch, and matter only if the gates alone decide about a restart.
+        let is_there = |setting: &Setting| {
+            setting.gate().is_some()
+                || !setting.is_the_kubelets()
+                || files.has(setting)
+                || seen.has_by_default(setting, files)
+        };
+        let seen = if settings.iter().all(is_there) { self.look(files, process, settings).await? } else { seen };
+        Ok((health, seen))
+    }
+
+    /// `for_data` also looks into the directories that would be mounted over.
+    pub(super) async fn mount_views(
+        &self,
+        launch: &Launch,
+        process: Option<&Process>,
+        paths: &[PathSetting],
+        for_data: bool,
+    ) -> Result<MountViews> {
+        let (on_the_host, inside) = MountViews::paths_for(paths);
+        let host = self.machine.view(None, on_the_host, false).await?;
+        let kubelet = match process.is_some() || launch.container.is_none() {
+            true => Some(self.machine.view(process, inside, for_data).await?),
+            false => None,
+        };
+        let socket_answers = match process.filter(|_| paths.contains(&SOCKET)) {
+            Some(process) => self.machine.exposes_device_plugins(process).await,
+            None => false,
+        };
+        Ok(MountViews { host, kubelet, socket_answers })
+    }
+}

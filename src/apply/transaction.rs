@@ -1,0 +1,149 @@
+//! A change in the journal, from its beginning to its commit or until its files are put back.
+
+mod undo;
+
+use tokio::time::Instant;
+
+use super::Failure;
+use super::journal::{self, Journal, Lock, PendingTransaction, Phase, Recovery};
+use crate::error::{Error, Result};
+use crate::host::root::Disk;
+use crate::kubelet::effective::Effective;
+use crate::plan::Plan;
+use crate::plan::step::{self, FileWrite};
+
+/// A change that is in the journal and holds the lock.
+pub struct Transaction<'a, D: Disk> {
+    disk: &'a D,
+    lock: Lock<'a, D>,
+    journal: Journal,
+    pub pending: PendingTransaction,
+    /// Why a file that is not the kubelet's could not be put back. The transaction stays open until it is.
+    pub unfinished: Option<Error>,
+}
+
+fn lock<D: Disk>(disk: &D) -> Result<Lock<'_, D>, Failure> {
+    Lock::take(disk)?.ok_or_else(|| Failure::Busy("another nodeconfig is changing this node".to_owned()))
+}
+
+pub fn put(disk: &impl Disk, FileWrite { path, edit, mode, .. }: &FileWrite) -> Result<()> {
+    edit.after.as_ref().map_or_else(|| disk.remove(path), |content| disk.write(path, content, *mode))
+}
+
+async fn download(disk: &impl Disk, plan: &Plan) -> Result<()> {
+    let deadline = Instant::now() + plan.timeout;
+    for (setting, download) in &plan.downloads {
+        if let Err(fault) = disk.fetch(download, deadline.saturating_duration_since(Instant::now())).await {
+            disk.forget_programs();
+            return Err(fault.about(setting));
+        }
+    }
+    Ok(())
+}
+
+/// The guard's note, which is then gone.
+pub fn take_note(disk: &impl Disk) -> Result<Option<Recovery>, Failure> {
+    if Journal::read(disk)?.note.is_none() {
+        return Ok(None);
+    }
+    let mut lock = lock(disk)?;
+    let mut journal = Journal::read(disk)?;
+    let note = journal.note.take();
+    journal.note_turn = None;
+    lock.directories.clone_from(&journal.directories);
+    journal.write(disk)?;
+    Ok(note)
+}
+
+impl<'a, D: Disk> Transaction<'a, D> {
+    pub async fn begin(disk: &'a D, plan: &Plan, pending: PendingTransaction) -> Result<Self, Failure> {
+        let mut created = Vec::new();
+        for write in step::writes(&plan.steps) {
+            created.extend(journal::missing_directories(disk, &write.path)?);
+        }
+        let lock = lock(disk)?;
+        let mut journal = Journal::read(disk)?;
+        // The store is another transaction's for as long as that is open.
+        let may_fetch = journal.transaction.is_none();
+        if may_fetch {
+            download(disk, plan).await?;
+        }
+        let changed = match journal.record == plan.before && journal.transaction.is_none() {
+            true => plan.reads.first_change(disk).map(str::to_owned),
+            false => Some(journal::path(disk)),
+        };
+        if let Some(path) = changed {
+            if may_fetch {
+                disk.forget_programs();
+            }
+            return Err(Failure::Busy(format!("{path} changed while nodeconfig was planning")));
+        }
+        journal.directories.extend(created.into_iter().chain(lock.directories.clone()));
+        journal.directories.sort();
+        journal.directories.dedup();
+        (journal.note, journal.note_turn) = (None, None);
+        let this = Self { disk, lock, journal, pending, unfinished: None };
+        this.save()?;
+        Ok(this)
+    }
+
+    /// The transaction that a dead process left open, if there is one.
+    pub fn abandoned(disk: &'a D) -> Result<Option<Self>, Failure> {
+        if Journal::read(disk)?.transaction.is_none() {
+            journal::clear_away_remains(disk);
+            return Ok(None);
+        }
+        let lock = lock(disk)?;
+        let mut journal = Journal::read(disk)?;
+        Ok(journal.transaction.take().map(|pending| Self { disk, lock, journal, pending, unfinished: None }))
+    }
+
+    fn save(&self) -> Result<()> {
+        Journal { transaction: Some(self.pending.clone()), ..self.journal.clone() }.write(self.disk)
+    }
+
+    /// Undoes the writes that were made, and keeps what others have edited meanwhile. False if the kubelet had none.
+    pub fn put_back(&mut self, cause: Option<&str>) -> Result<bool> {
+        self.pending.phase = Phase::RollingBack { cause: cause.map(str::to_owned) };
+        // The journal already holds all that a rollback needs, so a full disk must not stop one.
+        let _ = self.save();
+        let writes = undo::writes(self.disk, &self.pending.steps);
+        for done in step::writes(&self.pending.steps).filter(|done| writes.iter().all(|it| it.path != done.path)) {
+            self.disk.sync(&done.path);
+        }
+        self.unfinished = None;
+        for write in &writes {
+            let in_place = || write.edit.after.as_ref().and_then(|bytes| self.disk.overwrite(&write.path, bytes).ok());
+            match put(self.disk, write).or_else(|fault| in_place().ok_or(fault)) {
+                // The kubelet must not wait for room on the disk that only something else needs.
+                Err(fault) if !write.for_kubelet => self.unfinished = Some(fault),
+                outcome => outcome?,
+            }
+        }
+        Ok(writes.iter().any(|write| write.for_kubelet))
+    }
+
+    pub fn commit(&mut self, plan: &Plan) -> Result<()> {
+        self.finish(Journal { record: plan.after.clone(), ..self.journal.clone() }, Some(&plan.kubelet.files.target))
+    }
+
+    /// Ends a transaction whose files were put back. `kubelet` is what they give now.
+    pub fn close(&mut self, kubelet: Option<&Effective>, note: Option<Recovery>) -> Result<()> {
+        self.unfinished.clone().map_or(Ok(()), Err)?;
+        let note_turn = note.as_ref().and(self.pending.turn.clone());
+        self.finish(Journal { note, note_turn, ..self.journal.clone() }, kubelet)
+    }
+
+    fn finish(&mut self, mut journal: Journal, kubelet: Option<&Effective>) -> Result<()> {
+        // The kubelet exits if its --config-dir is missing.
+        let in_use = kubelet.and_then(|kubelet| self.disk.resolve(kubelet.config_dir.as_deref()?).ok());
+        for directory in journal.directories.iter().rev().filter(|directory| Some(*directory) != in_use.as_ref()) {
+            self.disk.prune(directory);
+        }
+        journal.directories.retain(|directory| self.disk.list(directory) != Ok(None));
+        self.lock.directories.clone_from(&journal.directories);
+        journal.write(self.disk)?;
+        self.disk.forget_programs();
+        Ok(())
+    }
+}

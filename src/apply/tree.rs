@@ -1,0 +1,49 @@
+//! Runs a plan on a file tree. Nothing runs there, so only its writes are taken.
+
+use super::journal::PendingTransaction;
+use super::transaction::{self, Transaction};
+use super::{Failure, snapshot};
+use crate::error::Result;
+use crate::host::root::Disk;
+use crate::plan::facts::NodeFacts;
+use crate::plan::step::{self, Step};
+use crate::plan::{ApplyOptions, Plan, Request};
+
+pub fn plan_for_tree(disk: &impl Disk, request: &Request, facts: &NodeFacts, options: &ApplyOptions) -> Result<Plan> {
+    let mut plan = snapshot(disk)?.plan(request, facts, options)?;
+    plan.preflight(disk, facts, options)?;
+    Ok(plan)
+}
+
+pub(super) async fn begin<'a, D: Disk>(disk: &'a D, plan: &Plan) -> Result<Transaction<'a, D>, Failure> {
+    let steps = step::writes(&plan.steps).cloned().map(Step::Write).collect();
+    Transaction::begin(disk, plan, PendingTransaction { steps, ..PendingTransaction::default() }).await
+}
+
+pub async fn apply_to_tree(
+    disk: &impl Disk,
+    request: &Request,
+    facts: &NodeFacts,
+    options: &ApplyOptions,
+) -> Result<Plan, Failure> {
+    let effective = || snapshot(disk).and_then(|snapshot| snapshot.effective(facts.version.as_ref())).ok();
+    if let Some(mut abandoned) = Transaction::abandoned(disk)? {
+        abandoned.put_back(None)?;
+        abandoned.close(effective().as_ref(), None)?;
+    }
+    transaction::take_note(disk)?;
+    let plan = plan_for_tree(disk, request, facts, options)?;
+    if !plan.does_anything() {
+        return Ok(plan);
+    }
+    let mut transaction = begin(disk, &plan).await?;
+    let written = step::writes(&plan.steps).try_for_each(|write| transaction::put(disk, write));
+    let Err(cause) = written.and_then(|()| transaction.commit(&plan)) else { return Ok(plan) };
+    Err(
+        match transaction.put_back(Some(&cause.to_string())).and_then(|_| transaction.close(effective().as_ref(), None))
+        {
+            Ok(()) => Failure::RolledBack(format!("{cause}. The files are as they were")),
+            Err(error) => Failure::RollbackFailed(format!("{cause}. Putting the files back failed too: {error}")),
+        },
+    )
+}

@@ -1,0 +1,32 @@
+//! Turns a node's spec into a request.
+
+use std::collections::BTreeMap;
+
+use super::Request;
+use crate::api::node_config::DeletionPolicy;
+use crate::api::state::NodeConfigStateSpec;
+use crate::error::{Result, refuse};
+use crate::kubelet::settings::{Setting, assemble, flatten};
+
+pub fn request_for(spec: &NodeConfigStateSpec) -> Result<Request> {
+    let settings = flatten(&spec.declared());
+    let names: Vec<String> = settings.iter().map(Setting::name).collect();
+    let claimed = || spec.sources.iter().flat_map(|source| &source.settings);
+    // Fields that this version lacks vanish as the spec is read, and must not pass for verified.
+    if let Some(unknown) = claimed().find(|name| !names.contains(name)) {
+        refuse!("{unknown}: agent {} does not know this setting; upgrade the agent", env!("CARGO_PKG_VERSION"));
+    }
+    if let Some(stray) = names.iter().find(|name| claimed().all(|claimed| claimed != *name)) {
+        refuse!("{stray}: no NodeConfig declares it; edit NodeConfigs, never a NodeConfigState");
+    }
+    let (mut declared, mut restored, mut kept) = (BTreeMap::new(), Vec::new(), Vec::new());
+    for source in &spec.sources {
+        let own = settings.iter().filter(|setting| source.settings.contains(&setting.name()));
+        match (source.leaving, source.deletion_policy) {
+            (false, _) => _ = declared.insert(source.uid.clone(), assemble(own)),
+            (true, DeletionPolicy::Restore) => restored.push(source.uid.clone()),
+            (true, DeletionPolicy::Keep) => kept.push(source.uid.clone()),
+        }
+    }
+    Ok(Request::Cluster { declared, restored, kept })
+}
