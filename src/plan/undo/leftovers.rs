@@ -16,10 +16,12 @@ pub fn leftovers(files: &dyn Files, kubelet: &Effective, known: &[&Edits]) -> Ve
         let entries = files.list(&directory).ok().flatten().unwrap_or_default();
         entries.into_iter().map(move |entry| (files::join(&directory, &entry.name), entry.is_dir))
     };
+    let drop_in_directories = files.list_ending("/etc", ".d").unwrap_or_default();
     let top = [UNITS, files.os().own_directory()]
         .into_iter()
         .chain(kubelet.drop_in_directory())
         .map(str::to_owned)
+        .chain(drop_in_directories.iter().map(|name| files::join("/etc", name)))
         .flat_map(within);
     let nearby =
         top.flat_map(|(path, is_dir)| if is_dir { within(path).map(|(path, _)| path).collect() } else { vec![path] });
