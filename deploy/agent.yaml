@@ -65,6 +65,8 @@ spec:
       # The agent reads the kubelet's process, and its ports on the node's loopback.
       hostPID: true
       hostNetwork: true
+      # Some sysctls belong to the IPC namespace of whoever reads or writes them.
+      hostIPC: true
       # A change that is under way is finished first.
       terminationGracePeriodSeconds: 300
       nodeSelector: {"kubernetes.io/os":"linux"}

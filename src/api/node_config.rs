@@ -17,7 +17,8 @@ use super::selector::NodeSelector;
 use super::service::Service;
 
 /// Maps in which a key alone says that something is meant, so that `nulls` refuses an entry with no value.
-pub(super) const MAPS: &[&str] = &["spec.nodeSelector.matchLabels", "spec.kubelet.args", "spec.kubelet.featureGates"];
+pub(super) const MAPS: &[&str] =
+    &["spec.nodeSelector.matchLabels", "spec.kubelet.args", "spec.kubelet.featureGates", "spec.sysctls"];
 
 /// The kubelet settings that the selected nodes must run with, and how to get there.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -73,6 +74,17 @@ pub struct NodeConfigSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub services: Vec<Service>,
+    /// Kernel settings of a Linux host by their names with dots, such as `vm.max_map_count`: now, and at every boot.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend(
+        "maxProperties" = 128,
+        "additionalProperties" = {"type": "string", "maxLength": 1024, "pattern": "^[^\\x00-\\x1f\\x7f-\\x9f]*$"},
+        "x-kubernetes-validations" = [{
+            "rule": "self.all(name, name.matches('^[a-z]+[.]([-\\\\w]+[./])*[-\\\\w]+$'))",
+            "message": "a sysctl's name is words with dots between them, such as vm.max_map_count",
+        }],
+    ))]
+    pub sysctls: BTreeMap<String, String>,
     /// How fast a change spreads, and how long a node gets to prove it.
     #[serde(default)]
     pub rollout: Rollout,

@@ -3,6 +3,8 @@
 
 #![allow(clippy::duplicated_attributes, reason = "printer columns share their types")]
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -70,6 +72,9 @@ pub struct NodeConfigStateSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub services: Vec<Service>,
+    /// Their kernel settings, merged by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sysctls: BTreeMap<String, String>,
     /// The shortest `rollout.timeoutSeconds` among the sources.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 10, max = 3600))]
@@ -257,7 +262,7 @@ pub struct SettingEvidence {
     /// Where the running kubelet was seen to have it: `commandLine`, `configz` or `metrics`. The
     /// weakest is `files`: the kubelet could not be asked, but started after its files last changed.
     /// A service has `process`, `commandLine` and `checksum`. A mount has `mountTable`, a host
-    /// path `fileType`, and the device-plugin socket `connection`.
+    /// path `fileType`, and the device-plugin socket `connection`. A sysctl has `kernel` and `boot`.
     pub evidence: Vec<String>,
 }
 

@@ -1,5 +1,7 @@
 //! What a NodeConfig declares, as a list of single settings: the unit that is merged, planned and proven.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -28,6 +30,8 @@ pub struct Declared {
     pub host_paths: Vec<HostPath>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<Service>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sysctls: BTreeMap<String, String>,
 }
 
 /// Both specs have the fields of `Declared`, by the same names.
@@ -55,7 +59,7 @@ macro_rules! declared_in_both_specs {
     };
 }
 
-declared_in_both_specs!(kubelet, device_plugins, bind_mounts, host_paths, services);
+declared_in_both_specs!(kubelet, device_plugins, bind_mounts, host_paths, services, sysctls);
 
 /// Something that the kubelet must see of its host's files. Its paths are clean.
 #[derive(Clone, Debug, PartialEq)]
@@ -84,6 +88,10 @@ impl BindMount {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Setting {
     Service(Service),
+    Sysctl {
+        name: String,
+        value: String,
+    },
     Path(PathSetting),
     CloudProvider(CloudProvider),
     /// `None` removes the flag.
@@ -99,7 +107,7 @@ pub enum Setting {
 }
 
 pub fn flatten(declared: &Declared) -> Vec<Setting> {
-    let Declared { kubelet: spec, device_plugins, bind_mounts, host_paths, services } = declared;
+    let Declared { kubelet: spec, device_plugins, bind_mounts, host_paths, services, sysctls } = declared;
     let flag = |name: &String, value: Option<&String>| Setting::Flag { name: name.clone(), value: value.cloned() };
     let gates = spec.feature_gates.iter().map(|(name, on)| (values::path(&[GATES, name]), (*on).into()));
     let mut config = values::leaves(&spec.config);
@@ -119,15 +127,17 @@ pub fn flatten(declared: &Declared) -> Vec<Setting> {
     let typed = host_paths.iter().map(|it| PathSetting::Host(HostPath { path: files::clean(&it.path), ..it.clone() }));
     settings.extend(socket.chain(binds).chain(typed).map(Setting::Path));
     settings.extend(services.iter().cloned().map(Setting::Service));
+    settings.extend(sysctls.clone().into_iter().map(|(name, value)| Setting::Sysctl { name, value }));
     settings
 }
 
 pub fn assemble<'a>(settings: impl IntoIterator<Item = &'a Setting>) -> Declared {
     let mut declared = Declared::default();
-    let Declared { kubelet: spec, device_plugins, bind_mounts, host_paths, services } = &mut declared;
+    let Declared { kubelet: spec, device_plugins, bind_mounts, host_paths, services, sysctls } = &mut declared;
     for setting in settings {
         match setting.clone() {
             Setting::Service(service) => services.push(service),
+            Setting::Sysctl { name, value } => drop(sysctls.insert(name, value)),
             Setting::Path(PathSetting::Socket { exposed }) => {
                 *device_plugins = Some(DevicePlugins { expose_socket: exposed });
             }
@@ -175,6 +185,7 @@ impl Setting {
     pub fn name(&self) -> String {
         match self {
             Self::Service(service) => format!("services.{}", service.name),
+            Self::Sysctl { name, .. } => format!("sysctls.{name}"),
             Self::Path(path) => path.name(),
             Self::CloudProvider(_) => "cloudProvider".to_owned(),
             Self::Flag { name, value: Some(_) } => format!("args.{name}"),

@@ -15,6 +15,7 @@ mod request;
 pub mod services;
 mod snapshot;
 pub mod step;
+mod sysctls;
 pub mod undo;
 
 use std::time::Duration;
@@ -37,7 +38,7 @@ use crate::kubelet::secrets::Secrets;
 use crate::kubelet::settings::{Declared, Setting};
 
 /// They are planned in this order, after the kubelet's own settings.
-const KINDS: &[&dyn Kind] = &[&mounts::Mounts, &services::Services];
+const KINDS: &[&dyn Kind] = &[&sysctls::Sysctls, &mounts::Mounts, &services::Services];
 
 /// A kind of setting for the kubelet's host.
 trait Kind {

@@ -513,6 +513,20 @@ spec:
                 default: false
                 description: While true, no node begins to change for this NodeConfig. Nodes that join still get its last good settings.
                 type: boolean
+              sysctls:
+                additionalProperties:
+                  maxLength: 1024
+                  pattern: ^[^\x00-\x1f\x7f-\x9f]*$
+                  type: string
+                  nullable: true
+                description: "Kernel settings of a Linux host by their names with dots, such as `vm.max_map_count`: now, and at every boot."
+                maxProperties: 128
+                type: object
+                x-kubernetes-validations:
+                - message: a sysctl's name is words with dots between them, such as vm.max_map_count
+                  rule: self.all(name, name.matches('^[a-z]+[.]([-\\w]+[./])*[-\\w]+$'))
+                - rule: self.all(key, dyn(self[key]) != null)
+                  message: an entry has no value; give it one, or remove it
             required:
             - nodeSelector
             type: object
@@ -1033,6 +1047,11 @@ spec:
                   - uid
                   type: object
                 type: array
+              sysctls:
+                additionalProperties:
+                  type: string
+                description: Their kernel settings, merged by name.
+                type: object
               timeoutSeconds:
                 description: The shortest `rollout.timeoutSeconds` among the sources.
                 format: int32
@@ -1228,7 +1247,7 @@ spec:
                   description: The proof of one setting.
                   properties:
                     evidence:
-                      description: "Where the running kubelet was seen to have it: `commandLine`, `configz` or `metrics`. The weakest is `files`: the kubelet could not be asked, but started after its files last changed. A service has `process`, `commandLine` and `checksum`. A mount has `mountTable`, a host path `fileType`, and the device-plugin socket `connection`."
+                      description: "Where the running kubelet was seen to have it: `commandLine`, `configz` or `metrics`. The weakest is `files`: the kubelet could not be asked, but started after its files last changed. A service has `process`, `commandLine` and `checksum`. A mount has `mountTable`, a host path `fileType`, and the device-plugin socket `connection`. A sysctl has `kernel` and `boot`."
                       items:
                         type: string
                       type: array

@@ -41,9 +41,9 @@ spec:
         type(d) == map && d.exists(l, d[l] == null))))))))
   validations:
     - expression: >-
-        !variables.applied.matches(r'"(?:matchLabels|args|featureGates)":\{(?:' + variables.flat + ')*null')
+        !variables.applied.matches(r'"(?:matchLabels|args|featureGates|sysctls)":\{(?:' + variables.flat + ')*null')
       message: >-
-        an entry of matchLabels, args or featureGates has no value, and would be dropped; give it one, or remove it
+        an entry of matchLabels, args, featureGates or sysctls has no value, and would be dropped; give it one, or remove it
     - expression: >-
         !variables.applied.matches('"(?:matchLabels|matchExpressions|windows)":null')
       message: >-

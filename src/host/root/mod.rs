@@ -116,6 +116,17 @@ impl Root {
             .map_err(|error| failed(path, "write", &error))
     }
 
+    /// A setting that has gone, with its module or since this is a tree, has no value to set or to put back.
+    fn set_in_the_kernel(&self, path: &str, value: &[u8]) -> Result<()> {
+        match File::options().write(true).open(self.locate(path)?).and_then(|mut file| file.write_all(value)) {
+            Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                refuse!("{path}: the kernel rejects {:?}; correct the value", String::from_utf8_lossy(value).trim())
+            }
+            Err(error) if !is_absent(&error) => Err(failed(path, "write", &error)),
+            _ => Ok(()),
+        }
+    }
+
     fn place(&self, resolved: &str) -> PathBuf {
         let resolved = resolved.strip_prefix(BY_CHECKSUM).unwrap_or(resolved);
         if self.layout != Layout::Drives {
@@ -212,7 +223,8 @@ impl Files for Root {
         let size = match with_retries(|| fs::metadata(&place)) {
             // Opening a FIFO would wait for ever.
             Ok(metadata) if !metadata.is_file() => refuse!("{path}: is not a regular file; replace it with one"),
-            Ok(metadata) => metadata.len().min(limit),
+            // The kernel's files have no size, and some of them give only what the first read has room for.
+            Ok(metadata) => metadata.len().min(limit).max(4096),
             Err(error) if is_absent(&error) => return Ok(None),
             Err(error) => return Err(failed(path, "read", &error)),
         };
@@ -251,6 +263,7 @@ impl Disk for Root {
     fn write(&self, path: &str, content: &[u8], mode: u32) -> Result<()> {
         match path.starts_with(BY_CHECKSUM) {
             true => self.put_program(&self.resolve(path)?, content),
+            false if files::beneath("/proc/sys", path).is_some() => self.set_in_the_kernel(path, content),
             false => self.write_from(path, content, mode),
         }
     }

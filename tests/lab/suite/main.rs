@@ -21,6 +21,7 @@ mod pace;
 mod rollouts;
 mod services;
 mod shipping;
+mod sysctls;
 mod upgrade;
 mod windows;
 mod workloads;

@@ -19,6 +19,7 @@ fn the_api_server_and_validate_accept_and_reject_the_same() {
         "kubelet: {cloudProvider: {mode: External, controller: {leaseName: a.b, wait: false}}}",
         "devicePlugins: {}, bindMounts: [{hostPath: /, kubeletPath: '/mnt/a b'}], hostPaths: [{path: '/a:b', type: Socket}]",
         "services: [{name: a, command: ['c:\\a.exe', '']}, {name: b, command: [/b]}]",
+        "sysctls: {vm.max_map_count: '1', net.ipv4.conf.eth0/100.rp_filter: '2', net.ipv4.ip_local_reserved_ports: ''}",
         "suspend: true, rollout: {canary: 0%, maxFailures: 100%, topologyKey: topology.kubernetes.io/zone}",
         "rollout: {windows: [{schedule: '0 2 * * SAT', duration: 1h30m, timeZone: Europe/Berlin}]}",
     ];
@@ -46,6 +47,10 @@ fn the_api_server_and_validate_accept_and_reject_the_same() {
         "services: [{name: a, command: [/a, \"b\\nExecStartPre=/c\"]}]",
         "services: [{name: a, command: [/a]}, {name: a, command: [/b]}]",
         "services: [{name: a, command: [/a], download: {url: 'https://example.com/a', sha256: abc}}]",
+        "sysctls: {vm/swappiness: '1'}",
+        "sysctls: {vm.//.a: '1'}",
+        "sysctls: {vm.swappiness: 1}",
+        "sysctls: {vm.swappiness: \"1\\nkernel.panic=0\"}",
         "bindMounts: [{hostPath: a}]",
         "bindMounts: [{hostPath: /a, kubeletPath: \"/b\\nWhat=/c\"}]",
         "bindMounts: [{hostPath: '/a\\'}]",
@@ -112,6 +117,7 @@ fn a_null_that_would_widen_or_drop_something_is_refused_under_both_kinds_of_appl
         ("nodeSelector: {matchExpressions: }", "matchExpressions"),
         ("nodeSelector: {}, kubelet: {args: {v: }}", "args"),
         ("nodeSelector: {}, kubelet: {featureGates: {KubeletPSI: }}", "featureGates"),
+        ("nodeSelector: {}, sysctls: {vm.swappiness: }", "sysctls"),
         ("nodeSelector: {}, rollout: {windows: }", "windows"),
     ] {
         for how in ["apply --dry-run=server", "apply --server-side --dry-run=server"] {
