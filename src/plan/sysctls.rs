@@ -92,6 +92,9 @@ impl Kind for Sysctls {
                 refuse!("the kubelet sets it to {needed} whenever it starts; declare that, or leave it out")
             }
             None if name == "kernel.hostname" => refuse!("the node is known by its host name; leave it out"),
+            None if name.ends_with(".tcp_fastopen_key") || name.ends_with(".stable_secret") => {
+                refuse!("its value is a secret, which a node's status would show; set it in the node's image")
+            }
             None => Ok(()),
         }
     }

@@ -106,6 +106,7 @@ async fn what_would_not_last_or_could_not_be_undone_is_refused() {
         (&host, "vm.overcommit_memory: '2'", "the kubelet sets it to 1"),
         (&host, "kernel.modules_disabled: '0x1'", "only a reboot"),
         (&host, "net.ipv4.ip_forward: '00'", "cut this node's pods off"),
+        (&host, "net.ipv6.conf.default.stable_secret: '::1'", "is a secret"),
         (&host, "vm././/.etc.passwd: x", "words with dots"),
         (&host, "vm.swappiness: \"1\\nkernel.panic=0\"", "no line break"),
         (&windows, "vm.swappiness: '1'", "only on Linux"),

@@ -16,9 +16,9 @@ fn values() -> [String; 4] {
     SYSCTLS.map(|(name, _)| sh("n1", &format!("sysctl -n {name}")))
 }
 
-fn spec(more: &str, kubelet: &str) -> String {
+fn spec(more: &str) -> String {
     let sysctls = SYSCTLS.map(|(name, value)| format!("{name}: '{value}'")).join(", ");
-    format!("{N1}, sysctls: {{{sysctls}, {more}}}, kubelet: {{config: {{{kubelet}}}}}")
+    format!("{N1}, sysctls: {{{sysctls}, {more}}}")
 }
 
 #[test]
@@ -26,7 +26,7 @@ fn sysctls_are_verified_repaired_rolled_back_set_at_boot_and_restored() {
     let _lab = fresh();
     let everything = || (values(), files("n1"), sh("n1", "sysctl vm.swappiness; cat /etc/sysctl.d/*.conf"));
     let (original, kubelet, wanted) = (everything(), pid("n1"), SYSCTLS.map(|(_, value)| value));
-    apply("kernel", &spec("", ""));
+    apply("kernel", &spec(""));
     reaches("nc/kernel", "Verified");
     assert_eq!(values(), wanted);
     let evidence = json!({"name": "sysctls.vm.max_map_count", "evidence": ["kernel", "boot"]});
@@ -37,15 +37,15 @@ fn sysctls_are_verified_repaired_rolled_back_set_at_boot_and_restored() {
 
     let good = everything();
     for (more, cause) in [("vm.swappiness: '9999'", "the kernel rejects"), ("vm.swappiness: '0x10'", "another value")] {
-        apply("kernel", &spec(more, ""));
+        apply("kernel", &spec(more));
         let failed = reaches("nc/kernel", "RolledBack|Verified|Refused");
         assert!(has_reason(&failed, "RolledBack") && message(&failed).contains(cause), "{}", message(&failed));
         assert_eq!((everything(), pid("n1")), (good.clone(), kubelet.clone()));
     }
-    apply("kernel", &spec("vm.swappiness: '10'", FATAL));
+    apply("kernel", &format!("{}, kubelet: {{config: {{{FATAL}}}}}", spec("vm.swappiness: '10'")));
     assert!(message(&reaches("nc/kernel", "RolledBack")).contains(FATAL_WORDS));
     assert_eq!(everything(), good);
-    apply("kernel", &spec("", ""));
+    apply("kernel", &spec(""));
     reaches("nc/kernel", "Verified");
 
     let history = History::begin();
