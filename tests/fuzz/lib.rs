@@ -1,15 +1,17 @@
 //! The parsers are private to nodeconfig, so this crate compiles their source for itself.
-#![allow(dead_code, unused_imports)]
+#![allow(dead_code, unused_imports, unused_macros)]
 
 #[path = "../../src/files/mod.rs"]
 mod files;
 #[path = "../../src/kubelet"]
 mod kubelet {
     pub mod container;
+    pub mod drop_ins;
     pub mod fields;
     pub mod flags;
     pub mod launch;
     pub mod values;
+    pub mod version;
 }
 #[path = "../../src/error.rs"]
 mod error;
