@@ -68,8 +68,11 @@ fn a_fleet_is_audited_imported_previewed_and_steered() {
     };
     assert_eq!(outcomes(plan("kubelet: {featureGates: {KubletPSI: true}}", 1)), json!([["refused", NODES]]));
     start_pods(&["n1"]);
-    // The controller's pods on n2 would stay through a drain.
-    assert_eq!(outcomes(plan("kubelet: {config: {maxPods: 1}}", 1)), json!([["refused", ["n2"]], ["drain", ["n1"]]]));
+    // The controller's pods on n2 would stay through a drain, and nothing would bring back the pod on n1.
+    assert_eq!(
+        outcomes(plan("kubelet: {config: {maxPods: 1}}", 1)),
+        json!([["refused", ["n2"]], ["drainBlocked", ["n1"]]])
+    );
     let change = "kubelet: {config: {maxPods: 150, containerLogMaxFiles: 5}, featureGates: {KubeletPSI: true}}";
     let foreseen = plan(change, 3);
     let changes = foreseen["groups"][0]["changes"].as_array().unwrap().clone();
