@@ -33,6 +33,9 @@ use crate::plan::check::Proof;
 use crate::plan::{ApplyOptions, Need, Obstacle, Plan, Request};
 use crate::workloads::Workloads;
 
+/// A kubelet takes up to 45 s to notice a dead connection to the API server, and 10 s to renew its Lease.
+const TO_ANSWER: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
     /// Nothing was changed.
@@ -120,11 +123,11 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
 
     /// Plans and executes until the node has its settings. Returns the plan that changed it, if any did.
     pub async fn converge(&self, request: &Request, options: &ApplyOptions) -> Result<(Plan, Proof), Failure> {
-        let deadline = Instant::now() + options.timeout;
+        let [deadline, answer_by] = [options.timeout, options.timeout.min(TO_ANSWER)].map(|span| Instant::now() + span);
         let mut rewritten: Option<Plan> = None;
         loop {
             // Unboxed, these futures outgrow a thread's stack in a debug build.
-            let plan = Box::pin(self.plan(request, options)).await?;
+            let plan = Box::pin(self.plan_patiently(request, options, answer_by)).await?;
             // A kubelet that somebody else has just restarted gets the same time as one of ours.
             if plan.unhealthy().is_some() && Instant::now() < deadline {
                 sleep(Duration::from_secs(1)).await;

@@ -1,9 +1,9 @@
 //! Gathers the facts of a live node for the planner, and changes nothing.
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tracing::debug;
 
 use super::journal::Journal;
@@ -24,6 +24,8 @@ use crate::plan::mounts::{MountViews, SOCKET};
 use crate::plan::preflight::owners;
 use crate::plan::{ApplyOptions, NodeSnapshot, Plan, Request, step};
 
+const BEFORE_ASKING_AGAIN: Duration = Duration::from_secs(2);
+
 pub fn snapshot(disk: &impl Disk) -> Result<NodeSnapshot<'_>> {
     NodeSnapshot::take(disk, Journal::read(disk)?.record)
 }
@@ -31,6 +33,34 @@ pub fn snapshot(disk: &impl Disk) -> Result<NodeSnapshot<'_>> {
 impl<M: Machine, P: Probe> NodeReconciler<M, P> {
     /// A plan that has passed its preflight, the kubelet's own too.
     pub async fn plan(&self, request: &Request, options: &ApplyOptions) -> Result<Plan, Failure> {
+        self.plan_patiently(request, options, Instant::now()).await
+    }
+
+    /// A kubelet that runs and cannot be asked just now may turn out to have every setting, if only by default. So no
+    /// restart is planned for one before `until`.
+    pub(super) async fn plan_patiently(
+        &self,
+        request: &Request,
+        options: &ApplyOptions,
+        until: Instant,
+    ) -> Result<Plan, Failure> {
+        loop {
+            let (plan, facts) = Box::pin(self.draft(request, options)).await?;
+            if !plan.restarts() || matches!(facts.cluster, Cluster::Unreachable(_)) {
+                return Ok(plan);
+            }
+            let has_answered = plan.kubelet.is_healthy && self.until_asked_again().is_none();
+            if has_answered || facts.seen.is_none() || Instant::now() >= until {
+                // It is the slowest check, and so the last.
+                self.ask_the_kubelet(&plan, facts.seen.as_ref()).await?;
+                return Ok(plan);
+            }
+            self.cache.borrow_mut().unknown_since = None;
+            sleep(BEFORE_ASKING_AGAIN).await;
+        }
+    }
+
+    async fn draft(&self, request: &Request, options: &ApplyOptions) -> Result<(Plan, NodeFacts), Failure> {
         let disk = self.machine.disk();
         let journal = Journal::read(disk)?;
         let snapshot = NodeSnapshot::take(disk, journal.record)?;
@@ -42,11 +72,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         debug!("planned");
         self.observe_for_preflight(&plan, &mut facts).await;
         plan.preflight(disk, &facts, options)?;
-        // It is the slowest check, and so the last.
-        if plan.restarts() && !matches!(facts.cluster, Cluster::Unreachable(_)) {
-            self.ask_the_kubelet(&plan, facts.seen.as_ref()).await?;
-        }
-        Ok(plan)
+        Ok((plan, facts))
     }
 
     async fn observe(&self, snapshot: &NodeSnapshot<'_>, request: &Request) -> Result<NodeFacts, Failure> {

@@ -90,6 +90,8 @@ pub struct Simulated {
     pub has_closed_pages: Cell<bool>,
     /// Until when its pages answer 401.
     pub knows_nobody_until: Cell<Option<Instant>>,
+    /// Until when its Lease is older than its process, as it is after a step of the clock.
+    pub renews_nothing_until: Cell<Option<Instant>>,
     /// How long after a start that pod's readiness probe first runs.
     pub probed_after: Cell<Duration>,
     pub never_posts: Cell<bool>,
@@ -470,7 +472,9 @@ impl Probe for &Simulated {
 
     async fn lease_renewed(&self) -> Result<Option<SystemTime>, String> {
         self.reach_the_api().await?;
-        Ok(Some(if self.limit() == Some(limit::LOSES_THE_API) { SystemTime::UNIX_EPOCH } else { self.disk.tick() }))
+        let is_stale = self.limit() == Some(limit::LOSES_THE_API)
+            || self.renews_nothing_until.get().is_some_and(|until| Instant::now() < until);
+        Ok(Some(if is_stale { SystemTime::UNIX_EPOCH } else { self.disk.tick() }))
     }
 
     async fn workloads_as_the_kubelet(&self, machine: &impl Machine, _: &str) -> Result<Workloads, String> {

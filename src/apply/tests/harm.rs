@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::*;
 use crate::kubelet::effects::Effect;
 use crate::testing::simulated::REJECTED;
@@ -66,13 +68,31 @@ async fn a_kubelet_that_hides_its_version_is_judged_by_its_nodes_or_waited_for()
 async fn a_passing_401_is_waited_out_and_a_lasting_one_is_asked_about_again() {
     for (seconds, evidence, asks_again) in [(3, "configz", false), (1000, "files", true)] {
         let host = Simulated::new();
-        host.knows_nobody_until.set(Some(tokio::time::Instant::now() + Duration::from_secs(seconds)));
+        host.knows_nobody_until.set(Some(Instant::now() + Duration::from_secs(seconds)));
         host.node.set(Some(|_| json!({})));
         host.disk.replace(CONFIG, "maxPods:", "podPidsLimit: 900\nmaxPods:");
         host.start();
         let node = host.node();
         let (_, proof) = node.converge(&local("config: {podPidsLimit: 900}"), &terms()).await.unwrap();
         assert_eq!((&*proof.settings[0].evidence[0], node.until_asked_again().is_some()), (evidence, asks_again));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kubelet_that_complies_by_default_is_not_restarted_for_failing_to_say_so_at_once() {
+    let lapses: [fn(&Simulated, Instant); 2] = [
+        |host, until| host.knows_nobody_until.set(Some(until)),
+        |host, until| host.renews_nothing_until.set(Some(until)),
+    ];
+    for lapse in lapses {
+        for (seconds, restarts) in [(1, 0), (12, 0), (50, 0), (80, 1)] {
+            let host = Simulated::new();
+            lapse(&host, Instant::now() + Duration::from_secs(seconds));
+            let options = ApplyOptions { timeout: Duration::from_secs(120), ..terms() };
+            let request = local("config: {containerLogMaxFiles: 5}\nfeatureGates: {GracefulNodeShutdown: true}");
+            host.node().converge(&request, &options).await.unwrap();
+            assert_eq!(host.restarts.get(), restarts, "a lapse of {seconds} s");
+        }
     }
 }
 
@@ -159,7 +179,7 @@ async fn a_pod_with_a_slow_probe_is_given_its_period() {
     let host = Simulated::new();
     host.pod.replace(from_yaml("containers: [{name: c, readinessProbe: {periodSeconds: 300}}]"));
     host.probed_after.set(Duration::from_secs(290));
-    let began = tokio::time::Instant::now();
+    let began = Instant::now();
     assert!(host.converge(local("args: {v: '3'}")).await.unwrap().health.contains(&"pods"));
     assert!(began.elapsed().as_secs() >= 290);
 }
