@@ -35,6 +35,17 @@ const FIXED: [(&str, &str); 19] = [
     ("topologyManagerScope", "\"container\""),
 ];
 
+/// The sysctls that the kubelet sets at each start, unless `protectKernelDefaults` makes it exit on any other value.
+/// Each says whether the kernel boots with another.
+pub const KERNEL: [(&str, &str, bool); 6] = [
+    ("vm.overcommit_memory", "1", true),
+    ("vm.panic_on_oom", "0", false),
+    ("kernel.panic", "10", true),
+    ("kernel.panic_on_oops", "1", true),
+    ("kernel.keys.root_maxkeys", "1000000", false),
+    ("kernel.keys.root_maxbytes", "25000000", false),
+];
+
 pub fn fixed(name: &str) -> Option<Value> {
     FIXED.iter().find(|(known, _)| *known == name).and_then(|(_, json)| json.parse().ok())
 }

@@ -12,6 +12,7 @@ use super::{Edit, Edits, Input, Kind, Need, Plan, edit};
 use crate::api::state::SettingEvidence;
 use crate::error::{Result, refusal, refuse};
 use crate::files::{self, Files, Os};
+use crate::kubelet::defaults;
 use crate::kubelet::launch::OWN_FILE_HEADER;
 use crate::kubelet::settings::Setting;
 use crate::launch::systemd::sysctl::{at_boot, swap_separators};
@@ -20,16 +21,6 @@ const KERNEL: &str = "/proc/sys";
 /// Named to sort last, since the last file wins.
 const AT_BOOT: &str = "/etc/sysctl.d/zz-nodeconfig.conf";
 const MAX_SYSCTLS: usize = 128;
-
-/// The kubelet sets these at each start, or with `protectKernelDefaults` exits on any other value.
-const THE_KUBELETS: [(&str, &str); 6] = [
-    ("vm.overcommit_memory", "1"),
-    ("vm.panic_on_oom", "0"),
-    ("kernel.panic", "10"),
-    ("kernel.panic_on_oops", "1"),
-    ("kernel.keys.root_maxkeys", "1000000"),
-    ("kernel.keys.root_maxbytes", "25000000"),
-];
 
 /// The kernel keeps these values until a reboot.
 const ONE_WAY: [(&str, i64); 4] = [
@@ -87,8 +78,8 @@ impl Kind for Sysctls {
         if value.chars().count() > 1024 || value.chars().any(char::is_control) {
             refuse!("a value is at most 1024 characters, with no line break or control character");
         }
-        match THE_KUBELETS.iter().find(|(known, needed)| known == name && *needed != words(value)) {
-            Some((_, needed)) => {
+        match defaults::KERNEL.iter().find(|(known, needed, _)| known == name && *needed != words(value)) {
+            Some((_, needed, _)) => {
                 refuse!("the kubelet sets it to {needed} whenever it starts; declare that, or leave it out")
             }
             None if name == "kernel.hostname" => refuse!("the node is known by its host name; leave it out"),

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::error::{Result, refuse};
 use crate::files::{self, Files, Os};
+use crate::kubelet::defaults::KERNEL;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::key::{Key, key, keys};
 use crate::kubelet::launch::Launch;
@@ -31,11 +32,6 @@ const STRANDING: [(Key, &str); 5] = [
     (key!("containerRuntimeEndpoint"), "strands the running pods in the old runtime"),
     (key!("--root-dir"), "strands the running pods' volumes"),
 ];
-
-/// What the kubelet sets at each start, unless `protectKernelDefaults` makes it exit instead. These
-/// are the ones where the kernel boots with another value.
-const KERNEL: [(&str, &str); 3] =
-    [("vm.overcommit_memory", "1"), ("kernel.panic", "10"), ("kernel.panic_on_oops", "1")];
 
 #[derive(Clone, Copy)]
 pub enum Registration<'a> {
@@ -163,15 +159,15 @@ pub fn facts(files: &dyn Files, kubelet: &Effective) -> BTreeMap<String, String>
         Some((path, json!({"policyName": saved["policyName"]}).to_string()))
     };
     let at_boot = sysctl::at_boot(files).unwrap_or_default();
-    let lines = KERNEL.iter().filter_map(|(key, _)| Some(format!("{key}={}\n", at_boot.get(*key)?)));
+    let lines = KERNEL.iter().filter_map(|(key, ..)| Some(format!("{key}={}\n", at_boot.get(*key)?)));
     let kernel = ("/etc/sysctl.d/all.conf".to_owned(), lines.collect());
     ["cpu", "memory"].into_iter().filter_map(policy).chain([kernel]).collect()
 }
 
 fn kernel_settings_last(files: &dyn Files) -> Result<()> {
     let at_boot = sysctl::at_boot(files)?;
-    let missing = KERNEL.iter().filter(|(key, value)| at_boot.get(*key).is_none_or(|set| set != value));
-    let missing: Vec<String> = missing.map(|(key, value)| format!("{key}={value}")).collect();
+    let missing = KERNEL.iter().filter(|(key, value, differs)| at_boot.get(*key).map_or(*differs, |set| set != value));
+    let missing: Vec<String> = missing.map(|(key, value, _)| format!("{key}={value}")).collect();
     if !missing.is_empty() {
         refuse!(
             "with protectKernelDefaults the kubelet would survive a restart and exit at the next boot; first put {} in a \

@@ -135,6 +135,15 @@ fn removing_a_flag_needs_permission_where_that_opens_the_kubelet() {
 }
 
 #[test]
+fn a_site_that_overrides_a_kernel_default_which_the_kubelet_needs_cannot_protect_them() {
+    let disk = Memory::fixture("kubeadm");
+    let site = "vm.overcommit_memory=1\nkernel.panic=10\nkernel.panic_on_oops=1\nvm.panic_on_oom=1\n";
+    disk.set("/etc/sysctl.d/10-site.conf", site);
+    let refusal = on_tree(&disk, "config: {protectKernelDefaults: true}", &[]).unwrap_err();
+    assert!(refusal.to_string().contains("put vm.panic_on_oom=0 in"), "{refusal}");
+}
+
+#[test]
 fn what_would_fail_on_saved_state_or_at_the_next_boot_is_refused_until_that_is_put_right() {
     let disk = Memory::fixture("kubeadm");
     let (pinning, protecting) =
