@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::fields;
 use super::flags::{self, CommandLine};
+use super::providers::EXTERNAL;
 use super::values::{self, Path, overlap};
 use crate::api::node_config::{CloudProvider, CloudProviderMode, KubeletSpec, NodeConfigSpec};
 use crate::api::paths::{BindMount, DevicePlugins, HostPath};
@@ -220,7 +221,7 @@ impl Setting {
             Self::Flag { name, value } => vec![(name, value.as_deref())],
             Self::CloudProvider(provider) => {
                 let name = match provider.mode {
-                    CloudProviderMode::External => Some("external"),
+                    CloudProviderMode::External => Some(EXTERNAL),
                     CloudProviderMode::InTree => provider.name.as_deref(),
                     CloudProviderMode::None => None,
                 };

@@ -11,6 +11,7 @@ use crate::error::{Result, refuse};
 use crate::files::{self, Files, Overlay};
 use crate::kubelet::flags::{CommandLine, Flag};
 use crate::kubelet::launch::{ARGUMENTS, Arg, Launch, LaunchFile, OWN_FILE_HEADER, Source};
+use crate::kubelet::providers::EXTERNAL;
 use crate::launch::Launcher;
 use crate::launch::systemd::{self, Command, edit, still};
 
@@ -118,7 +119,7 @@ fn read(files: &dyn Files) -> Result<Option<Node>> {
     for (option, given) in from_variables {
         node.program.options.entry(option).or_insert(given);
     }
-    let is_in_tree = node.program.provider().is_some_and(|it| it != "external");
+    let is_in_tree = node.program.provider().is_some_and(|it| it != EXTERNAL);
     if let Some(path) = node.program.option("cloud-provider-config").filter(|_| is_in_tree) {
         let item = format!("cloud-config={path}");
         node.args.insert(0, Argument::new(&item, Source::file(&node.main), Origin::CloudConfig));

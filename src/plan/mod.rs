@@ -30,7 +30,7 @@ use self::check::{Check, Deadline, Proof, Subject};
 use self::cloud::ProviderNotReady;
 use self::facts::NodeFacts;
 use self::kubelet::KubeletPlan;
-use self::step::{FileWrite, Step};
+use self::step::{FileWrite, Step, Unit};
 use crate::api::service::Download;
 use crate::error::Result;
 use crate::files::{Files, Os, Reads};
@@ -145,6 +145,12 @@ impl Plan {
     fn write(&mut self, writes: Edits, owned: Edits, for_kubelet: bool) {
         self.steps.extend(writes.into_iter().map(|(path, edit)| Step::Write(FileWrite::new(path, edit, for_kubelet))));
         self.after.files.extend(owned);
+    }
+
+    /// Stops the unit before the writes, and starts it after them if it `stays`.
+    fn cycle(&mut self, unit: Unit, was_running: bool, stays: bool) {
+        self.steps.push(Step::Stop { unit: unit.clone(), was_running });
+        self.steps.extend(stays.then_some(Step::Start { unit }));
     }
 
     pub fn why(&self) -> String {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::check::{Deadline, FileCheck, Subject};
-use super::step::{Step, Unit};
+use super::step::Unit;
 use super::undo::without_our_files;
 use super::{Edit, Edits, Input, Kind, Need, Plan, edit};
 use crate::api::service::{Download, Service};
@@ -120,9 +120,8 @@ impl Kind for Services {
             }
         }
         for name in to_stop {
-            let (unit, was_running) = (Unit::service(&name), live.is_some_and(|it| it.services.contains_key(&name)));
-            plan.steps.push(Step::Stop { unit: unit.clone(), was_running });
-            plan.steps.extend(wanted.iter().any(|it| it.name == name).then_some(Step::Start { unit }));
+            let was_running = live.is_some_and(|it| it.services.contains_key(&name));
+            plan.cycle(Unit::service(&name), was_running, wanted.iter().any(|it| it.name == name));
         }
         Ok(())
     }

@@ -128,7 +128,13 @@ impl<'a> NodeSnapshot<'a> {
             facts,
             asked: asked.iter().filter(|it| has(it)).cloned().collect(),
             wanted: wanted.iter().filter(|it| has(it)).cloned().collect(),
-            owned: self.record.files.clone().into_iter().filter(|(path, edit)| owns(path, edit)).collect(),
+            owned: self
+                .record
+                .files
+                .iter()
+                .filter(|it| owns(it.0, it.1))
+                .map(|it| (it.0.clone(), it.1.clone()))
+                .collect(),
         };
 
         // A container's mounts lie in the same files as its arguments, so the two are drafted together.

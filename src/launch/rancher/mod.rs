@@ -15,6 +15,7 @@ use crate::files::{self, Files};
 use crate::kubelet::config_file;
 use crate::kubelet::drop_ins::Managed;
 use crate::kubelet::launch::{Arg, Embedding, Source};
+use crate::kubelet::providers::EXTERNAL;
 use crate::kubelet::values::{self, Path};
 
 const CREDENTIAL_PROVIDERS: &str = "/var/lib/rancher/credentialprovider";
@@ -78,7 +79,7 @@ impl Rancher {
         let is_external = |name: &String| ["rancher-vsphere", "harvester"].contains(&name.as_str());
         match self.option("cloud-provider-name") {
             Some(name) if !is_external(&name) => Some(name),
-            named => (named.is_some() || !self.is_on("disable-cloud-controller")).then(|| "external".to_owned()),
+            named => (named.is_some() || !self.is_on("disable-cloud-controller")).then(|| EXTERNAL.to_owned()),
         }
     }
 

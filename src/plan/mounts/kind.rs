@@ -59,9 +59,8 @@ impl Kind for Mounts {
 
         for name in to_stop {
             let was_running = plan.before.files.keys().any(|path| files::file_name(path) == name);
-            let (stays, unit) = (units.iter().any(|(_, unit)| *unit == name), Unit { name, has_process: false });
-            plan.steps.push(Step::Stop { unit: unit.clone(), was_running });
-            plan.steps.extend(stays.then_some(Step::Start { unit }));
+            let stays = units.iter().any(|(_, unit)| *unit == name);
+            plan.cycle(Unit { name, has_process: false }, was_running, stays);
         }
         // The kubelet's record of which pod has which device would be hidden when its directory becomes the host's.
         if plan.need >= Need::Change && units.iter().any(|(name, _)| *name == SOCKET.name()) {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::fault::Fault;
 use super::managers;
 use crate::kubelet::key::{Key, key, keys};
-use crate::kubelet::providers::Provider;
+use crate::kubelet::providers::{EXTERNAL, Provider};
 use crate::kubelet::tables;
 use crate::kubelet::view::View;
 
@@ -173,8 +173,8 @@ const RULES: &[fn(&View) -> Option<String>] = &[
         let is_pair = view.text(key!("--node-ip"))?.split(',').filter(|address| !address.is_empty()).count() > 1;
         let pair = "a pair of addresses in --node-ip";
         match (view.text(key!("--cloud-provider")).filter(|name| is_pair && !name.is_empty())?.as_str(), view.minor) {
-            ("external", Some(..27)) => Some(format!("before 1.27, {pair} needs a node with no cloud provider")),
-            ("external", _) => (!view.gate("CloudDualStackNodeIPs")?).then(|| {
+            (EXTERNAL, Some(..27)) => Some(format!("before 1.27, {pair} needs a node with no cloud provider")),
+            (EXTERNAL, _) => (!view.gate("CloudDualStackNodeIPs")?).then(|| {
                 format!("with an external cloud provider, {pair} needs the feature gate CloudDualStackNodeIPs")
             }),
             _ => Some(format!("{pair} needs an external cloud provider or none")),
@@ -185,7 +185,7 @@ const RULES: &[fn(&View) -> Option<String>] = &[
             .then(|| "cpuCFSQuotaPeriod needs the feature gate CustomCPUCFSQuotaPeriod".to_owned())
     },
     |view| {
-        let provider = view.text(key!("--cloud-provider")).filter(|name| !name.is_empty() && name != "external")?;
+        let provider = view.text(key!("--cloud-provider")).filter(|name| !name.is_empty() && name != EXTERNAL)?;
         view.gate("DisableCloudProviders")?.then(|| match Provider::named(&provider).map(|it| it.last_minor) {
             Some(last) if view.minor > Some(last) => {
                 format!("the in-tree cloudProvider {provider} needs a kubelet no newer than 1.{last}")

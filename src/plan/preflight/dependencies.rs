@@ -10,6 +10,7 @@ use crate::api::paths::HostPathType::{DirectoryOrCreate, FileOrCreate};
 use crate::files::{self, Files, Os};
 use crate::kubelet::key::{Key, key, keys};
 use crate::kubelet::launch::Launch;
+use crate::kubelet::providers::EXTERNAL;
 use crate::kubelet::settings::PathSetting;
 use crate::kubelet::view::View;
 use crate::text::Encoding;
@@ -250,7 +251,7 @@ impl Node<'_> {
 
     fn cloud(self) -> Result<(), String> {
         let is_in_tree =
-            self.view.text(key!("--cloud-provider")).is_some_and(|name| !name.is_empty() && name != "external");
+            self.view.text(key!("--cloud-provider")).is_some_and(|name| !name.is_empty() && name != EXTERNAL);
         self.place(key!("--cloud-config")).filter(|_| is_in_tree).map_or(Ok(()), |place| self.content(&place).map(drop))
     }
 

@@ -45,7 +45,7 @@ const HARMFUL: [(&str, &str); 13] = [
     ("args: {root-dir: /data/kubelet}", "strands"),
     ("removeArgs: [kubeconfig]", "allowUnsafe"),
     ("cloudProvider: {mode: InTree, name: gce}", "ended with 1.30"),
-    ("config: {systemReserved: {memory: 64Gi}}", "systemReserved"),
+    ("config: {systemReserved: {memory: 64Gi}}", "take 65536Mi and this node has"),
     ("config: {cgroupDriver: cgroupfs}", "strands"),
     ("config: {cpuManagerPolicy: static, kubeReserved: {cpu: 100m}}", "cpu_manager_state"),
     ("config: {protectKernelDefaults: true}", "exit at the next boot"),
