@@ -18,7 +18,7 @@ export NODECONFIG_ARCHIVE := $(abspath $(ARCHIVE))
 export NODECONFIG_WINDOWS := $(abspath $(BUILD)/x86_64-pc-windows-gnu/debug)
 export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER := $(abspath tests/windows/wine)
 
-.PHONY: help demo picture down test test-all programs unit lab-test install-test windows-test windows-programs faults histories names values upgrade-test fuzz bench bench-fleet lint binary cli exe image manifests install-file compiler
+.PHONY: help demo picture down test test-all programs unit lab-test install-test windows-test windows-programs faults checks histories names values upgrade-test fuzz bench bench-fleet lint binary cli exe image manifests install-file compiler
 .NOTPARALLEL:
 
 help: ## List the tasks
@@ -63,6 +63,9 @@ install-test: image ## Install with cargo from the packaged crate and from git, 
 faults: image ## Strike changes with faults, simulated and on lab nodes; RUN=n replays a lab run
 	RUNS=10000 cargo test --locked $(OPTIMIZED) --lib campaign -- --nocapture
 	@$(LAB_TEST) --nocapture faults::at_length
+
+checks: image ## Make changes that harm pods, and 100 that do not, on lab nodes; CHANGES=n for fewer
+	@$(LAB_TEST) --nocapture checks::at_length
 
 histories: compiler ## Put the rollout logic through 10,000 seeded histories; SEED=n replays one
 	HISTORIES=10000 cargo test --locked $(OPTIMIZED) --lib simulation -- --nocapture

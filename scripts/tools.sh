@@ -27,6 +27,19 @@ need_packages() {
     "${missing[@]}" >/dev/null
 }
 
+# For a package that would start a server if it were installed. It takes the first that apt has.
+need_unpacked() { # program package...
+  local package
+  [[ -x $CACHE/$1/usr/bin/$1 ]] && return
+  say "Unpacking $1 from apt into $CACHE/$1"
+  as_root apt-get update -qq >&2 || true
+  rm -rf "${CACHE:?}/$1" && mkdir -p "$CACHE/$1"
+  for package in "${@:2}"; do
+    (cd "$CACHE/$1" && apt-get download -qq "$package" 2>/dev/null && dpkg -x ./*.deb . && rm ./*.deb) && return
+  done
+  die "apt has no package with $1"
+}
+
 need_micromamba() {
   PATH=$PATH:$CACHE/bin
   command -v micromamba >/dev/null && return

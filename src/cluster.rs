@@ -9,7 +9,7 @@ use kube::runtime::watcher;
 use kube::{Client, Config};
 use serde::de::DeserializeOwned;
 
-use crate::workloads::{NodeRecord, Pod, PodList};
+use crate::workloads::{NodeRecord, Pod, PodList, new_pod};
 
 /// From `kubeconfig`, else from `KUBECONFIG` or `~/.kube/config`, else from the pod's service account.
 pub async fn connect(kubeconfig: Option<&Path>) -> Result<(Config, Client)> {
@@ -49,10 +49,17 @@ pub async fn node(client: &Client, name: &str) -> kube::Result<NodeRecord> {
     get(client, format!("/api/v1/nodes/{name}")).await
 }
 
+/// The query that lists a node's pods from the API server's cache, which has an index for that. etcd would read every
+/// pod in the cluster.
+pub fn on_node(node: &str) -> String {
+    format!("resourceVersion=0&fieldSelector=spec.nodeName%3D{node}")
+}
+
+/// Without any that only proves the node.
 pub async fn pods_on(client: &Client, node: &str) -> kube::Result<Vec<Pod>> {
-    // From the API server's cache, which has an index for this. etcd would read every pod in the cluster.
-    let path = format!("/api/v1/pods?resourceVersion=0&fieldSelector=spec.nodeName%3D{node}");
-    get(client, path).await.map(|list: PodList| list.items)
+    let PodList::<Pod> { mut items } = get(client, format!("/api/v1/pods?{}", on_node(node))).await?;
+    items.retain(|pod| !pod.is_app(new_pod::APP));
+    Ok(items)
 }
 
 /// Credentials are read once, so a process whose credentials have expired must be started again.

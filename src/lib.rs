@@ -24,17 +24,19 @@ mod text;
 mod workloads;
 mod yaml;
 
+pub use api::checks::{Checks, NewPodCheck, NodeConditionCheck, PodCheck, PrometheusCheck};
+pub use api::history::{RevisionEntry, RevisionOutcome, StepStatus};
 pub use api::node_config::{
     CloudController, CloudProvider, CloudProviderMode, DeletionPolicy, DriftPolicy, Halt, KubeletSpec, NodeConfig,
     NodeConfigSpec, NodeConfigStatus, NodeProblem, Overridden,
 };
 pub use api::paths::{BindMount, DevicePlugins, HostPath, HostPathType, MountPropagation};
-pub use api::rollout::{DrainOptions, DrainPolicy, Rollout};
+pub use api::rollout::{DrainOptions, DrainPolicy, FailurePolicy, Promotion, Rollout, RolloutStep};
 pub use api::selector::{NodeSelector, SelectorOperator, SelectorRequirement};
 pub use api::service::{Download, Service};
 pub use api::state::{
     AgentInfo, Cause, ConfigSource, HistoryEntry, KubeletInfo, NodeConfigState, NodeConfigStateSpec,
-    NodeConfigStateStatus, SettingEvidence, Turn, VolumeFailure,
+    NodeConfigStateStatus, SettingEvidence, Turn, TurnChecks, VolumeFailure,
 };
 pub use api::window::MaintenanceWindow;
 

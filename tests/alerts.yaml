@@ -29,3 +29,16 @@ tests:
           - {labels: '{alertname="NodeConfigDrifted", name="edited"}', value: 1}
           - {labels: '{alertname="NodeConfigNoLeader"}', value: 1}
           - {labels: '{alertname="NodeConfigApiErrors"}', value: 1}
+  - interval: 1m
+    input_series:
+      - {series: nodeconfig_leader, values: 1x120}
+      - {series: 'nodeconfig_condition{name="soaking", type="Reconciling", reason="Holding"}', values: 1x120}
+      - {series: 'nodeconfig_nodes{name="soaking", state="ready"}', values: 5x120}
+      - {series: 'nodeconfig_condition{name="gated", type="Stalled", reason="WaitingForPromotion"}', values: 1x120}
+      - {series: 'nodeconfig_nodes{name="blind", state="unchecked"}', values: 1x120}
+    promql_expr_test:
+      - expr: count by (alertname, name) (ALERTS{alertstate="firing"})
+        eval_time: 100m
+        exp_samples:
+          - {labels: '{alertname="NodeConfigAwaitsPromotion", name="gated"}', value: 1}
+          - {labels: '{alertname="NodeConfigCheckNotPassed", name="blind"}', value: 1}

@@ -45,7 +45,8 @@ fn files_in(path: &Path) -> Vec<PathBuf> {
 /// Each file that is not a test, with the place of its module and with its text up to its tests.
 fn sources() -> Vec<(String, usize, String)> {
     let paths = files_in(Path::new("src")).into_iter().map(|path| path.to_str().unwrap().replace('\\', "/"));
-    let is_a_test = |path: &str| ["tests", "testing", "campaign", "sequences"].iter().any(|name| path.contains(name));
+    let is_a_test =
+        |path: &str| ["tests", "testing", "campaign", "proofs", "sequences"].iter().any(|name| path.contains(name));
     let is_the_root = |path: &str| ["src/lib.rs", "src/main.rs"].contains(&path);
     let source = |path: String| {
         let module = path.split(['/', '.']).nth(1).unwrap();

@@ -13,7 +13,7 @@ for _, condition in ipairs(status.conditions or {}) do
 end
 
 local health = "Progressing"
-if reason == "Suspended" or reason == "WaitingForWindow" then
+if reason == "Suspended" or reason == "WaitingForWindow" or reason == "WaitingForPromotion" then
   health = "Suspended"
 elseif holds.Stalled then
   health = "Degraded"

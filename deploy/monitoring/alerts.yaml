@@ -7,19 +7,31 @@ groups:
         annotations:
           summary: "A kubelet is unhealthy even after NodeConfig {{ $labels.name }} was rolled back. Go to the node."
       - alert: NodeConfigStalled
-        expr: max by (name, reason) (nodeconfig_condition{type="Stalled", reason!~"Suspended|RollbackFailed"}) == 1
+        expr: max by (name, reason) (nodeconfig_condition{type="Stalled", reason!~"Suspended|WaitingForPromotion|RollbackFailed"}) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "NodeConfig {{ $labels.name }} needs a person: {{ $labels.reason }}."
       - alert: NodeConfigNotProgressing
         expr: >-
-          max by (name) (nodeconfig_condition{type="Reconciling", reason!="WaitingForWindow"}) == 1
+          max by (name) (nodeconfig_condition{type="Reconciling", reason!~"WaitingForWindow|Holding"}) == 1
           and max by (name) (changes(nodeconfig_nodes{state="ready"}[30m])) == 0
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: "NodeConfig {{ $labels.name }} has verified no further node for an hour."
+      - alert: NodeConfigAwaitsPromotion
+        expr: max by (name) (nodeconfig_condition{type="Stalled", reason="WaitingForPromotion"}) == 1
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "NodeConfig {{ $labels.name }} holds at a step until somebody promotes it."
+      - alert: NodeConfigCheckNotPassed
+        expr: max by (name) (nodeconfig_nodes{state="unchecked"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A check of NodeConfig {{ $labels.name }} fails or cannot be evaluated on {{ $value }} node(s)."
       - alert: NodeConfigDrifted
         expr: max by (name) (nodeconfig_nodes{state="drifted"}) > 0
         for: 30m

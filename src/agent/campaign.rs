@@ -10,7 +10,7 @@ use crate::api::conditions::Reason;
 use crate::api::service::Service;
 use crate::api::state::{ConfigSource, NodeConfigState, NodeConfigStateSpec, NodeConfigStateStatus};
 use crate::kubelet::settings::{Setting, flatten};
-use crate::testing::simulated::{Fault, Simulated};
+use crate::testing::simulated::{Fault, Simulated, limit};
 use crate::testing::{Memory, from_yaml};
 
 const FIXTURES: [&str; 3] = ["kubeadm", "flags-only", "config-dir"];
@@ -18,7 +18,9 @@ const EARLIER: &str =
     "{args: {v: '5'}, config: {podPidsLimit: 800}, services: [{name: helper, command: [/opt/helper, old]}]}";
 /// So many of the changes are good. `Simulated` says how each of the others fails.
 const GOOD: usize = 3;
-const CHANGES: [&str; 9] = [
+/// So many of them fail even with no new pod and no watch.
+const AT_ONCE: usize = 9;
+const CHANGES: [&str; 11] = [
     "{args: {v: '3'}, services: [{name: helper, command: [/opt/helper, new]}]}",
     "{cloudProvider: {mode: None}, args: {v: '3'}, config: {podPidsLimit: 900}}",
     "{args: {v: '4'}}",
@@ -28,6 +30,8 @@ const CHANGES: [&str; 9] = [
     "{config: {podPidsLimit: 2}}",
     "{config: {podPidsLimit: 3}}",
     "{config: {podPidsLimit: 5}}",
+    "{config: {clusterDNS: [192.0.2.53]}}",
+    "{args: {v: '3'}, config: {podPidsLimit: 6}}",
 ];
 
 /// A change that fails restarts the kubelet twice. So does each further try, and a fault may cost two of those.
@@ -42,15 +46,21 @@ fn any_fault(dice: &mut fastrand::Rng) -> Fault {
 }
 
 /// The API server, and as much of a controller as one node needs.
-struct Api<'a> {
-    host: &'a Simulated,
-    state: RefCell<NodeConfigState>,
+pub struct Api<'a> {
+    pub host: &'a Simulated,
+    pub state: RefCell<NodeConfigState>,
+    pub writes: Cell<u32>,
     told_a_lie: Cell<bool>,
 }
 
 impl<'a> Api<'a> {
-    fn of(host: &'a Simulated) -> Self {
-        Self { host, state: RefCell::new(NodeConfigState::new("n1", Default::default())), told_a_lie: false.into() }
+    pub fn of(host: &'a Simulated) -> Self {
+        Self {
+            host,
+            state: RefCell::new(NodeConfigState::new("n1", Default::default())),
+            writes: 0.into(),
+            told_a_lie: false.into(),
+        }
     }
 
     fn release(&self, kubelet: Option<&str>) {
@@ -68,8 +78,19 @@ impl<'a> Api<'a> {
             services: declared.services,
             sources: vec![source],
             timeout_seconds: Some(10),
+            turn: state.spec.turn.clone(),
             ..Default::default()
         };
+    }
+
+    /// As the controller does by default.
+    pub fn release_with_checks(&self, kubelet: Option<&str>) {
+        self.release(kubelet);
+        self.state.borrow_mut().spec.turn = from_yaml("{newPod: {}, watchSeconds: 600}");
+    }
+
+    pub fn status(&self) -> NodeConfigStateStatus {
+        self.state.borrow().status.clone().unwrap()
     }
 
     fn has_the_settings(&self) -> bool {
@@ -87,7 +108,7 @@ impl<'a> Api<'a> {
     }
 
     /// The reason, once the node has finished its turn.
-    fn verdict(&self) -> Option<Reason> {
+    pub fn verdict(&self) -> Option<Reason> {
         let state = self.state.borrow();
         state.status.as_ref().filter(|status| status.release == state.spec.release)?.reason()
     }
@@ -97,7 +118,10 @@ impl StatusSink for &Api<'_> {
     async fn put(&self, _: &NodeConfigState, status: &NodeConfigStateStatus) -> Result<(), String> {
         self.host.reach_the_api().await?;
         self.state.borrow_mut().status = Some(status.clone());
-        let lies = self.verdict() == Some(Reason::Verified) && !(self.has_the_settings() && self.host.is_healthy());
+        self.writes.set(self.writes.get() + 1);
+        let has_yet_to_die = self.host.limit() == Some(limit::EXITS_AFTER_A_MINUTE) && self.host.process().is_some();
+        let is_well = self.host.is_healthy() || has_yet_to_die;
+        let lies = self.verdict() == Some(Reason::Verified) && !(self.has_the_settings() && is_well);
         self.told_a_lie.set(self.told_a_lie.get() || lies);
         Ok(())
     }
@@ -112,7 +136,8 @@ async fn live(api: &Api<'_>) -> bool {
         for _ in 0..200 {
             worker.follow(Some(api.state.borrow().clone()));
             worker.step().await;
-            let is_closed = host.disk.all().values().all(|text| !text.contains("\"phase\""));
+            let is_open = |text: &String| text.contains("\"transaction\": {") || text.contains("\"note\": {");
+            let is_closed = !host.disk.all().values().any(is_open);
             match api.verdict() {
                 Some(Reason::Verified | Reason::RolledBack) if is_closed => return,
                 Some(Reason::Pending) => api.release(None),
@@ -120,7 +145,8 @@ async fn live(api: &Api<'_>) -> bool {
             }
         }
     };
-    while host.survives(agent()).await.is_none() {
+    let is_watched = || host.guard_runs.get() && host.node().watch().is_some();
+    while host.survives(agent()).await.is_none() || is_watched() {
         while host.is_off.get() || host.guard_runs.get() {
             if host.is_off.replace(false) {
                 for _ in 0..2 {
@@ -168,8 +194,13 @@ async fn run(seed: u64, host: Simulated, disks: &[Memory]) -> Result<Reason, &'s
     let (api, old_helper) = (Api::of(&host), helper());
     let mut old = host.disk.all();
 
-    // A change takes about 25 operations, and one that is rolled back about 45.
-    let mut at = host.operations.get() + dice.usize(..if change < GOOD { 30 } else { 50 }) as u32;
+    // A change takes about 25 operations, and one that is rolled back about 45. New pods and a watch take 40 more.
+    let is_proven = change >= AT_ONCE || dice.bool();
+    let operations = if change < GOOD { 30 } else { 50 } + if is_proven { 40 } else { 0 };
+    let mut at = host.operations.get() + dice.usize(..operations) as u32;
+    if is_proven {
+        api.state.borrow_mut().spec.turn = from_yaml("{newPod: {}, watchSeconds: 70}");
+    }
     for _ in 0..=dice.usize(..2) {
         host.faults.borrow_mut().insert(at, any_fault(&mut dice));
         at += 1 + dice.usize(..25) as u32;

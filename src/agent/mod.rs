@@ -4,10 +4,13 @@
 #[cfg(test)]
 mod campaign;
 mod inventory;
+#[cfg(test)]
+mod proofs;
 mod report;
 #[cfg(test)]
 pub mod testing;
 mod volumes;
+mod watch;
 mod worker;
 
 use std::path::Path;

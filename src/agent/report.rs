@@ -51,6 +51,9 @@ pub fn status(old: &NodeConfigStateStatus, finding: &Finding, occasion: &Occasio
         Finding::Holds(proof) => (proof.settings.clone(), proof.health.iter().map(|name| (*name).to_owned()).collect()),
         _ => (Vec::new(), Vec::new()),
     };
+    if summary.reason.is_failure() {
+        new.watched_until = None;
+    }
     new.conditions = summary.conditions(&old.conditions, generation, now);
     let is_new_trouble = summary.reason.is_trouble() && old.reason() != Some(summary.reason);
     if finishes || is_new_trouble {
@@ -74,7 +77,12 @@ pub fn remember(
 fn summary(old: &NodeConfigStateStatus, finding: &Finding, occasion: &Occasion) -> (Summary, Option<Cause>) {
     let managed = occasion.spec.sources.iter().any(|source| !source.leaving);
     let standing = old.reason().filter(|_| !occasion.finishes);
+    let is_harmed = old.history.iter().any(|it| it.release == old.release && it.cause == Some(Cause::NotUndone));
     let summary = match (finding, standing) {
+        (Finding::Failed(Failure::NotUndone(message)), _) => {
+            return (is(Phase::Stalled, Reason::RollbackFailed, message), Some(Cause::NotUndone));
+        }
+        (Finding::Holds(_), Some(reason)) if is_harmed => is(Phase::Stalled, reason, old.message()),
         (Finding::Working, _) if managed => is(Phase::Reconciling, Reason::RollingOut, "the change is under way"),
         (Finding::Working, _) => {
             is(Phase::Reconciling, Reason::Restoring, "the node's own settings are being put back")

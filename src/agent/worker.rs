@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use tokio::time::Instant;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use super::inventory;
 use super::report::{self, Finding, INTERRUPTED, Occasion};
 use super::volumes::VolumeWatch;
+use super::watch::Watched;
 use crate::api::conditions::{MAX_MESSAGE, Reason, api_time};
 use crate::api::state::{Cause, KubeletInfo, NodeConfigState, NodeConfigStateStatus};
-use crate::apply::{self, Failure, NodeReconciler, Recovery};
+use crate::apply::{self, Failure, NodeReconciler, Recovery, Watch};
 use crate::error::refusal;
 use crate::files::Reads;
 use crate::host::machine::{Machine, Process, ServiceState};
@@ -29,6 +31,8 @@ use crate::text::one_line;
 const BEFORE_RETRY: Duration = Duration::from_secs(60);
 /// How often the Node is read while a cloud controller has yet to initialize it.
 const BETWEEN_NODE_READS: Duration = Duration::from_secs(15);
+/// How long a turn may plan before it says that it has begun, and the pause before a status is sent again.
+const BEFORE_REPORTING: Duration = Duration::from_secs(10);
 
 const NOT_RUNNING: &str = "its kubelet is down, or its files cannot be read; see its NodeConfigState";
 
@@ -60,6 +64,7 @@ pub struct Worker<M, P, S> {
     has_a_verdict: bool,
     wants_a_look: bool,
     volumes: VolumeWatch,
+    watched: Option<Watched>,
     only_observes: bool,
     pod: Option<String>,
 }
@@ -76,6 +81,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             has_a_verdict: false,
             wants_a_look: false,
             volumes: VolumeWatch::new(),
+            watched: None,
             only_observes: false,
             pod: None,
         }
@@ -100,6 +106,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             report::fill_in_causes(&mut self.status);
             self.status.agent.version = env!("CARGO_PKG_VERSION").to_owned();
             self.status.agent.stopped_at = None;
+            (self.status.new_pod, self.status.watched_until, self.watched) = (None, None, None);
             self.status.agent.pod.clone_from(&self.pod);
         }
         if old != new {
@@ -113,9 +120,10 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         let Some(state) = self.state.clone() else { return };
         // One that this process has taken in already is in its status.
         let note = note.filter(|_| !std::mem::replace(&mut self.has_a_verdict, true));
-        let recovery = note.clone().map(|note| note.recovery);
+        let (recovery, uid) = (note.clone().map(|note| note.recovery), state.uid().unwrap_or_default());
+        let is_ours = note.as_ref().and_then(|note| note.turn.as_ref()?.split_once('/')).is_some_and(|it| it.0 == uid);
         if state.spec.release > self.status.release {
-            self.node.turn = Some(format!("{}/{}", state.uid().unwrap_or_default(), state.spec.release));
+            self.node.turn = Some(format!("{uid}/{}", state.spec.release));
             let is_of_this_turn = note.is_some_and(|note| note.turn.is_none() || note.turn == self.node.turn);
             let finding = Box::pin(self.take_turn(&state, recovery.filter(|_| is_of_this_turn))).await;
             self.node.turn = None;
@@ -128,6 +136,13 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             self.wants_a_look = self.cached.is_none() && !is_busy;
         } else if let Some(Recovery::RollbackFailed(message)) = recovery {
             self.note(&state, &Finding::Failed(Failure::RollbackFailed(message)), false);
+        } else if let Some(Recovery::RolledBack(message)) = recovery.filter(|_| is_ours) {
+            // The guard has undone a change after its commit.
+            (self.cached, self.watched, self.wants_a_look) = (None, None, true);
+            self.note(&state, &Finding::Failed(Failure::RolledBack(message)), false);
+        } else if let Some(failure) = Box::pin(self.undo_harm(&state)).await {
+            (self.cached, self.watched, self.wants_a_look, self.has_a_verdict) = (None, None, true, true);
+            self.note(&state, &Finding::Failed(failure), false);
         } else if !self.cache_holds().await {
             let finding = match Box::pin(self.look(&state)).await {
                 Finding::Failed(Failure::Busy(why)) => Finding::Failed(Failure::Unhealthy(why)),
@@ -144,6 +159,17 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         if self.written.as_ref() == Some(&self.status) && std::mem::take(&mut self.has_a_verdict) {
             self.node.forget_verdict();
         }
+    }
+
+    /// Takes the last change back if the cluster shows harm that it explains. That needs no turn, since the kubelet is
+    /// about to evict pods.
+    async fn undo_harm(&mut self, state: &NodeConfigState) -> Option<Failure> {
+        let watched = self.watched.as_mut()?;
+        let harm = watched.harm(&self.node).await.filter(|_| self.node.watch().as_ref() == Some(&watched.watch))?;
+        self.node.turn.clone_from(&watched.watch.change.turn);
+        let failure = self.node.take_back(&watched.watch, &harm, &ApplyOptions::from(&state.spec)).await;
+        self.node.turn = None;
+        Some(failure).filter(|failure| !matches!(failure, Failure::Busy(_)))
     }
 
     /// Whether the last step changed the node, so that the next should follow at once.
@@ -180,6 +206,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         if self.only_observes {
             return self.look(state).await;
         }
+        let was_interrupted = recovery == Some(Recovery::Interrupted);
         match recovery {
             Some(Recovery::RolledBack(message)) => return Finding::Failed(Failure::RolledBack(message)),
             Some(Recovery::RollbackFailed(message)) => return Finding::Failed(Failure::RollbackFailed(message)),
@@ -207,14 +234,32 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             None => {}
         }
         self.note(state, &Finding::Working, false);
-        let change = async { self.node.converge(&request_for(&state.spec)?, &ApplyOptions::from(&state.spec)).await };
-        let (sent, outcome) = tokio::join!(self.send(), change);
+        let options = ApplyOptions::from(&state.spec);
+        let watch =
+            self.watched.as_ref().map(|it| it.watch.clone()).or_else(|| self.node.watch().filter(|_| was_interrupted));
+        let change = async {
+            match watch.zip(state.spec.turn.undo.as_ref()) {
+                Some((watch, harm)) => Err(self.node.take_back(&watch, harm, &options).await),
+                None => self.node.converge(&request_for(&state.spec)?, &options).await,
+            }
+        };
+        let (sent, outcome) = self.while_reporting(state, Box::pin(change)).await;
         self.written = sent;
+        if !matches!(outcome, Err(Failure::Busy(_))) {
+            let is_this_turns = |watch: &Watch| watch.change.turn == self.node.turn;
+            let earlier = self.watched.take().map(|it| it.watch);
+            let watch = self.node.watch().filter(|watch| is_this_turns(watch) || earlier.as_ref() == Some(watch));
+            self.watched = watch.filter(|_| outcome.is_ok()).map(Watched::of);
+            self.status.watched_until = self.watched.as_ref().map(Watched::until);
+        }
         match outcome {
             Ok((plan, proof)) => {
                 let (files, version) = (&plan.kubelet.files, plan.kubelet.version.as_ref());
                 self.status.kubelet = Some(info(&files.target.launch, &proof.process, version));
                 self.status.warnings = warnings(&plan);
+                if !plan.checks.is_empty() {
+                    self.status.unchecked = proof.unchecked.iter().map(|it| one_line(it, MAX_MESSAGE)).collect();
+                }
                 let sides = [&files.target, &files.base];
                 (self.status.inventory, _) =
                     inventory::take(&self.node, sides, &proof.process, &plan.after.intent, version).await;
@@ -223,6 +268,43 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             }
             Err(failure) => self.failed(failure).await,
         }
+    }
+
+    /// Runs the change, and meanwhile keeps the status that says so in step with the new pod that it waits for. Returns
+    /// what the API server then has, if that is known.
+    async fn while_reporting<T>(
+        &self,
+        state: &NodeConfigState,
+        change: impl Future<Output = T>,
+    ) -> (Option<NodeConfigStateStatus>, T) {
+        self.node.wanted_pod.send_replace(None);
+        let (mut wanted, (done, mut has_ended)) = (self.node.wanted_pod.subscribe(), oneshot::channel::<()>());
+        let report = async {
+            let mut written = self.written.clone();
+            // One write can say both that the change is under way and which pod it needs.
+            let mut is_time = state.spec.turn.new_pod.is_none();
+            loop {
+                if is_time {
+                    let status =
+                        NodeConfigStateStatus { new_pod: wanted.borrow_and_update().clone(), ..self.status.clone() };
+                    // A write is never cut short, or it could overtake the next.
+                    written = self.send(status, written.as_ref()).await;
+                }
+                let is_behind = !is_time || written.is_none();
+                tokio::select! {
+                    biased;
+                    _ = &mut has_ended => return written,
+                    _ = wanted.changed() => {}
+                    () = sleep(BEFORE_REPORTING), if is_behind => {}
+                }
+                is_time = true;
+            }
+        };
+        let change = async {
+            let _done = done;
+            change.await
+        };
+        tokio::join!(report, change)
     }
 
     /// Only a refusal stands for a while. After any other failure the node is looked at again.
@@ -239,6 +321,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         if state.spec.sources.is_empty() || self.only_observes {
             self.take_stock().await;
             self.status.warnings.clear();
+            self.status.unchecked.clear();
             return match state.spec.sources.iter().all(|source| source.leaving) {
                 true => Finding::Unmanaged,
                 false => Finding::Failed(refusal!("its agent only observes; run that without --observe-only").into()),
@@ -338,22 +421,23 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
     }
 
     /// Returns what the API server then has, if that is known.
-    async fn send(&self) -> Option<NodeConfigStateStatus> {
+    async fn send(
+        &self,
+        status: NodeConfigStateStatus,
+        written: Option<&NodeConfigStateStatus>,
+    ) -> Option<NodeConfigStateStatus> {
         let state = self.state.as_ref()?;
-        if self.written.as_ref() != Some(&self.status) {
-            self.sink
-                .put(state, &self.status)
-                .await
-                .inspect_err(|error| warn!("cannot write this node's status: {error}"))
-                .ok()?;
+        if written != Some(&status) {
+            let answer = self.sink.put(state, &status).await;
+            answer.inspect_err(|error| warn!("cannot write this node's status: {error}")).ok()?;
         }
-        Some(self.status.clone())
+        Some(status)
     }
 
     async fn publish(&mut self) {
         // Until the node has been looked at, the old status says all that is known.
         if !self.status.conditions.is_empty() {
-            self.written = self.send().await;
+            self.written = self.send(self.status.clone(), self.written.as_ref()).await;
         }
     }
 

@@ -26,8 +26,9 @@ macro_rules! reasons {
 
 reasons! {
     RollbackFailed, RolledBack, Refused, Conflict, AgentMissing, KubeletUnhealthy, DrainBlocked, Blocked,
-    NotInitialized, WaitingForCloudController, Drifted, Suspended, WaitingForWindow, WaitingForNode,
-    WaitingForDisruptionBudget, Pending, Draining, Restoring, RollingOut, NoMatchingNodes, Unmanaged, Verified,
+    NotInitialized, WaitingForCloudController, CheckNotPassed, Drifted, Suspended, WaitingForPromotion, Holding,
+    WaitingForWindow, WaitingForNode, WaitingForDisruptionBudget,
+    Pending, Draining, Restoring, RollingOut, NoMatchingNodes, Unmanaged, Verified,
 }
 
 impl Reason {

@@ -1,7 +1,9 @@
 //! The two custom resources, their schemas, their validation and their conditions.
 
+pub mod checks;
 pub mod conditions;
 pub mod crds;
+pub mod history;
 pub mod manifest;
 pub mod node_config;
 pub mod nulls;

@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::history::{RevisionEntry, StepStatus};
 use super::paths::{BindMount, DevicePlugins, HostPath};
 use super::rollout::Rollout;
 use super::selector::NodeSelector;
@@ -270,6 +271,8 @@ pub struct NodeConfigStatus {
     pub failed: i32,
     /// Nodes that were verified and have since been changed by something else.
     pub drifted: i32,
+    /// Nodes on which one of `rollout.checks` fails or cannot be evaluated.
+    pub unchecked: i32,
     /// Up to ten nodes that need attention, the worst first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<NodeProblem>,
@@ -291,6 +294,12 @@ pub struct NodeConfigStatus {
     /// The failure that halts the rollout. It stands if its node is deleted, until the spec is edited.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub halt: Option<Halt>,
+    /// The step that the rollout is at, until its revision has reached every node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<StepStatus>,
+    /// The last ten revisions, the newest last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<RevisionEntry>,
     /// `Ready`, `Reconciling` and `Stalled`, as kstatus defines them, and `Drifted`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
@@ -306,6 +315,7 @@ impl Default for NodeConfigStatus {
             updating: 0,
             failed: 0,
             drifted: 0,
+            unchecked: 0,
             problems: Vec::new(),
             warnings: Vec::new(),
             overridden: Vec::new(),
@@ -313,6 +323,8 @@ impl Default for NodeConfigStatus {
             matched_selector_hash: None,
             first_migrated_node: None,
             halt: None,
+            step: None,
+            history: Vec::new(),
             conditions: Vec::new(),
         }
     }

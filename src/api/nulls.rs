@@ -9,12 +9,19 @@ use serde_json::{Value, json};
 use super::node_config::{MAPS, NodeConfig};
 use crate::error::{Error, refusal};
 
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const SELECTOR: &str = "spec.nodeSelector";
 const CONFIG: &str = "spec.kubelet.config";
 /// Fields that limit a change, so that it spreads further without them.
-const LIMITS: [&str; 3] =
-    ["spec.nodeSelector.matchLabels", "spec.nodeSelector.matchExpressions", "spec.rollout.windows"];
+const LIMITS: [&str; 7] = [
+    "spec.nodeSelector.matchLabels",
+    "spec.nodeSelector.matchExpressions",
+    "spec.rollout.windows",
+    "spec.rollout.steps",
+    "spec.rollout.checks.pods",
+    "spec.rollout.checks.nodeConditions",
+    "spec.rollout.checks.prometheus",
+];
 
 /// Why `field` may not be null, unless it may.
 pub fn objection(field: &str) -> Option<&'static str> {
@@ -81,8 +88,8 @@ fn leaves(object: &Value, field: &str) -> BTreeMap<String, Value> {
 pub fn lost(config: &NodeConfig) -> Option<Error> {
     let text = config.annotations().get(LAST_APPLIED).filter(|text| text.contains("null"))?;
     let (applied, stored) = (serde_json::from_str::<Value>(text).ok()?, json!({"spec": config.spec}));
-    let maps = MAPS.iter().copied().filter(|map| !map.starts_with(SELECTOR));
-    [SELECTOR].into_iter().chain(maps).chain(["spec.rollout.windows", CONFIG]).find_map(|part| {
+    let others = MAPS.iter().copied().chain(LIMITS).filter(|part| !part.starts_with(SELECTOR));
+    [SELECTOR].into_iter().chain(others).chain([CONFIG]).find_map(|part| {
         let (applied, stored) = (leaves(&applied, part), leaves(&stored, part));
         let is_stated = |(_, value): &(&String, &Value)| !value.is_null();
         let is_current = applied.iter().filter(is_stated).eq(stored.iter().filter(is_stated));

@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::checks::Checks;
 use super::window::MaintenanceWindow;
 
 /// The pace of a rollout.
@@ -13,18 +14,30 @@ use super::window::MaintenanceWindow;
 pub struct Rollout {
     /// How many of the selected nodes may be changing or not Ready at once: a count, or a percentage such as
     /// `10%`, which rounds down but never below one node.
-    #[schemars(extend("maxLength" = 4, "x-kubernetes-validations" = [{
-        "rule": "type(self) == int ? self >= 1 && self <= 2147483647 : self.matches('^([1-9][0-9]?|100)%$')",
-        "message": "must be a count of at least 1, or a percentage from 1% to 100%",
-    }]))]
+    #[schemars(extend("maxLength" = 4, "x-kubernetes-validations" = [from_one()]))]
     pub max_unavailable: IntOrString,
     /// How many nodes must prove new settings before any other gets them: a count, or a percentage, which
     /// rounds up. One that fails halts the rollout, whatever `maxFailures` says.
     #[schemars(extend("maxLength" = 4, "x-kubernetes-validations" = [from_zero()]))]
     pub canary: IntOrString,
+    /// How long the canaries must stay well before another node goes.
+    #[schemars(range(min = 0, max = 604800))]
+    pub canary_seconds: i32,
+    /// How far the rollout goes after the canaries before it holds again. The rest of the nodes follow the last step.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub steps: Vec<RolloutStep>,
     /// More failed nodes than this halt the rollout: a count, or a percentage, which rounds down.
     #[schemars(extend("maxLength" = 4, "x-kubernetes-validations" = [from_zero()]))]
     pub max_failures: IntOrString,
+    /// What becomes of the nodes that have a revision when it halts.
+    pub on_failure: FailurePolicy,
+    /// What a node must still do once it has been changed.
+    pub checks: Checks,
+    /// For so long after its commit, a change is undone if the kubelet dies or keeps restarting, the node comes under a
+    /// pressure that the change explains, or a check fails.
+    #[schemars(range(min = 0, max = 86400))]
+    pub watch_seconds: i32,
     /// How long a restarted kubelet gets to be verified before the node is rolled back.
     #[schemars(range(min = 10, max = 3600))]
     pub timeout_seconds: i32,
@@ -57,7 +70,57 @@ pub struct Rollout {
     pub retry: Option<i32>,
 }
 
+/// A stop on a rollout's way.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RolloutStep {
+    /// How many nodes have the revision by the end of this step, the earlier ones included: a count, or a percentage,
+    /// which rounds up.
+    #[schemars(extend("maxLength" = 4, "x-kubernetes-validations" = [from_one()]))]
+    pub nodes: IntOrString,
+    /// How long the rollout then holds.
+    #[serde(default)]
+    #[schemars(range(min = 0, max = 604800))]
+    pub hold_seconds: i32,
+    /// Whether it goes on by itself after that.
+    #[serde(default)]
+    pub promote: Promotion,
+}
+
+impl RolloutStep {
+    pub(crate) fn nodes_of(&self, total: usize) -> usize {
+        hundredths(&self.nodes, total).map_or(1, |amount| amount.div_ceil(100))
+    }
+}
+
+/// `Manual` waits for `nodeconfig rollout promote`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Promotion {
+    #[default]
+    Automatic,
+    Manual,
+}
+
+/// With `Halt` they keep it. With `Revert` they go back to the last good revision, and the spec stays as it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum FailurePolicy {
+    #[default]
+    Halt,
+    Revert,
+}
+
+pub(super) const FROM_ONE: &str = "must be a count of at least 1, or a percentage from 1% to 100%";
 pub(super) const FROM_ZERO: &str = "must be a count of at least 0, or a percentage from 0% to 100%";
+
+fn from_one() -> serde_json::Value {
+    serde_json::json!({
+        "rule": "type(self) == int ? self >= 1 && self <= 2147483647 : self.matches('^([1-9][0-9]?|100)%$')",
+        "message": FROM_ONE,
+    })
+}
 
 fn from_zero() -> serde_json::Value {
     serde_json::json!({
@@ -71,7 +134,12 @@ impl Default for Rollout {
         Self {
             max_unavailable: IntOrString::Int(1),
             canary: IntOrString::Int(1),
+            canary_seconds: 60,
+            steps: Vec::new(),
             max_failures: IntOrString::Int(0),
+            on_failure: FailurePolicy::Halt,
+            checks: Checks::default(),
+            watch_seconds: 600,
             timeout_seconds: 120,
             min_ready_seconds: 0,
             migration_ready_seconds: 330,

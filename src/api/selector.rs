@@ -5,20 +5,20 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Selects the nodes that meet every one of its terms.
+/// Selects the objects that meet every one of its terms.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 #[non_exhaustive]
 pub struct NodeSelector {
-    /// Labels that a node must have, with these values.
+    /// Labels that must be there, with these values.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 64, "x-kubernetes-validations" = [{
         "rule": "self.all(key, key.matches('^([a-z0-9.-]{1,253}/)?[A-Za-z0-9._-]{1,63}$'))",
         "message": "every key must be a label's name, such as topology.kubernetes.io/zone",
     }], "additionalProperties" = {"type": "string", "maxLength": 63, "pattern": "^[A-Za-z0-9._-]*$"}))]
     pub match_labels: BTreeMap<String, String>,
-    /// Further requirements on a node's labels.
+    /// Further requirements on the labels.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub match_expressions: Vec<SelectorRequirement>,

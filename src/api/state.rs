@@ -10,6 +10,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::checks::NewPodCheck;
 use super::conditions::{self, Reason};
 use super::node_config::{DeletionPolicy, DriftPolicy, KubeletSpec};
 use super::paths::{BindMount, DevicePlugins, HostPath};
@@ -122,6 +123,30 @@ pub struct Turn {
     /// Why the drain that the agent then asked for gave up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drain_failure: Option<String>,
+    /// The longest `rollout.watchSeconds` among the sources that it was to change the node for.
+    #[schemars(range(min = 0, max = 86400))]
+    pub watch_seconds: i32,
+    /// Set where one of those sources asks for a new pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub new_pod: Option<NewPodCheck>,
+    /// Set where the node has a new revision, and any source has checks of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checks: Option<TurnChecks>,
+    /// The check that has failed, where the turn is to undo the node's last change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undo: Option<String>,
+}
+
+/// How a node has fared with the checks that the controller evaluates.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct TurnChecks {
+    /// Digests of those that passed before the turn. Only these can count against its change.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub passed_before: Vec<String>,
+    /// Whether all have passed since.
+    pub passed: bool,
 }
 
 /// One NodeConfig's part in a node's settings.
@@ -185,9 +210,19 @@ pub struct NodeConfigStateStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub settings: Vec<SettingEvidence>,
     /// What showed the kubelet to be healthy: `process`, `healthz`, `containerManager`, `lease`,
-    /// `pods`, `devices`, `identity`.
+    /// `pods`, `devices`, `identity`, `newPod`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub health: Vec<String>,
+    /// What the new pod of the last change could not show, and why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unchecked: Vec<String>,
+    /// Names the new pod that the agent asks the controller to start on its node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern("^[0-9a-f]{16}$"))]
+    pub new_pod: Option<String>,
+    /// Until when a failure counts against the last change, by the node's clock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watched_until: Option<Time>,
     /// The files that nodeconfig has created or edited on the node.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<String>,
@@ -301,4 +336,6 @@ pub enum Cause {
     Interrupted,
     /// Something keeps undoing the settings, so drift is not repaired until a NodeConfig is edited.
     RepairsStopped,
+    /// The change did harm after its commit and could not be undone, so the node is not `Ready` though it has it.
+    NotUndone,
 }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::checks::{Checks, MAX_CHECKS};
 use super::node_config::{CloudProvider, CloudProviderMode, KubeletSpec, NodeConfig, NodeConfigSpec};
-use super::rollout::{FROM_ZERO, Rollout, hundredths};
+use super::rollout::{FROM_ONE, FROM_ZERO, Rollout, hundredths};
 use super::selector::{NodeSelector, SelectorOperator};
 use super::service::Service;
 use super::window::Window;
@@ -49,6 +50,10 @@ pub fn is_object_name(name: &str) -> bool {
     is_domain(name) && name.split('.').all(|part| !part.is_empty() && part.trim_matches('-') == part)
 }
 
+fn is_namespace(name: &str) -> bool {
+    is_object_name(name) && name.len() <= 63 && !name.contains('.')
+}
+
 pub fn is_label_value(text: &str) -> bool {
     spelled(text, 0..=63, |c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
@@ -79,7 +84,7 @@ pub fn faults(config: &NodeConfig) -> Vec<Fault> {
         "metadata.name",
         "must be lower-case letters, digits, dashes and dots, with a letter or digit at each end",
     );
-    selector(&config.spec.node_selector, found);
+    selector(&config.spec.node_selector, "spec.nodeSelector", found);
     kubelet(&config.spec.kubelet, found);
     services(&config.spec.services, found);
     paths(&config.spec, found);
@@ -90,8 +95,7 @@ pub fn faults(config: &NodeConfig) -> Vec<Fault> {
     all.0
 }
 
-fn selector(selector: &NodeSelector, found: &mut Faults) {
-    let field = "spec.nodeSelector";
+fn selector(selector: &NodeSelector, field: &str, found: &mut Faults) {
     let terms = selector.match_labels.len().max(selector.match_expressions.len());
     found.require(terms <= 64, field, "may have at most 64 labels and 64 expressions");
     let labels =
@@ -162,9 +166,8 @@ fn cloud_provider(provider: &CloudProvider, found: &mut Faults) {
     if let Some(controller) = &provider.controller {
         let (field, namespace) = ("spec.kubelet.cloudProvider.controller", &controller.lease_namespace);
         found.require(provider.mode == CloudProviderMode::External, field, "only mode External has a controller");
-        let is_namespace = is_object_name(namespace) && namespace.len() <= 63 && !namespace.contains('.');
         found.require(
-            is_namespace && is_object_name(&controller.lease_name),
+            is_namespace(namespace) && is_object_name(&controller.lease_name),
             field,
             "must name a Lease and its namespace",
         );
@@ -234,11 +237,15 @@ fn paths(spec: &NodeConfigSpec, found: &mut Faults) {
 }
 
 fn rollout(rollout: &Rollout, found: &mut Faults) {
-    found.require(
-        hundredths(&rollout.max_unavailable, 1).is_some_and(|amount| amount > 0),
-        "spec.rollout.maxUnavailable",
-        "must be a count of at least 1, or a percentage from 1% to 100%",
-    );
+    let is_from_one = |amount| hundredths(amount, 1).is_some_and(|amount| amount > 0);
+    found.require(is_from_one(&rollout.max_unavailable), "spec.rollout.maxUnavailable", FROM_ONE);
+    found.require(rollout.steps.len() <= 16, "spec.rollout.steps", "may have at most 16");
+    for (index, step) in rollout.steps.iter().enumerate() {
+        let field = |name: &str| format!("spec.rollout.steps[{index}].{name}");
+        found.require(is_from_one(&step.nodes), &field("nodes"), FROM_ONE);
+        found.require((0..=604_800).contains(&step.hold_seconds), &field("holdSeconds"), "must be from 0 to 604800");
+    }
+    checks(&rollout.checks, found);
     found.require(hundredths(&rollout.canary, 1).is_some(), "spec.rollout.canary", FROM_ZERO);
     found.require(hundredths(&rollout.max_failures, 1).is_some(), "spec.rollout.maxFailures", FROM_ZERO);
     let rule = "must be a label's name, such as topology.kubernetes.io/zone";
@@ -250,6 +257,8 @@ fn rollout(rollout: &Rollout, found: &mut Faults) {
         }
     }
     for (name, seconds, least, most) in [
+        ("canarySeconds", rollout.canary_seconds, 0, 604_800),
+        ("watchSeconds", rollout.watch_seconds, 0, 86400),
         ("minReadySeconds", rollout.min_ready_seconds, 0, 3600),
         ("migrationReadySeconds", rollout.migration_ready_seconds, 0, 3600),
         ("timeoutSeconds", rollout.timeout_seconds, 10, 3600),
@@ -258,5 +267,41 @@ fn rollout(rollout: &Rollout, found: &mut Faults) {
     ] {
         let rule = format!("must be from {least} to {most}");
         found.require((least..=most).contains(&seconds), &format!("spec.rollout.{name}"), &rule);
+    }
+}
+
+fn checks(Checks { new_pod, pods, node_conditions, prometheus }: &Checks, found: &mut Faults) {
+    let field = |name: &str| format!("spec.rollout.checks.{name}");
+    for (list, length) in [
+        ("newPod.resolve", new_pod.resolve.len()),
+        ("pods", pods.len()),
+        ("nodeConditions", node_conditions.len()),
+        ("prometheus", prometheus.len()),
+    ] {
+        found.require(length <= MAX_CHECKS, &field(list), &format!("may have at most {MAX_CHECKS}"));
+    }
+    let is_an_image = |image: &str| spelled(image, 1..=512, |c| c.is_ascii_graphic());
+    found.require(new_pod.image.as_deref().is_none_or(is_an_image), &field("newPod.image"), "must name an image");
+    for (index, name) in new_pod.resolve.iter().enumerate() {
+        let is_a_host = is_domain(name) && !name.starts_with(['.', '-']);
+        found.require(is_a_host, &field(&format!("newPod.resolve[{index}]")), "must be a host name, in lower case");
+    }
+    for (index, check) in pods.iter().enumerate() {
+        let field = |name: &str| field(&format!("pods[{index}].{name}"));
+        found.require(is_namespace(&check.namespace), &field("namespace"), "must name a namespace");
+        selector(&check.selector, &field("selector"), found);
+    }
+    for (index, check) in node_conditions.iter().enumerate() {
+        let field = |name: &str| field(&format!("nodeConditions[{index}].{name}"));
+        found.require(is_label_key(&check.r#type), &field("type"), "must name a condition, such as KernelDeadlock");
+        found.require(matches!(&*check.status, "True" | "False"), &field("status"), r#"must be "True" or "False""#);
+    }
+    for (index, check) in prometheus.iter().enumerate() {
+        let field = |name: &str| field(&format!("prometheus[{index}].{name}"));
+        found.require(is_url(&check.url), &field("url"), "must be an https or http URL");
+        let length = check.query.chars().count();
+        found.require((1..=4096).contains(&length), &field("query"), "must have from 1 to 4096 characters");
+        let rule = r#"$(NODE_NAME) must be within quotes, as in node="$(NODE_NAME)""#;
+        found.require(check.query_for("").is_some(), &field("query"), rule);
     }
 }

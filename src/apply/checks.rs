@@ -17,6 +17,7 @@ use crate::kubelet::evidence;
 use crate::plan::check::{Check, Deadline, FileCheck, Proof, Subject, extend_once};
 use crate::plan::services::Companion;
 use crate::workloads::health::{Baseline, Progress, Trouble};
+use crate::workloads::new_pod::Outcome;
 
 /// On a small node, every probe takes CPU from the kubelet that it waits for.
 pub const POLL: Duration = Duration::from_millis(150);
@@ -24,6 +25,8 @@ pub const POLL: Duration = Duration::from_millis(150);
 const TO_SETTLE: Duration = Duration::from_secs(3);
 /// How long `/healthz` may fail while a kubelet is to stay up.
 const HEALTHZ_TIMEOUT: Duration = Duration::from_secs(5);
+
+const NEW_POD: &str = "newPod";
 
 /// Why a step or a check failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,6 +38,12 @@ pub enum VerifyError {
     Late(String),
     #[error("{0}")]
     Failed(String),
+    /// What a new pod could do before the change, and cannot now.
+    #[error("{0}")]
+    Lost(String),
+    /// Why a check could not be made, which says nothing against the change.
+    #[error("{0}")]
+    Unproven(String),
 }
 
 impl From<Error> for VerifyError {
@@ -112,6 +121,28 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
                     until(alive, deadline, ask).await?.map_err(VerifyError::Failed)?;
                     self.cache.borrow_mut().pages.workloads = before.evidence();
                     extend_once(&mut proof.health, before.evidence());
+                }
+                Subject::NewPod { before } => {
+                    let ended = async {
+                        while alive() {
+                            sleep(3 * POLL).await;
+                        }
+                    };
+                    let after = tokio::select! {
+                        after = self.run_a_new_pod(kubelet, deadline) => after,
+                        () = ended => return Err(VerifyError::Exited),
+                    };
+                    after.loss(before).map_or(Ok(()), |loss| Err(VerifyError::Lost(loss)))?;
+                    match after {
+                        Outcome::Refused(why) | Outcome::Unseen(why) => {
+                            return Err(VerifyError::Unproven(format!("no new pod was seen: {why}")));
+                        }
+                        Outcome::NoRoom => proof.unchecked = after.unchecked(),
+                        _ => {
+                            extend_once(&mut self.cache.borrow_mut().pages.workloads, [NEW_POD]);
+                            proof.health.push(NEW_POD);
+                        }
+                    }
                 }
                 Subject::Effect(_) | Subject::Paths(_) | Subject::File(_) => {
                     let found =

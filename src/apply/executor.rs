@@ -21,7 +21,7 @@ use crate::kubelet::effective::Effective;
 use crate::kubelet::exit_reason;
 use crate::kubelet::launch::Launch;
 use crate::plan::Plan;
-use crate::plan::check::Proof;
+use crate::plan::check::{Proof, Subject};
 use crate::plan::step::{self, Step, Unit};
 use crate::text::one_line;
 
@@ -54,12 +54,21 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         let mut transaction = self.begin(plan).await?;
         let began = SystemTime::now();
         self.lost_the_api.set(false);
-        match self.run(plan).await.and_then(|proof| Ok(transaction.commit(plan).map(|()| proof)?)) {
-            Ok(proof) => {
-                self.machine.disarm_guard().await;
-                Ok(proof.map(|proof| Proof { provider_not_ready: plan.provider_not_ready.clone(), ..proof }))
+        let committed = async {
+            let proof = self.run(plan).await?;
+            let watch = self.watch_for(plan, &transaction.pending).await;
+            Ok(transaction.commit(plan, watch).map(|()| proof)?)
+        };
+        match committed.await {
+            Ok(mut proof) => {
+                self.release_the_guard().await;
+                if let Some(proof) = &mut proof {
+                    proof.provider_not_ready.clone_from(&plan.provider_not_ready);
+                    proof.unchecked.extend(plan.unchecked.clone());
+                }
+                Ok(proof)
             }
-            Err(error) => Err(self.give_up(plan, &mut transaction, error, began).await),
+            Err(error) => Err(Box::pin(self.give_up(plan, transaction, error, began)).await),
         }
     }
 
@@ -84,7 +93,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
             && let Err(fault) = self.machine.arm_guard(&plan.kubelet.files.target.launch, &units).await
         {
             let _ = transaction.close(plan.kubelet.current.as_ref(), None);
-            self.machine.disarm_guard().await;
+            self.release_the_guard().await;
             return Err(fault.into());
         }
         Ok(transaction)
@@ -174,10 +183,21 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         timeout_at(deadline, self.machine.restart(launch)).await.map_err(late)??.ok_or(VerifyError::Exited)
     }
 
+    /// Whether a new pod does no better after the rollback, as where the cluster's DNS has failed meanwhile.
+    async fn is_lost_without_the_change(&self, plan: &Plan) -> bool {
+        let before = plan
+            .checks
+            .iter()
+            .find_map(|it| if let Subject::NewPod { before } = &it.subject { Some(before) } else { None });
+        let now = self.run_a_new_pod(plan.kubelet.present(), Instant::now() + plan.timeout / 2).await;
+        // A pod that cannot run at all may owe that to something that the change has left behind.
+        now.has_run() && before.is_some_and(|before| now.loss(before).is_some())
+    }
+
     async fn give_up(
         &self,
         plan: &Plan,
-        transaction: &mut Transaction<'_, impl Disk>,
+        mut transaction: Transaction<'_, impl Disk>,
         error: VerifyError,
         began: SystemTime,
     ) -> Failure {
@@ -186,14 +206,22 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         let cause = plan.secrets.hide(&format!("{waited}{error}"));
         info!("rolling back: {cause}");
         // The request that the deadline cut short may have been the first to meet an outage.
-        let unproven = is_late && (self.lost_the_api.get() || self.probe.lease_renewed().await.is_err());
+        let is_lost = matches!(error, VerifyError::Lost(_));
+        let had_an_outage =
+            (is_late || is_lost) && (self.lost_the_api.get() || self.probe.lease_renewed().await.is_err());
+        let unproven = had_an_outage || matches!(error, VerifyError::Unproven(_));
         // An agent that dies before it has reported this must not try the change again.
         let verdict = |outcome: &_| (self.turn.is_some() && !unproven).then(|| recovery(Some(&cause), outcome));
-        let outcome = self.roll_back(transaction, Some(&cause), verdict).await;
+        let outcome = self.roll_back(&mut transaction, Some(&cause), verdict).await;
         if unproven && outcome.is_ok() {
-            return Failure::Inconclusive(format!(
-                "the API server was out of reach, so the change was undone unproven: {cause}"
-            ));
+            let outage = if had_an_outage { "the API server was out of reach, so " } else { "" };
+            return Failure::Inconclusive(format!("{outage}the change was undone unproven: {cause}"));
+        }
+        if is_lost && outcome.is_ok() && self.is_lost_without_the_change(plan).await {
+            // The journal has a verdict that no longer stands, and that only the holder of its lock may take out.
+            drop(transaction);
+            self.forget_verdict();
+            return Failure::Inconclusive(format!("{cause}. That is so without the change too, which was undone"));
         }
         // Reading the log is slow, so it waits until the node is safe.
         let until = if error == VerifyError::Exited { failed + LOG_LAG } else { failed };

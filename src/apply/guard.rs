@@ -8,6 +8,7 @@ use tracing::{info, warn};
 use super::journal::{Journal, Note, PendingTransaction, Recovery};
 use super::rollback::{GRACE, recovery};
 use super::transaction::{self, Transaction};
+use super::watch::Vigil;
 use super::{Failure, NodeReconciler, snapshot};
 use crate::host::machine::Machine;
 use crate::host::probe::Probe;
@@ -15,6 +16,8 @@ use crate::host::root::Disk;
 use crate::plan::step;
 
 const POLL: Duration = Duration::from_secs(1);
+/// While a committed change is watched.
+const BETWEEN_LOOKS: Duration = Duration::from_secs(3);
 
 /// A rollback also stops and starts services.
 fn grace(pending: &PendingTransaction) -> Duration {
@@ -53,9 +56,28 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         Ok(note.map(|note| note.recovery))
     }
 
-    /// Runs on the host while a transaction is open. It rolls back as soon as the holder has died, and
-    /// ends a holder that has missed its deadline.
+    /// Runs on the host from the beginning of a change to the end of its watch.
     pub async fn guard(&self) -> Result<(), Failure> {
+        let mut vigil: Option<Vigil> = None;
+        loop {
+            if Journal::read(self.machine.disk())?.transaction.is_some() {
+                vigil.iter_mut().for_each(Vigil::look_away);
+                self.see_it_through().await?;
+            }
+            let Some(watch) = self.watch() else { return Ok(()) };
+            let vigil = vigil.get_or_insert_with(|| Vigil::of(watch.clone()));
+            // A later change has a guard of its own.
+            if vigil.watch != watch {
+                return Ok(());
+            }
+            self.keep(vigil).await?;
+            sleep(BETWEEN_LOOKS).await;
+        }
+    }
+
+    /// While a transaction is open. It rolls back as soon as the holder has died, and ends a holder that has missed its
+    /// deadline.
+    async fn see_it_through(&self) -> Result<(), Failure> {
         let disk = self.machine.disk();
         let mut watched: Option<(PendingTransaction, Instant)> = None;
         while let Some(now) = Journal::read(disk)?.transaction {
@@ -84,7 +106,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
     /// Runs at boot, before the kubelet starts.
     pub async fn guard_boot(&self) -> Result<(), Failure> {
         let Some(mut transaction) = Transaction::abandoned(self.machine.disk())? else {
-            self.machine.disarm_guard().await;
+            self.resume_the_watch().await;
             return Ok(());
         };
         let cause = transaction.pending.cause();
@@ -99,6 +121,14 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         self.reload(&kubelet.launch, &transaction.pending.steps, deadline).await?;
         let note = recovery(cause.as_deref(), &Ok("The change was undone at the next boot"));
         self.close(&mut transaction, Some(&kubelet), Some(note)).await;
+        if self.watch().is_some() {
+            self.machine.resume_guard().await;
+        }
         Ok(())
+    }
+
+    /// A kubelet that a change ends some minutes after each start would do so after this one too.
+    async fn resume_the_watch(&self) {
+        if self.watch().is_some() { self.machine.resume_guard().await } else { self.machine.disarm_guard().await }
     }
 }

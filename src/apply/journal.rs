@@ -3,6 +3,8 @@
 
 mod format1;
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -31,11 +33,43 @@ pub struct Journal<T = PendingTransaction> {
     /// Those that nodeconfig made. Each is removed once it is empty.
     pub directories: Vec<String>,
     pub transaction: Option<T>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watch: Option<Watch>,
     /// The verdict of a rollback, until somebody has reported it.
     pub note: Option<Recovery>,
     /// The `PendingTransaction::turn` that the note is about.
     #[serde(default, rename = "noteTurn", skip_serializing_if = "Option::is_none")]
     pub note_turn: Option<String>,
+}
+
+/// The last change, while harm that shows later still counts against it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Watch {
+    pub change: PendingTransaction,
+    pub before: Record,
+    pub committed: Timestamp,
+    pub seconds: u64,
+    /// The Node's conditions that the change would explain.
+    pub pressures: Vec<String>,
+    /// A digest of the kubelet's version and settings at the commit.
+    pub kubelet: String,
+}
+
+impl Watch {
+    pub fn until(&self) -> Timestamp {
+        self.committed.checked_add(Duration::from_secs(self.seconds)).unwrap_or(self.committed)
+    }
+
+    /// No more than all of it, wherever the clock has been set.
+    pub fn time_left(&self, now: Timestamp) -> Duration {
+        let left = Duration::try_from(self.until().duration_since(now)).unwrap_or_default();
+        left.min(Duration::from_secs(self.seconds.min(86400)))
+    }
+
+    pub fn when(&self, now: Timestamp) -> String {
+        format!("{} s after the change", now.duration_since(self.committed).as_secs().max(0))
+    }
 }
 
 /// A verdict that has yet to be reported.

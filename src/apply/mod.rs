@@ -6,6 +6,7 @@ mod executor;
 mod guard;
 mod journal;
 mod kubelet;
+mod new_pod;
 mod observe;
 mod rollback;
 #[cfg(test)]
@@ -13,8 +14,9 @@ mod tests;
 mod transaction;
 mod tree;
 mod trial;
+mod watch;
 
-pub use journal::Recovery;
+pub use journal::{Recovery, Watch};
 pub use observe::snapshot;
 pub use tree::{apply_to_tree, plan_for_tree};
 
@@ -60,6 +62,9 @@ pub enum Failure {
     RolledBack(String),
     #[error("{0}")]
     RollbackFailed(String),
+    /// A change has done harm after its commit, and still stands.
+    #[error("{0}")]
+    NotUndone(String),
 }
 
 impl Failure {
@@ -71,7 +76,7 @@ impl Failure {
             Self::NeedsDrain(_) => Reason::Draining,
             Self::Unhealthy(_) => Reason::KubeletUnhealthy,
             Self::RolledBack(_) => Reason::RolledBack,
-            Self::RollbackFailed(_) => Reason::RollbackFailed,
+            Self::RollbackFailed(_) | Self::NotUndone(_) => Reason::RollbackFailed,
         }
     }
 }
@@ -102,6 +107,8 @@ pub struct NodeReconciler<M, P> {
     assumed_version: Option<KubeletVersion>,
     /// Names the agent's turn that a change belongs to.
     pub turn: Option<String>,
+    /// Names the new pod that it waits for. Whoever writes the node's status passes that on.
+    pub wanted_pod: tokio::sync::watch::Sender<Option<String>>,
     cache: RefCell<kubelet::Cache>,
     /// Whether a request to the API server has failed during this change.
     lost_the_api: Cell<bool>,
@@ -109,8 +116,8 @@ pub struct NodeReconciler<M, P> {
 
 impl<M: Machine, P: Probe> NodeReconciler<M, P> {
     pub fn new(machine: M, probe: P) -> Self {
-        let (name, assumed_version, turn, cache, lost_the_api) = Default::default();
-        Self { machine, probe, name, assumed_version, turn, cache, lost_the_api }
+        let (name, assumed_version, turn, wanted_pod, cache, lost_the_api) = Default::default();
+        Self { machine, probe, name, assumed_version, turn, wanted_pod, cache, lost_the_api }
     }
 
     pub fn named(self, name: Option<String>) -> Self {
@@ -124,10 +131,12 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
     /// Plans and executes until the node has its settings. Returns the plan that changed it, if any did.
     pub async fn converge(&self, request: &Request, options: &ApplyOptions) -> Result<(Plan, Proof), Failure> {
         let [deadline, answer_by] = [options.timeout, options.timeout.min(TO_ANSWER)].map(|span| Instant::now() + span);
+        // A pod from before the change is started once, however often the change is planned.
+        let mut new_pod = None;
         let mut rewritten: Option<Plan> = None;
         loop {
             // Unboxed, these futures outgrow a thread's stack in a debug build.
-            let plan = Box::pin(self.plan_patiently(request, options, answer_by)).await?;
+            let plan = Box::pin(self.plan_patiently(request, options, Some((answer_by, &mut new_pod)))).await?;
             // A kubelet that somebody else has just restarted gets the same time as one of ours.
             if plan.unhealthy().is_some() && Instant::now() < deadline {
                 sleep(Duration::from_secs(1)).await;

@@ -9,8 +9,9 @@ use tracing::debug;
 use super::journal::Journal;
 use super::kubelet::Lease;
 use super::{Failure, NodeReconciler};
+use crate::api::checks::NewPodCheck;
 use crate::error::{Result, refusal};
-use crate::files::Files;
+use crate::files::{Files, Os};
 use crate::host::machine::{Machine, Process};
 use crate::host::probe::Probe;
 use crate::host::root::Disk;
@@ -23,6 +24,7 @@ use crate::plan::facts::{Cluster, LiveFacts, NodeFacts, Origin, PreflightFacts};
 use crate::plan::mounts::{MountViews, SOCKET};
 use crate::plan::preflight::owners;
 use crate::plan::{ApplyOptions, NodeSnapshot, Plan, Request, step};
+use crate::workloads::new_pod::Outcome;
 
 const BEFORE_ASKING_AGAIN: Duration = Duration::from_secs(2);
 
@@ -33,34 +35,64 @@ pub fn snapshot(disk: &impl Disk) -> Result<NodeSnapshot<'_>> {
 impl<M: Machine, P: Probe> NodeReconciler<M, P> {
     /// A plan that has passed its preflight, the kubelet's own too.
     pub async fn plan(&self, request: &Request, options: &ApplyOptions) -> Result<Plan, Failure> {
-        self.plan_patiently(request, options, Instant::now()).await
+        self.plan_patiently(request, options, None).await
     }
 
-    /// A kubelet that runs and cannot be asked just now may turn out to have every setting, if only by default. So no
-    /// restart is planned for one before `until`.
+    /// Where the plan is to be run, `for_real` has a time and the place for what a new pod could do. A kubelet that runs
+    /// and cannot be asked just now may turn out to have every setting, if only by default. So no restart is planned for
+    /// one before that time.
     pub(super) async fn plan_patiently(
         &self,
         request: &Request,
         options: &ApplyOptions,
-        until: Instant,
+        for_real: Option<(Instant, &mut Option<Outcome>)>,
     ) -> Result<Plan, Failure> {
+        let (until, mut new_pod) = for_real.unzip();
         loop {
-            let (plan, facts) = Box::pin(self.draft(request, options)).await?;
-            if !plan.restarts() || matches!(facts.cluster, Cluster::Unreachable(_)) {
-                return Ok(plan);
-            }
+            let before = new_pod.as_deref().cloned().flatten();
+            let (plan, facts) = Box::pin(self.draft(request, options, before)).await?;
+            let restarts = plan.restarts() && !matches!(facts.cluster, Cluster::Unreachable(_));
             let has_answered = plan.kubelet.is_healthy && self.until_asked_again().is_none();
-            if has_answered || facts.seen.is_none() || Instant::now() >= until {
-                // It is the slowest check, and so the last.
-                self.ask_the_kubelet(&plan, facts.seen.as_ref()).await?;
-                return Ok(plan);
+            if restarts && !has_answered && facts.seen.is_some() && until.is_some_and(|until| Instant::now() < until) {
+                self.cache.borrow_mut().unknown_since = None;
+                sleep(BEFORE_ASKING_AGAIN).await;
+                continue;
             }
-            self.cache.borrow_mut().unknown_since = None;
-            sleep(BEFORE_ASKING_AGAIN).await;
+            // These two are the slowest checks, and so the last.
+            let trial =
+                async { if restarts { self.ask_the_kubelet(&plan, facts.seen.as_ref()).await } else { Ok(()) } };
+            let is_to_run = !plan.checks.is_empty() && plan.obstacle.is_none();
+            let lacks_a_pod = new_pod.as_deref_mut().filter(|found| found.is_none() && is_to_run);
+            let Some((place, check)) = lacks_a_pod.zip(options.new_pod.as_ref()) else {
+                return trial.await.map(|()| plan);
+            };
+            let pod = async {
+                match self.new_pod_before(&plan, check, options).await {
+                    Outcome::Unseen(why) => Err(Failure::Inconclusive(format!("no new pod was seen: {why}"))),
+                    outcome => Ok(outcome),
+                }
+            };
+            // Pods come and go meanwhile, so the node is planned for again. The kubelet's judgement is remembered.
+            *place = Some(tokio::try_join!(trial, pod)?.1);
         }
     }
 
-    async fn draft(&self, request: &Request, options: &ApplyOptions) -> Result<(Plan, NodeFacts), Failure> {
+    async fn new_pod_before(&self, plan: &Plan, check: &NewPodCheck, options: &ApplyOptions) -> Outcome {
+        if self.machine.disk().os() == Os::Windows && check.image.is_none() {
+            Outcome::Refused("it needs rollout.checks.newPod.image on Windows".to_owned())
+        } else if !plan.kubelet.is_healthy {
+            Outcome::Failed("the kubelet was unhealthy".to_owned())
+        } else {
+            Box::pin(self.run_a_new_pod(plan.kubelet.present(), Instant::now() + options.timeout / 2)).await
+        }
+    }
+
+    async fn draft(
+        &self,
+        request: &Request,
+        options: &ApplyOptions,
+        new_pod: Option<Outcome>,
+    ) -> Result<(Plan, NodeFacts), Failure> {
         let disk = self.machine.disk();
         let journal = Journal::read(disk)?;
         let snapshot = NodeSnapshot::take(disk, journal.record)?;
@@ -70,7 +102,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         let mut facts = self.observe(&snapshot, request).await?;
         let mut plan = snapshot.plan(request, &facts, options)?;
         debug!("planned");
-        self.observe_for_preflight(&plan, &mut facts).await;
+        self.observe_for_preflight(&plan, &mut facts, new_pod).await;
         plan.preflight(disk, &facts, options)?;
         Ok((plan, facts))
     }
@@ -117,12 +149,13 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         Ok(NodeFacts { origin: Origin::Live(Box::new(live)), version, node_name, hostname, seen, cluster })
     }
 
-    async fn observe_for_preflight(&self, plan: &Plan, facts: &mut NodeFacts) {
+    async fn observe_for_preflight(&self, plan: &Plan, facts: &mut NodeFacts, new_pod: Option<Outcome>) {
         if matches!(facts.cluster, Cluster::NotAsked) && plan.concerns_the_cluster() {
             facts.cluster = self.cluster().await;
         }
         let Origin::Live(live) = &mut facts.origin else { return };
         let (found, kubelet, disk) = (&mut live.for_preflight, &plan.kubelet, self.machine.disk());
+        found.new_pod = new_pod;
         found.has_an_owner = step::writes(&plan.steps).next().is_some() && self.machine.runs(owners::daemon(disk.os()));
         for effect in &kubelet.preconditions {
             if found.unmet.is_none() && !self.machine.has_effect(*effect, kubelet.process.as_ref()).await {

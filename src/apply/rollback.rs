@@ -57,7 +57,14 @@ pub fn recovery(cause: Option<&str>, outcome: &Outcome) -> Recovery {
 }
 
 impl<M: Machine, P: Probe> NodeReconciler<M, P> {
-    async fn files_now(&self) -> Result<Effective> {
+    /// For the end of a transaction. The guard stays for as long as a change is watched.
+    pub(super) async fn release_the_guard(&self) {
+        if self.watch().is_none() {
+            self.machine.disarm_guard().await;
+        }
+    }
+
+    pub(super) async fn files_now(&self) -> Result<Effective> {
         let snapshot = snapshot(self.machine.disk())?;
         snapshot.effective(self.kubelet_version(&snapshot.launch).await.as_ref())
     }
@@ -101,7 +108,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         note: Option<Recovery>,
     ) {
         match transaction.close(kubelet, note) {
-            Ok(()) => self.machine.disarm_guard().await,
+            Ok(()) => self.release_the_guard().await,
             Err(fault) => warn!("{fault}"),
         }
     }

@@ -2,10 +2,11 @@
 
 mod undo;
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::Failure;
-use super::journal::{self, Journal, Lock, PendingTransaction, Phase, Recovery};
+use super::journal::{self, Journal, Lock, PendingTransaction, Phase, Recovery, Watch};
 use crate::error::{Error, Result};
 use crate::host::root::Disk;
 use crate::kubelet::effective::Effective;
@@ -82,6 +83,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
         journal.directories.sort();
         journal.directories.dedup();
         (journal.note, journal.note_turn) = (None, None);
+        journal.watch.take_if(|watch| watch.time_left(Timestamp::now()).is_zero());
         let this = Self { disk, lock, journal, pending, unfinished: None };
         this.save()?;
         Ok(this)
@@ -96,6 +98,24 @@ impl<'a, D: Disk> Transaction<'a, D> {
         let lock = lock(disk)?;
         let mut journal = Journal::read(disk)?;
         Ok(journal.transaction.take().map(|pending| Self { disk, lock, journal, pending, unfinished: None }))
+    }
+
+    /// The change of this watch, as committed, unless the journal has moved on or somebody else has the lock.
+    pub fn watched(disk: &'a D, watch: &Watch) -> Result<Option<Self>, Failure> {
+        let Some(lock) = Lock::take(disk)? else { return Ok(None) };
+        let journal = Journal::read(disk)?;
+        let stands = journal.transaction.is_none() && journal.watch.as_ref() == Some(watch);
+        Ok(stands.then(|| Self { disk, lock, journal, pending: watch.change.clone(), unfinished: None }))
+    }
+
+    pub fn stop_watching(&mut self) -> Result<()> {
+        self.lock.directories.clone_from(&self.journal.directories);
+        Journal { watch: None, ..self.journal.clone() }.write(self.disk)
+    }
+
+    /// Makes a watched change one that was never committed, so that it can be put back.
+    pub fn reopen(&mut self) {
+        self.journal.watch.take().into_iter().for_each(|watch| self.journal.record = watch.before);
     }
 
     fn save(&self) -> Result<()> {
@@ -123,8 +143,13 @@ impl<'a, D: Disk> Transaction<'a, D> {
         Ok(writes.iter().any(|write| write.for_kubelet))
     }
 
-    pub fn commit(&mut self, plan: &Plan) -> Result<()> {
-        self.finish(Journal { record: plan.after.clone(), ..self.journal.clone() }, Some(&plan.kubelet.files.target))
+    /// An earlier change stays watched where this one leaves nodeconfig's part in the files as it was.
+    pub fn commit(&mut self, plan: &Plan, watch: Option<Watch>) -> Result<()> {
+        let watch = if plan.after.files == plan.before.files { self.journal.watch.clone() } else { watch };
+        let note = plan.verdict.clone().map(Recovery::RolledBack);
+        let note_turn = note.as_ref().and(self.pending.turn.clone());
+        let journal = Journal { record: plan.after.clone(), watch, note, note_turn, ..self.journal.clone() };
+        self.finish(journal, Some(&plan.kubelet.files.target))
     }
 
     /// Ends a transaction whose files were put back. `kubelet` is what they give now.

@@ -38,7 +38,7 @@ pub async fn apply_to_tree(
     }
     let mut transaction = begin(disk, &plan).await?;
     let written = step::writes(&plan.steps).try_for_each(|write| transaction::put(disk, write));
-    let Err(cause) = written.and_then(|()| transaction.commit(&plan)) else { return Ok(plan) };
+    let Err(cause) = written.and_then(|()| transaction.commit(&plan, None)) else { return Ok(plan) };
     Err(
         match transaction.put_back(Some(&cause.to_string())).and_then(|_| transaction.close(effective().as_ref(), None))
         {

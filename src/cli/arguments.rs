@@ -83,17 +83,13 @@ pub enum Command {
   nodeconfig status
   nodeconfig status workers --watch --timeout 1h")]
     Status(Status),
-    /// Pause, resume or retry a NodeConfig's rollout
+    /// Steer a NodeConfig's rollout, list its revisions, or go back to one
     #[command(after_help = "Examples:
   nodeconfig rollout pause workers
-  nodeconfig rollout retry workers")]
-    Rollout {
-        action: Steer,
-        /// The NodeConfig
-        name: String,
-        #[command(flatten)]
-        cluster: Cluster,
-    },
+  nodeconfig rollout promote workers
+  nodeconfig rollout history workers
+  nodeconfig rollout undo workers --to-revision 3")]
+    Rollout(Rollout),
     /// Show where the kubelets differ from one another and from their own files
     #[command(after_help = "Examples:
   nodeconfig audit
@@ -175,6 +171,15 @@ pub enum Command {
         #[arg(long)]
         boot: bool,
     },
+    /// Do a little of what pods do, as the pod that proves a node. nodeconfig starts this itself
+    #[command(hide = true)]
+    CheckPod {
+        /// Only wait, as one of that pod's child processes
+        #[arg(long)]
+        child: bool,
+        /// Host names to resolve
+        names: Vec<String>,
+    },
 }
 
 impl Command {
@@ -184,6 +189,7 @@ impl Command {
             | Self::Validate { output, .. }
             | Self::Apply { output, .. }
             | Self::Restore { output, .. }
+            | Self::Rollout(Rollout { output, .. })
             | Self::Import { output, .. }
             | Self::Status(Status { output, watch: false, .. })
             | Self::Audit(Report { output, .. })
@@ -272,7 +278,21 @@ pub struct Status {
     pub output: Output,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Args)]
+pub struct Rollout {
+    pub action: Steer,
+    /// The NodeConfig
+    pub name: String,
+    /// For undo, a number from history [default: the latest that did not fail]
+    #[arg(long, value_name = "NUMBER")]
+    pub to_revision: Option<i64>,
+    #[command(flatten)]
+    pub cluster: Cluster,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Steer {
     /// Let no more nodes begin
     Pause,
@@ -280,6 +300,12 @@ pub enum Steer {
     Resume,
     /// Have the nodes that failed try again
     Retry,
+    /// End the hold of the present step
+    Promote,
+    /// List the last ten revisions
+    History,
+    /// Go back to the settings of an earlier revision
+    Undo,
 }
 
 #[derive(Args)]

@@ -15,6 +15,8 @@ use clap::{CommandFactory, FromArgMatches};
 
 use self::arguments::{Cli, Command, Format};
 use crate::api::crds;
+use crate::host::check_pod;
+use crate::workloads::new_pod;
 use crate::{controller, host};
 
 const CHANGES: u8 = 3;
@@ -64,6 +66,12 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         }
         Command::Agent(arguments) => agent::run(arguments).await?,
         Command::Guard { boot } => change::guard(boot).await?,
+        Command::CheckPod { child: true, .. } => check_pod::wait_for_the_parent()?,
+        Command::CheckPod { names, .. } => {
+            output::print(&format!("{}\n", new_pod::LOG_LINE))?;
+            let attempts = check_pod::attempt_everything(&names, &["check-pod", "--child"]);
+            std::fs::write(check_pod::TERMINATION_LOG, serde_json::json!(attempts).to_string())?;
+        }
         Command::Crds => output::print(&crds::to_yaml()?)?,
         Command::Inspect { root, version, output } => {
             inspect::run(root.as_deref(), version.kubelet_version, output.format).await?
@@ -81,7 +89,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
             return Ok(if code == CHANGES.into() && !exit_code { ExitCode::SUCCESS } else { code });
         }
         Command::Status(arguments) => return fleet::status::run(&arguments).await,
-        Command::Rollout { action, name, cluster } => fleet::steer(action, &name, &cluster).await?,
+        Command::Rollout(arguments) => fleet::rollout::run(arguments).await?,
         Command::Audit(report) => fleet::audit(&report).await?,
         Command::Import { node, name, cluster, output } => {
             fleet::import(&node, name.as_deref(), &cluster, output.format).await?

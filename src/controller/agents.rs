@@ -1,26 +1,56 @@
-//! Notices an agent whose pod has died. An idle agent writes nothing, and one that is killed says no goodbye.
+//! nodeconfig's own pods. An idle agent writes nothing, and one that is killed says no goodbye, so it is missed by its pod.
 
-use k8s_openapi::api::core::v1::Pod;
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{LocalObjectReference, Pod};
 use kube::Resource;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-pub const SELECTOR: &str = "app.kubernetes.io/name in (nodeconfig-agent,nodeconfig-agent-windows)";
+use crate::workloads::{APP_LABEL, CONTROLLER, new_pod};
+
+pub const SELECTOR: &str =
+    "app.kubernetes.io/name in (nodeconfig-agent,nodeconfig-agent-windows,nodeconfig-controller,nodeconfig-check)";
 
 #[derive(Resource, Clone, Debug, Deserialize)]
 #[resource(inherit = Pod)]
 #[serde(from = "Wire")]
-pub struct AgentPod {
+pub struct OwnPod {
     metadata: ObjectMeta,
-    pub has_died: bool,
+    pub facts: PodFacts,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum PodFacts {
+    Agent {
+        has_died: bool,
+        image: Image,
+    },
+    Controller(Image),
+    /// One that proves a node.
+    New,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Image {
+    pub name: String,
+    pub pull_secrets: Vec<LocalObjectReference>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Wire {
     metadata: Metadata,
+    spec: Spec,
     status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    containers: Vec<Container>,
+    image_pull_secrets: Vec<LocalObjectReference>,
 }
 
 #[derive(Default, Deserialize)]
@@ -29,6 +59,7 @@ struct Metadata {
     name: Option<String>,
     uid: Option<String>,
     resource_version: Option<String>,
+    labels: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -42,6 +73,7 @@ struct Status {
 #[serde(default, rename_all = "camelCase")]
 struct Container {
     name: String,
+    image: String,
     state: State,
     last_state: State,
 }
@@ -53,12 +85,20 @@ struct State {
     terminated: Option<IgnoredAny>,
 }
 
-impl From<Wire> for AgentPod {
-    fn from(Wire { metadata: Metadata { name, uid, resource_version }, status }: Wire) -> Self {
+impl From<Wire> for OwnPod {
+    fn from(Wire { metadata: Metadata { name, uid, resource_version, labels }, spec, status }: Wire) -> Self {
         // A new agent may report before its kubelet has said that it runs, so one that has never ended counts as alive.
         let has_ended = |it: &Container| it.state.terminated.is_some() || it.last_state.terminated.is_some();
         let mut agent = status.container_statuses.iter().filter(|it| it.name == "agent");
         let has_died = status.phase == "Failed" || agent.any(|it| it.state.running.is_none() && has_ended(it));
-        Self { metadata: ObjectMeta { name, uid, resource_version, ..ObjectMeta::default() }, has_died }
+        let own =
+            spec.containers.into_iter().find(|it| ["agent", "controller"].contains(&&*it.name)).unwrap_or_default();
+        let image = Image { name: own.image, pull_secrets: spec.image_pull_secrets };
+        let facts = match labels.get(APP_LABEL).map(String::as_str) {
+            Some(new_pod::APP) => PodFacts::New,
+            Some(CONTROLLER) => PodFacts::Controller(image),
+            _ => PodFacts::Agent { has_died, image },
+        };
+        Self { metadata: ObjectMeta { name, uid, resource_version, ..ObjectMeta::default() }, facts }
     }
 }

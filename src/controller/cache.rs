@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::runtime::watcher::Event;
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
-use super::agents::AgentPod;
+use super::agents::{Image, OwnPod, PodFacts};
 use super::projection::{BudgetProjection, NodeProjection, OwnedState, StateProjection};
 use crate::api::node_config::NodeConfig;
+use crate::rollout::checks::Verdicts;
 use crate::rollout::disruption::{HeldTurn, PodBudget};
 use crate::rollout::facts::{NodeFacts, StateFacts};
 use crate::rollout::{Drain, Member, World};
@@ -26,8 +28,13 @@ pub trait Object: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug 
 impl Object for NodeConfig {
     type Facts = Self;
 
+    /// Of its field managers, only the one that last wrote to the spec stays, and only by name.
     fn into_facts(mut self) -> Self {
-        self.metadata.managed_fields = None;
+        let has_the_spec =
+            |it: &ManagedFieldsEntry| it.fields_v1.as_ref().is_some_and(|it| it.0.get("f:spec").is_some());
+        let managers = self.metadata.managed_fields.take().into_iter().flatten().filter(has_the_spec);
+        let last = managers.max_by_key(|manager| manager.time.clone());
+        self.metadata.managed_fields = last.map(|last| vec![ManagedFieldsEntry { fields_v1: None, ..last }]);
         self
     }
 }
@@ -56,16 +63,16 @@ impl Object for BudgetProjection {
     }
 }
 
-impl Object for AgentPod {
-    type Facts = bool;
+impl Object for OwnPod {
+    type Facts = PodFacts;
 
-    fn into_facts(self) -> bool {
-        self.has_died
+    fn into_facts(self) -> PodFacts {
+        self.facts
     }
 }
 
 pub enum Update {
-    Agent(Box<Event<AgentPod>>),
+    Pod(Box<Event<OwnPod>>),
     Budget(Box<Event<BudgetProjection>>),
     Config(Box<Event<NodeConfig>>),
     Node(Box<Event<NodeProjection>>),
@@ -138,13 +145,13 @@ pub struct Cluster {
     pub configs: Cache<NodeConfig>,
     pub nodes: Cache<NodeProjection>,
     pub states: Cache<StateProjection>,
-    /// Whether each agent's pod has died.
-    agents: Cache<AgentPod>,
+    pub pods: Cache<OwnPod>,
     /// By node: when its agent was first missed.
     missed: BTreeMap<String, Timestamp>,
     budgets: Cache<BudgetProjection>,
     pub drains: BTreeMap<String, Drain>,
     pub held: BTreeMap<String, HeldTurn>,
+    pub verdicts: BTreeMap<String, Verdicts>,
     /// The cloud controllers' Leases that were held when they were last read.
     pub leases: BTreeSet<String>,
 }
@@ -153,7 +160,7 @@ impl Cluster {
     /// Whether a decision could now differ.
     pub fn take(&mut self, update: Update) -> bool {
         match update {
-            Update::Agent(event) => self.agents.take(*event),
+            Update::Pod(event) => self.pods.take(*event),
             // Budgets are read when a turn is checked, so only the end of their list lets a decision be made.
             Update::Budget(event) => {
                 let is_listed = matches!(*event, Event::InitDone);
@@ -178,27 +185,45 @@ impl Cluster {
 
     /// Has each agent whose pod in `namespace` has died or gone count as one that has stopped.
     pub fn miss_dead_agents(&mut self, namespace: &str, now: Timestamp) {
-        if self.agents.listing.is_some() {
+        if self.pods.listing.is_some() {
             return;
         }
         let before = std::mem::take(&mut self.missed);
+        #[allow(clippy::borrowed_box, reason = "the cache holds boxes")]
+        let is_dead = |pod: &Box<Known<PodFacts>>| matches!(pod.facts, PodFacts::Agent { has_died: true, .. });
         for (node, known) in &mut self.states.objects {
             let OwnedState { pod: Some(pod), state: StateFacts { answer: Some(answer), .. }, .. } = &mut known.facts
             else {
                 continue;
             };
             let name = pod.split_once('/').filter(|(own, _)| *own == namespace).map(|(_, name)| name);
-            let has_died = name.is_some_and(|name| self.agents.objects.get(name).is_none_or(|pod| pod.facts));
+            let has_died = name.is_some_and(|name| self.pods.objects.get(name).is_none_or(is_dead));
             answer.stopped_at = has_died.then(|| before.get(node).copied().unwrap_or(now));
             self.missed.extend(answer.stopped_at.map(|since| (node.clone(), since)));
         }
+    }
+
+    /// The names of the pods that prove nodes, once they are known.
+    pub fn new_pods(&self) -> Option<BTreeSet<String>> {
+        let new = self.pods.objects.iter().filter(|(_, pod)| pod.facts == PodFacts::New);
+        self.pods.listing.is_none().then(|| new.map(|(name, _)| name.clone()).collect())
+    }
+
+    /// That of the node's agent, which the node has. For an agent that is no pod, the controller's.
+    pub fn image_for(&self, node: &str) -> Option<&Image> {
+        let agent = || {
+            let (_, name) = self.states.objects.get(node)?.facts.pod.as_ref()?.split_once('/')?;
+            if let PodFacts::Agent { image, .. } = &self.pods.objects.get(name)?.facts { Some(image) } else { None }
+        };
+        let mut pods = self.pods.objects.values().map(|pod| &pod.facts);
+        agent().or_else(|| pods.find_map(|pod| if let PodFacts::Controller(image) = pod { Some(image) } else { None }))
     }
 
     pub fn config(&self, name: &str) -> Option<&NodeConfig> {
         self.configs.objects.get(name).map(|known| &known.facts)
     }
 
-    pub fn world(&self, now: Timestamp) -> World<'_> {
+    pub fn world<'a>(&'a self, namespace: &'a str, now: Timestamp) -> World<'a> {
         let nodes = self.nodes.objects.iter();
         World {
             configs: self.configs.objects.values().map(|known| &known.facts).collect(),
@@ -206,6 +231,8 @@ impl Cluster {
             drains: &self.drains,
             held: &self.held,
             leases: &self.leases,
+            verdicts: &self.verdicts,
+            namespace,
             now,
         }
     }
@@ -225,7 +252,7 @@ mod tests {
     fn an_agent_is_missed_from_when_its_pod_died_until_it_runs_again() {
         let mut cluster = Cluster::default();
         cluster.states.put(from_yaml("{metadata: {name: n1}, status: {agent: {pod: ours/a}}}"));
-        let pod = |status: &str| -> AgentPod {
+        let pod = |status: &str| -> OwnPod {
             from_yaml(&format!("{{metadata: {{name: a}}, status: {{containerStatuses: [{{name: agent, {status}}}]}}}}"))
         };
         let crashed = "state: {waiting: {}}, lastState: {terminated: {}}";
@@ -239,7 +266,7 @@ mod tests {
             (Event::InitDone, Some(6)),
         ];
         for (second, (event, since)) in (0..).zip(story) {
-            cluster.take(Update::Agent(Box::new(event)));
+            cluster.take(Update::Pod(Box::new(event)));
             cluster.miss_dead_agents("ours", Timestamp::from_second(second).unwrap());
             let answer = cluster.states.objects["n1"].facts.state.answer.as_ref().unwrap();
             assert_eq!(answer.stopped_at.map(Timestamp::as_second), since, "at {second}");

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tracing::{info, warn};
 
 use super::cache::Cluster;
-use super::unless_stale;
+use super::{revisions, unless_stale};
 use crate::api::conditions::{self, Reason};
 use crate::api::node_config::{NodeConfig, NodeConfigStatus};
 use crate::cluster::promptly;
@@ -64,7 +64,7 @@ impl Configs {
         Ok(is_written)
     }
 
-    pub async fn set_last_good(&self, cluster: &mut Cluster, name: &str, text: &str) -> kube::Result<()> {
+    pub async fn set_last_good(&self, cluster: &mut Cluster, name: &str, text: &Option<String>) -> kube::Result<()> {
         self.patch(cluster, name, json!({"annotations": {LAST_GOOD: text}})).await.map(drop)
     }
 
@@ -73,24 +73,34 @@ impl Configs {
         &mut self,
         cluster: &mut Cluster,
         name: &str,
-        status: NodeConfigStatus,
+        mut status: NodeConfigStatus,
     ) -> kube::Result<bool> {
         let Some(old) = cluster.config(name).filter(|old| old.status.as_ref() != Some(&status)) else {
             return Ok(false);
         };
+        let (client, history) = (self.api.clone().into_client(), old.status.clone().unwrap_or_default().history);
+        // The conditions matter more, and the entry is tried again with the next decision.
+        let stored = revisions::store(&client, old, &status.history).await;
+        if stored.is_err() {
+            status.history.clone_from(&history);
+        }
+        if old.status.as_ref() == Some(&status) {
+            return stored.map(|()| false);
+        }
         self.written.retain(|_, at| at.elapsed() < BETWEEN_COUNTS);
         if self.written.contains_key(name) && old.status.as_ref().is_some_and(|old| is_mere_progress(old, &status)) {
             return Ok(true);
         }
         let news: Vec<Event> =
             event(old.status.as_ref(), &status).into_iter().chain(caution(old.status.as_ref(), &status)).collect();
-        let config = NodeConfig { status: Some(status), ..old.clone() };
+        let mut config = NodeConfig { status: Some(status), ..old.clone() };
+        config.metadata.managed_fields = None;
         let answer = promptly(self.api.replace_status(name, &PostParams::default(), &config)).await;
         let Some(written) = unless_stale(answer)? else { return Ok(false) };
         cluster.configs.put(written);
         self.written.insert(name.to_owned(), Instant::now());
         news.into_iter().for_each(|event| self.publish(&config, event));
-        Ok(false)
+        stored.and(revisions::prune(&client, &history, &config).await).map(|()| false)
     }
 
     fn publish(&self, config: &NodeConfig, event: Event) {
@@ -110,7 +120,7 @@ fn is_mere_progress(old: &NodeConfigStatus, new: &NodeConfigStatus) -> bool {
         status.conditions.iter().map(|it| [it.status.clone(), it.reason.clone()]).collect()
     };
     old.observed_generation == new.observed_generation
-        && old.halt == new.halt
+        && (&old.halt, &old.step, &old.history) == (&new.halt, &new.step, &new.history)
         && gist(old) == gist(new)
         && conditions::holds(&new.conditions, "Reconciling")
 }
@@ -124,7 +134,8 @@ fn event(old: Option<&NodeConfigStatus>, new: &NodeConfigStatus) -> Option<Event
     };
     let ready = conditions::ready(&new.conditions).filter(|_| old.and_then(gist) != gist(new))?;
     let reason = Reason::parse(&ready.reason);
-    let is_trouble = reason.is_some_and(Reason::is_trouble) || is_stalled(new) && reason != Some(Reason::Suspended);
+    let is_trouble = reason.is_some_and(Reason::is_trouble)
+        || is_stalled(new) && !matches!(reason, Some(Reason::Suspended | Reason::WaitingForPromotion));
     Some(Event {
         type_: if is_trouble { EventType::Warning } else { EventType::Normal },
         reason: ready.reason.clone(),

@@ -12,7 +12,7 @@ use prometheus_client::registry::Registry;
 
 use crate::api::node_config::NodeConfigStatus;
 
-/// Each has nine series.
+/// Each has up to thirteen series.
 const MAX_CONFIGS: usize = 200;
 const OUT_OF_TOUCH: Duration = Duration::from_secs(30);
 
@@ -26,6 +26,9 @@ pub struct Metrics {
     pub decisions: Histogram,
     nodes: Gauges,
     conditions: Gauges,
+    step: Gauges,
+    hold_until: Gauges,
+    revision: Gauges,
     reached: Cell<Option<Instant>>,
 }
 
@@ -39,6 +42,9 @@ impl Metrics {
             decisions: Histogram::new(exponential_buckets(0.001, 4.0, 7)),
             nodes: Family::default(),
             conditions: Family::default(),
+            step: Family::default(),
+            hold_until: Family::default(),
+            revision: Family::default(),
             reached: Cell::new(None),
         };
         it.registry.register("leader", "1 for the controller that leads", it.leader.clone());
@@ -47,6 +53,9 @@ impl Metrics {
         it.registry.register("decision_seconds", "The time taken to decide who goes next", it.decisions.clone());
         it.registry.register("nodes", "A NodeConfig's nodes, as its status counts them", it.nodes.clone());
         it.registry.register("condition", "1 where a NodeConfig's condition is True", it.conditions.clone());
+        it.registry.register("step", "The step that a rollout is at, from 0 for its canaries", it.step.clone());
+        it.registry.register("hold_end_seconds", "When a step's hold ends, as Unix time", it.hold_until.clone());
+        it.registry.register("revision", "The number of a NodeConfig's present revision", it.revision.clone());
         it
     }
 
@@ -60,19 +69,29 @@ impl Metrics {
     }
 
     pub fn show(&self, statuses: &BTreeMap<String, NodeConfigStatus>) {
-        self.nodes.clear();
-        self.conditions.clear();
+        [&self.nodes, &self.conditions, &self.step, &self.hold_until, &self.revision]
+            .into_iter()
+            .for_each(Gauges::clear);
         for (name, status) in statuses.iter().take(MAX_CONFIGS) {
-            let NodeConfigStatus { matched, ready, updating, failed, drifted, .. } = *status;
+            let NodeConfigStatus { matched, ready, updating, failed, drifted, unchecked, .. } = *status;
             let counts = [
                 ("matched", matched),
                 ("ready", ready),
                 ("updating", updating),
                 ("failed", failed),
                 ("drifted", drifted),
+                ("unchecked", unchecked),
             ];
             for (state, count) in counts {
                 self.nodes.get_or_create(&vec![("name", name.clone()), ("state", state.to_owned())]).set(count.into());
+            }
+            let step = status.step.as_ref();
+            for (gauges, value) in [
+                (&self.step, step.map(|step| step.number.into())),
+                (&self.hold_until, step.and_then(|step| Some(step.hold_until.as_ref()?.0.as_second()))),
+                (&self.revision, status.history.last().map(|entry| entry.number)),
+            ] {
+                value.into_iter().for_each(|value| _ = gauges.get_or_create(&vec![("name", name.clone())]).set(value));
             }
             for it in &status.conditions {
                 let labels = vec![("name", name.clone()), ("type", it.type_.clone()), ("reason", it.reason.clone())];
@@ -97,7 +116,9 @@ mod tests {
 
     fn status() -> NodeConfigStatus {
         from_yaml(
-            "{matched: 3, conditions: [{type: Ready, status: 'True', reason: Verified, message: '', lastTransitionTime: '2030-01-01T00:00:00Z'}]}",
+            "{matched: 3, step: {holdUntil: '2030-01-01T00:00:00Z'},
+              history: [{number: 1, revision: a, generation: 1, time: '2030-01-01T00:00:00Z', outcome: Halted, storedIn: a/b}],
+              conditions: [{type: Ready, status: 'True', reason: Verified, message: '', lastTransitionTime: '2030-01-01T00:00:00Z'}]}",
         )
     }
 

@@ -4,14 +4,18 @@
 mod agents;
 mod budgets;
 mod cache;
+mod checks;
 mod configs;
 mod drain;
 mod http;
 mod leadership;
 mod leases;
 mod metrics;
+mod new_pods;
 mod pace;
 mod projection;
+mod prometheus;
+mod revisions;
 mod states;
 mod writer;
 
@@ -113,10 +117,10 @@ async fn lead(client: &Client, namespace: &str, leadership: &Leadership, metrics
         watch_some(
             Api::namespaced(client.clone(), namespace),
             watcher::Config::default().labels(agents::SELECTOR),
-            Update::Agent,
+            Update::Pod,
         ),
     ]);
-    let (mut writer, mut cluster) = (Writer::new(client, leadership, metrics).await, Cluster::default());
+    let (mut writer, mut cluster) = (Writer::new(client, namespace, leadership, metrics).await, Cluster::default());
     let (mut earliest, mut due, mut failures) = (Instant::now(), Instant::now() + TICK, 0_u32);
     let mut pace = Pace::new(earliest);
     loop {

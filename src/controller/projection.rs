@@ -36,6 +36,7 @@ impl From<NodeRecord> for NodeProjection {
         let facts = NodeFacts {
             created: node.created.unwrap_or_default(),
             labels: (&node.labels).into(),
+            conditions: (&node.conditions).into(),
             readiness: match node.ready.as_str() {
                 "True" => Readiness::Ready,
                 "Unknown" => Readiness::Unknown,
@@ -121,6 +122,9 @@ struct Status {
     agent: Agent,
     kubelet: Option<Kubelet>,
     warnings: Vec<String>,
+    unchecked: Vec<String>,
+    new_pod: Option<Box<str>>,
+    watched_until: Option<String>,
     conditions: Vec<Condition>,
 }
 
@@ -160,7 +164,15 @@ impl From<Status> for Answer {
             stalled: holds("Stalled"),
             drifted: holds("Drifted"),
             is_external: status.kubelet.as_ref().is_some_and(|kubelet| kubelet.cloud_provider == EXTERNAL),
-            warnings: status.warnings.iter().take(10).map(|warning| one_line(warning, MAX_MESSAGE)).collect(),
+            warnings: status
+                .unchecked
+                .iter()
+                .chain(&status.warnings)
+                .take(10)
+                .map(|it| one_line(it, MAX_MESSAGE))
+                .collect(),
+            watched_until: status.watched_until.as_ref().and_then(|time| time.parse().ok()),
+            new_pod: status.new_pod.clone(),
         }
     }
 }

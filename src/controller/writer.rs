@@ -10,9 +10,11 @@ use tracing::info;
 
 use super::budgets::{BETWEEN_LOOKS, Budgets};
 use super::cache::Cluster;
+use super::checks::{BETWEEN_ROUNDS, Checks};
 use super::configs::{BETWEEN_COUNTS, Configs};
 use super::leadership::Leadership;
 use super::metrics::Metrics;
+use super::new_pods::NewPods;
 use super::pace::TICK;
 use super::states::{MAX_BATCH, States};
 use super::{drain, leases, unless_stale};
@@ -25,11 +27,14 @@ const AFTER_A_CONFLICT: Duration = Duration::from_millis(200);
 
 pub struct Writer<'a> {
     client: &'a Client,
+    namespace: &'a str,
     leadership: &'a Leadership,
     metrics: &'a Metrics,
     configs: Configs,
     states: States,
     budgets: Budgets<'a>,
+    checks: Checks<'a>,
+    new_pods: NewPods<'a>,
     /// When each node's pods were last looked at, or asked to go.
     evicted: BTreeMap<String, Instant>,
     /// Which Leases were last read, and when.
@@ -55,10 +60,22 @@ impl Round {
 }
 
 impl<'a> Writer<'a> {
-    pub async fn new(client: &'a Client, leadership: &'a Leadership, metrics: &'a Metrics) -> Self {
+    pub async fn new(client: &'a Client, namespace: &'a str, leadership: &'a Leadership, metrics: &'a Metrics) -> Self {
         let (configs, states) = (Configs::new(client), States::new(client, leadership.releasing().await));
-        let budgets = Budgets::new(client);
-        Self { client, leadership, metrics, configs, states, budgets, evicted: BTreeMap::new(), leases_read: None }
+        let (budgets, checks, new_pods) = (Budgets::new(client), Checks::new(client), NewPods::new(client, namespace));
+        Self {
+            client,
+            namespace,
+            leadership,
+            metrics,
+            configs,
+            states,
+            budgets,
+            checks,
+            new_pods,
+            evicted: BTreeMap::new(),
+            leases_read: None,
+        }
     }
 
     pub async fn reconcile(&mut self, cluster: &mut Cluster) -> Round {
@@ -68,7 +85,7 @@ impl<'a> Writer<'a> {
         }
         self.leadership.settle();
         self.read_leases(cluster).await;
-        let (began, decision) = (Instant::now(), rollout::decide(&cluster.world(Timestamp::now())));
+        let (began, decision) = (Instant::now(), rollout::decide(&cluster.world(self.namespace, Timestamp::now())));
         round.decided_in = began.elapsed();
         self.metrics.decisions.observe(round.decided_in.as_secs_f64());
         self.metrics.show(&decision.statuses);
@@ -84,9 +101,12 @@ impl<'a> Writer<'a> {
     }
 
     async fn carry_out(&mut self, cluster: &mut Cluster, decision: Decision, round: &mut Round) {
+        let has_more_pods = round.note(self.new_pods.follow(cluster, &decision.new_pods).await);
+        round.again_within(has_more_pods == Some(true), Duration::ZERO);
         let batch = decision.specs.chunks(MAX_BATCH).next().unwrap_or_default();
         self.budgets.follow(cluster, &decision);
-        let checked = self.budgets.clear(cluster, batch, &decision.next).await;
+        let mut checked = self.budgets.clear(cluster, batch, &decision.next).await;
+        self.checks.note_before(cluster, &decision.checks_before, &mut checked.allowed).await;
         let released = round.note(self.states.write(cluster, self.leadership, &checked.allowed).await);
         round.note(checked.error.map_or(Ok(()), Err));
         self.metrics.releases.inc_by(released.unwrap_or_default());
@@ -113,6 +133,8 @@ impl<'a> Writer<'a> {
             );
             round.again_within(true, AFTER_A_CONFLICT);
         }
+        let has_new_verdicts = self.checks.follow(cluster, &decision.checks).await;
+        round.again_within(!decision.checks.is_empty(), if has_new_verdicts { Duration::ZERO } else { BETWEEN_ROUNDS });
         let looked = self.budgets.look_again(cluster, &decision.held).await;
         round.note(looked.error.map_or(Ok(()), Err));
         round.again_within(!decision.held.is_empty(), if looked.is_news { Duration::ZERO } else { BETWEEN_LOOKS });

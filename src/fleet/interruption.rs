@@ -23,6 +23,9 @@ pub(super) fn forgets_probes(member: &Member, spec: &NodeConfigStateSpec) -> boo
 /// Whether a release with `spec` may do so. It may wherever that cannot be foreseen. `is_settled` says that the node
 /// was last seen to have its present spec.
 pub fn is_possible(member: &Member, spec: &NodeConfigStateSpec, is_settled: bool) -> bool {
+    if spec.turn.undo.is_some() {
+        return forgets_probes(member, spec);
+    }
     let asks_for_a_drain_first = spec.drain == DrainPolicy::Always && !spec.drained;
     if asks_for_a_drain_first || !forgets_probes(member, spec) {
         return false;

@@ -2,6 +2,7 @@
 
 pub mod audit;
 mod forecast;
+pub mod history;
 pub mod import;
 pub mod interruption;
 pub mod inventory;

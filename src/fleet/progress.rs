@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::api::conditions::{self, Reason};
+use crate::api::history::StepStatus;
 use crate::api::node_config::{NodeConfig, NodeProblem, Overridden};
 use crate::api::state::NodeConfigStateSpec;
 
@@ -23,6 +24,9 @@ pub enum Step {
     Released,
     Draining,
     Changing,
+    /// A new pod is to prove it.
+    Checking,
+    Undoing,
     Restoring,
 }
 
@@ -44,17 +48,21 @@ pub struct Progress {
     pub updating: i32,
     pub failed: i32,
     pub drifted: i32,
+    pub unchecked: i32,
+    pub step: Option<StepStatus>,
     pub current: Vec<Current>,
     pub problems: Vec<NodeProblem>,
     pub warnings: Vec<String>,
     pub overridden: Vec<Overridden>,
 }
 
-/// What a node that has its turn is doing. `release` and `said` are from its status.
-pub fn step(spec: &NodeConfigStateSpec, release: i64, said: Option<Reason>) -> Option<Step> {
+/// What a node that has its turn is doing. The rest is from its status.
+pub fn step(spec: &NodeConfigStateSpec, release: i64, said: Option<Reason>, wants_a_pod: bool) -> Option<Step> {
     match (spec.release > release, said) {
         (false, Some(Reason::Draining)) => Some(Step::Draining),
         (false, _) => None,
+        (true, _) if spec.turn.undo.is_some() => Some(Step::Undoing),
+        (true, _) if wants_a_pod => Some(Step::Checking),
         (true, Some(Reason::RollingOut)) => Some(Step::Changing),
         (true, Some(Reason::Restoring)) => Some(Step::Restoring),
         (true, _) => Some(Step::Released),
@@ -86,6 +94,8 @@ impl Progress {
             updating: status.updating,
             failed: status.failed,
             drifted: status.drifted,
+            unchecked: status.unchecked,
+            step: status.step,
             current,
             problems: status.problems,
             warnings: status.warnings,

@@ -4,7 +4,9 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ureq::config::ConfigBuilder;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::typestate::AgentScope;
 use ureq::{Agent, Error as HttpError, Proxy};
 
 use crate::api::service::Download;
@@ -30,6 +32,14 @@ fn explain(download: &Download, error: &HttpError, time_limit: Duration) -> Erro
     io_error!("cannot download from {host}: {cause}")
 }
 
+pub fn http_agent(authorities: Vec<Certificate<'static>>, time_limit: Duration) -> ConfigBuilder<AgentScope> {
+    #[allow(deprecated, reason = "ring is the provider that builds for static and Windows binaries")]
+    let tls = TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .root_certs(RootCerts::Specific(Arc::new(authorities)));
+    Agent::config_builder().tls_config(tls.build()).timeout_global(Some(time_limit))
+}
+
 /// Hands the body to `store`. `authorities` are the certificates that the node trusts.
 pub fn fetch(
     download: &Download,
@@ -39,16 +49,7 @@ pub fn fetch(
 ) -> Result<()> {
     let explain = |error: HttpError| explain(download, &error, time_limit);
     let proxy = download.proxy.as_deref().map(Proxy::new).transpose().map_err(explain)?.or_else(Proxy::try_from_env);
-    #[allow(deprecated, reason = "ring is the provider that builds for static and Windows binaries")]
-    let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
-        .root_certs(RootCerts::Specific(Arc::new(authorities)));
-    let agent = Agent::config_builder()
-        .proxy(proxy)
-        .tls_config(tls.build())
-        .timeout_global(Some(time_limit))
-        .build()
-        .new_agent();
+    let agent = http_agent(authorities, time_limit).proxy(proxy).build().new_agent();
     let body = agent.get(&download.url).call().map_err(explain)?.into_body();
     if body.content_length().is_some_and(|length| length > MAX_BYTES) {
         return Err(explain(HttpError::BodyExceedsLimit(MAX_BYTES)));

@@ -13,9 +13,10 @@ mod platform;
 #[path = "other.rs"]
 mod platform;
 
+pub mod check_pod;
 pub mod child;
 mod credentials;
-mod download;
+pub mod download;
 mod log_file;
 pub mod machine;
 pub mod probe;

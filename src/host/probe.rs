@@ -10,7 +10,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::client::ConfigExt;
-use kube::{Api, Client, Config};
+use kube::{Api, Client, Config, ResourceExt};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
@@ -21,11 +21,13 @@ use tokio::time::timeout;
 
 use super::credentials;
 use super::machine::Machine;
+use crate::api::state::NodeConfigState;
 use crate::cluster;
 use crate::files::{self, Files};
 use crate::kubelet::effective::Effective;
 use crate::text::causes;
-use crate::workloads::{Pod, Workloads};
+use crate::workloads::new_pod::{REFUSAL, REQUEST_LABEL, Sighting};
+use crate::workloads::{PodList, Workloads};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENT_API: &str = "the API server does not answer";
@@ -55,7 +57,10 @@ pub trait Probe {
     /// The Node and its pods. `None` if there is no cluster to ask.
     async fn workloads(&self, machine: &impl Machine) -> Result<Option<Workloads>, String>;
 
-    /// The same where there is no cluster to ask, with the kubelet's own credentials.
+    /// What there is of the pod that the agent's status asks for under this name.
+    async fn new_pod(&self, machine: &impl Machine, request: &str) -> Result<Sighting, String>;
+
+    /// The Node and its pods where there is no cluster to ask, with the kubelet's own credentials.
     async fn workloads_as_the_kubelet(&self, machine: &impl Machine, node: &str) -> Result<Workloads, String>;
 }
 
@@ -73,9 +78,13 @@ impl Access {
         Self { config, for_pods: RefCell::new(client.clone()), client, node: node.to_owned() }
     }
 
-    async fn pods(&self, machine: &impl Machine) -> Result<Vec<Pod>, String> {
+    async fn pods<T>(
+        &self,
+        machine: &impl Machine,
+        read: impl AsyncFn(&Client) -> kube::Result<T>,
+    ) -> Result<T, String> {
         let known = self.for_pods.borrow().clone();
-        match cluster::pods_on(&known, &self.node).await {
+        match read(&known).await {
             Err(kube::Error::Api(status)) if matches!(status.code, 401 | 403) => {}
             // An expired certificate may also end the connection.
             Err(error) if is_tls_failure(&error) => {}
@@ -85,7 +94,7 @@ impl Access {
             format!("{why}; see the chart's value agent.readAllPods for a node where that cannot be mended")
         })?;
         self.for_pods.replace(client.clone());
-        cluster::pods_on(&client, &self.node).await.map_err(|error| causes(&error))
+        read(&client).await.map_err(|error| causes(&error))
     }
 }
 
@@ -207,9 +216,23 @@ impl Probe for NetworkProbe {
 
     async fn workloads(&self, machine: &impl Machine) -> Result<Option<Workloads>, String> {
         let Some(access) = &self.0 else { return Ok(None) };
-        let pods = async { timeout(2 * PROBE_TIMEOUT, access.pods(machine)).await.map_err(|_| SILENT_API.to_owned())? };
+        let pods = access.pods(machine, async |client| cluster::pods_on(client, &access.node).await);
+        let pods = async { timeout(2 * PROBE_TIMEOUT, pods).await.map_err(|_| SILENT_API.to_owned())? };
         let (node, pods) = tokio::try_join!(from_the_api(cluster::node(&access.client, &access.node)), pods)?;
         Ok(Some(Workloads { node, pods }))
+    }
+
+    async fn new_pod(&self, machine: &impl Machine, request: &str) -> Result<Sighting, String> {
+        let Some(access) = &self.0 else { return Ok(Sighting::Refused("there is no cluster".to_owned())) };
+        let path = format!("/api/v1/pods?labelSelector={REQUEST_LABEL}%3D{request}&{}", cluster::on_node(&access.node));
+        let read = async |client: &Client| cluster::get(client, path.clone()).await;
+        let PodList { mut items } = access.pods(machine, read).await?;
+        if let Some(pod) = items.pop() {
+            return Ok(Sighting::Pod(pod));
+        }
+        let state = from_the_api(Api::<NodeConfigState>::all(access.client.clone()).get_metadata(&access.node)).await?;
+        let refusal = state.annotations().get(REFUSAL).and_then(|text| text.strip_prefix(request)?.strip_prefix(": "));
+        Ok(refusal.map_or(Sighting::NotYet, |why| Sighting::Refused(why.to_owned())))
     }
 
     async fn workloads_as_the_kubelet(&self, machine: &impl Machine, node: &str) -> Result<Workloads, String> {

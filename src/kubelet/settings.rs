@@ -42,6 +42,10 @@ macro_rules! declared_in_both_specs {
             pub(crate) fn declared(&self) -> Declared {
                 Declared { $($field: self.$field.clone()),+ }
             }
+
+            pub(crate) fn declaring(self, declared: Declared) -> Self {
+                Self { $($field: declared.$field,)+ ..self }
+            }
         }
 
         impl NodeConfigStateSpec {

@@ -11,6 +11,7 @@ use crate::kubelet::effects::Effect;
 use crate::kubelet::process::Process;
 use crate::kubelet::settings::{PathSetting, Setting};
 use crate::workloads::health::Baseline;
+use crate::workloads::new_pod::Attempts;
 
 #[derive(Clone, Debug)]
 pub struct Check {
@@ -34,6 +35,10 @@ pub enum Subject {
         before: Option<Process>,
     },
     File(FileCheck),
+    /// A new pod can do all that one could before.
+    NewPod {
+        before: Attempts,
+    },
     /// Pods, devices and the Node are as they were. A kubelet may have no status to post once `quiet_after` is over.
     Workloads {
         before: Box<Baseline>,
@@ -74,6 +79,9 @@ pub struct Proof {
     pub settings: Vec<SettingEvidence>,
     /// Undeclared settings that somebody has changed in the files, and the kubelet has not loaded.
     pub unloaded: Vec<String>,
+    /// What the new pod could not show, and why.
+    #[serde(skip)]
+    pub unchecked: Vec<String>,
     /// The other processes that it rests on.
     #[serde(skip)]
     pub services: Vec<Process>,
@@ -83,8 +91,8 @@ pub struct Proof {
 
 impl Proof {
     pub fn of(process: Process) -> Self {
-        let (health, settings, unloaded, services) = Default::default();
-        Self { pid: process.pid, process, health, settings, unloaded, services, provider_not_ready: None }
+        let (health, settings, unloaded, unchecked, services) = Default::default();
+        Self { pid: process.pid, process, health, settings, unloaded, unchecked, services, provider_not_ready: None }
     }
 
     /// A check may pass twice, and two checks may be about one setting.

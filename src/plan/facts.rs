@@ -9,6 +9,7 @@ use crate::kubelet::evidence::ObservedKubelet;
 use crate::kubelet::process::{Process, ServiceState};
 use crate::kubelet::version::KubeletVersion;
 use crate::workloads::Workloads;
+use crate::workloads::new_pod::Outcome;
 use crate::workloads::pressure::Usage;
 
 #[derive(Default)]
@@ -66,6 +67,8 @@ pub struct PreflightFacts {
     /// The first of the plan's preconditions that does not hold.
     pub unmet: Option<Effect>,
     pub usage: Usage,
+    /// What became of a pod that was started before the change.
+    pub new_pod: Option<Outcome>,
     /// Where there is no cluster to ask, as the kubelet's own credentials show them.
     pub workloads: Option<Result<Workloads, String>>,
 }

@@ -17,6 +17,7 @@ mod snapshot;
 pub mod step;
 mod sysctls;
 pub mod undo;
+mod watch;
 
 use std::time::Duration;
 
@@ -31,6 +32,7 @@ use self::cloud::ProviderNotReady;
 use self::facts::NodeFacts;
 use self::kubelet::KubeletPlan;
 use self::step::{FileWrite, Step, Unit};
+use self::watch::WatchTerms;
 use crate::api::service::Download;
 use crate::error::Result;
 use crate::files::{Files, Os, Reads};
@@ -120,6 +122,11 @@ pub struct Plan {
     pub proof: Option<Proof>,
     /// What the agent keeps checking while that proof stands, since no file or process would tell it.
     pub rechecks: Vec<Subject>,
+    /// What the new pod cannot show, and why.
+    pub unchecked: Vec<String>,
+    pub watch: Option<WatchTerms>,
+    /// As in `ApplyOptions`.
+    pub verdict: Option<String>,
     pub provider_not_ready: Option<ProviderNotReady>,
     pub warnings: Vec<String>,
     pub secrets: Secrets,

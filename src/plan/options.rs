@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::api::checks::NewPodCheck;
 use crate::api::rollout::{DrainPolicy, Rollout};
 use crate::api::state::NodeConfigStateSpec;
 
@@ -12,6 +13,11 @@ pub struct ApplyOptions {
     pub drain: DrainPolicy,
     pub drained: bool,
     pub allow_unsafe: Vec<String>,
+    pub new_pod: Option<NewPodCheck>,
+    /// How long the change is watched after its commit.
+    pub watch: Duration,
+    /// Set where the change takes an earlier one back, to what is then to be said of that.
+    pub verdict: Option<String>,
 }
 
 impl From<&NodeConfigStateSpec> for ApplyOptions {
@@ -23,6 +29,9 @@ impl From<&NodeConfigStateSpec> for ApplyOptions {
             drain: spec.drain,
             drained: spec.drained,
             allow_unsafe: spec.allow_unsafe.clone(),
+            new_pod: spec.turn.new_pod.clone(),
+            watch: seconds(spec.turn.watch_seconds),
+            verdict: None,
         }
     }
 }

@@ -22,6 +22,7 @@ use crate::kubelet::secrets::Secrets;
 use crate::kubelet::settings::{self, Setting};
 use crate::kubelet::version::KubeletVersion;
 use crate::launch::{self, Launcher};
+use crate::workloads::new_pod::Outcome;
 
 /// Goes up when a release may write other files for the same settings. A journal from before it was kept has 0.
 pub const PLANNER: u32 = 1;
@@ -152,6 +153,9 @@ impl<'a> NodeSnapshot<'a> {
             tried: Default::default(),
             proof: None,
             rechecks: Vec::new(),
+            unchecked: Vec::new(),
+            watch: None,
+            verdict: options.verdict.clone(),
             provider_not_ready: None,
             warnings,
             secrets: Secrets::of(&asked, current.iter().chain([&draft.target])),
@@ -202,13 +206,21 @@ impl Plan {
     }
 
     /// Only a change has checks, and they pass twice where the kubelet must stay up in between.
-    pub(super) fn arrange_checks(&mut self, options: &ApplyOptions) {
+    pub(super) fn arrange_checks(&mut self, facts: &NodeFacts, options: &ApplyOptions) {
         if self.need < Need::Change {
             self.checks.clear();
         } else if !options.min_ready.is_zero() {
             let again = self.checks.clone();
             self.check(Subject::StaysUp(options.min_ready), Deadline::Now);
             self.checks.extend(again);
+        }
+        // It comes last, since the pods that it needs, such as a resolver's, may be on this node.
+        let new_pod = facts.live().and_then(|live| live.for_preflight.new_pod.as_ref());
+        if let Some(before) = new_pod.filter(|_| self.need >= Need::Change) {
+            self.unchecked = before.unchecked();
+            if let Outcome::Ran(before) = before.clone() {
+                self.check(Subject::NewPod { before }, Deadline::Timeout(options.timeout / 2));
+            }
         }
     }
 }

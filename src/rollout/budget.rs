@@ -1,10 +1,11 @@
-//! How many more nodes may go: under each NodeConfig's budget and topology, among a revision's canaries, and
-//! in the control plane.
+//! How many more nodes may go: under each NodeConfig's budget and topology, among a revision's canaries or in its
+//! step, and in the control plane.
 
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::checks::Standing;
 use super::config::Config;
 use super::node::NodeView;
 use super::revisions::Revisions;
@@ -42,6 +43,8 @@ impl<'a> Queue<'a> {
 struct Pool<'a> {
     changing: Queue<'a>,
     /// Those that are changing or down.
+    out: Queue<'a>,
+    /// Those, and the ones that have yet to pass their checks.
     unavailable: Queue<'a>,
     /// Those that are changing, by their value of the topology key.
     domains: BTreeMap<&'a str, Queue<'a>>,
@@ -90,17 +93,20 @@ fn is_changing_for(step: &Step, uid: &str) -> bool {
 fn is_on_trial(step: &Step) -> bool {
     let has_no_outcome = !step.view.has_proven() && !step.view.has_failed();
     let has_gone_silent = has_no_outcome && !step.view.can_act();
-    step.has_turn() || has_gone_silent || step.view.is_down()
+    step.has_turn() || has_gone_silent || step.view.is_unavailable()
 }
 
 impl<'a> Pool<'a> {
     fn count(&mut self, step: &Step<'a>, is_changing: bool, domain: Option<&'a str>) {
-        let (name, is_moving) = (step.view.name, is_changing && step.is_moving());
+        let (name, is_moving) = (step.view.name, is_changing && step.is_moving() || step.view.awaits_checks());
         if is_changing {
             self.changing.add(name, is_moving);
             domain.into_iter().for_each(|domain| self.domains.entry(domain).or_default().add(name, is_moving));
         }
         if is_changing || step.view.is_down() {
+            self.out.add(name, is_moving);
+        }
+        if is_changing || step.view.is_unavailable() {
             self.unavailable.add(name, is_moving);
         }
     }
@@ -108,7 +114,13 @@ impl<'a> Pool<'a> {
     /// A node that is down already makes the pool no smaller, but still only so many change at once.
     fn admit(&self, view: &NodeView, limit: usize, rule: Rule, config: &'a str) -> Result<(), Wait<'a>> {
         self.changing.admit(view.name, false, limit, rule, config)?;
-        if view.is_down() { Ok(()) } else { self.unavailable.admit(view.name, false, limit, rule, config) }
+        match view.checks {
+            _ if view.is_down() => Ok(()),
+            Standing::Broken(_) => Ok(()),
+            Standing::Passed => self.unavailable.admit(view.name, false, limit, rule, config),
+            // Two such nodes must not wait for each other's correction.
+            _ => self.out.admit(view.name, false, limit, rule, config),
+        }
     }
 
     fn admit_to(&self, domain: Option<&str>, view: &NodeView, config: &'a str) -> Result<(), Wait<'a>> {
@@ -118,8 +130,11 @@ impl<'a> Pool<'a> {
 
     fn take(&mut self, view: &NodeView<'a>, domain: Option<&'a str>) {
         self.changing.add(view.name, true);
-        self.unavailable.is_moving = true;
+        (self.out.is_moving, self.unavailable.is_moving) = (true, true);
         if !view.is_down() {
+            self.out.add(view.name, true);
+        }
+        if !view.is_unavailable() {
             self.unavailable.add(view.name, true);
         }
         domain.into_iter().for_each(|domain| self.domains.entry(domain).or_default().add(view.name, true));
@@ -146,8 +161,9 @@ impl<'a> DisruptionBudget<'a> {
                     budget.confirmed_control_plane.add(view.name, step.is_moving());
                 }
             }
-            for revision in view.spec.turn.revisions.iter().filter(|_| is_on_trial(step) && !view.has_proven()) {
-                entry(&mut budget.trials, revision).into_iter().for_each(|it| it.add(view.name, step.is_moving()));
+            for revision in view.spec.turn.revisions.iter().filter(|_| is_on_trial(step) && !view.has_passed()) {
+                let is_moving = step.is_moving() || view.awaits_checks();
+                entry(&mut budget.trials, revision).into_iter().for_each(|it| it.add(view.name, is_moving));
             }
             if let Some(uid) = migration_on_trial(step) {
                 entry(&mut budget.migrations, uid).into_iter().for_each(|it| it.add(view.name, step.is_moving()));
@@ -180,6 +196,18 @@ impl<'a> DisruptionBudget<'a> {
         self.configs.iter().find(|config| config.uid == uid)
     }
 
+    /// Whether the node is down, and is only to go back to revisions that have been on every node before. That costs
+    /// the pool nothing, so it waits for no other node and no window.
+    pub fn is_rescue(&self, step: &Step, sources: &[ConfigSource]) -> bool {
+        let view = step.view;
+        let goes_back = |source: &ConfigSource| {
+            let has_completed = self.config(&source.uid).is_some_and(|config| config.has_completed(&source.revision));
+            has_completed && view.source(&source.uid).is_some_and(|given| !given.leaving)
+        };
+        let mut news = sources.iter().filter(|source| !view.has(&source.revision)).peekable();
+        view.is_down() && step.need == Need::Turn && news.peek().is_some() && news.all(goes_back)
+    }
+
     /// Counts the node in, if there is room for it under every one of its `sources`. `first_for` is the uid of the
     /// NodeConfig whose migration it would be the first node of.
     pub fn take(&mut self, step: &Step<'a>, sources: &[ConfigSource], first_for: Option<&str>) -> Result<(), Wait<'a>> {
@@ -188,7 +216,9 @@ impl<'a> DisruptionBudget<'a> {
             let name = self.config(uid).map_or("", |config| config.name);
             others.admit(view.name, migration_on_trial(step) == Some(uid), 1, Rule::Canary, name)?;
         }
-        sources.iter().try_for_each(|source| self.admit(step, source))?;
+        if !self.is_rescue(step, sources) {
+            sources.iter().try_for_each(|source| self.admit(step, source))?;
+        }
         if view.node.is_control_plane {
             self.control_plane.admit(view, 1, Rule::ControlPlane, "")?;
             self.control_plane.take(view, None);
@@ -237,11 +267,10 @@ impl<'a> DisruptionBudget<'a> {
     fn admit(&self, step: &Step<'a>, source: &ConfigSource) -> Result<(), Wait<'a>> {
         let (view, config) = (step.view, self.config(&source.uid));
         let name = config.map_or("", |config| config.name);
-        let lacking = self.revisions.canaries_lacking(config, &source.revision);
         let has_seen = view.has(&source.revision) && view.has_proven();
-        let would_be_a_canary = lacking > 0 && !has_seen && !source.is_let_be();
-        if let Some(trial) = self.trials.get(&source.revision).filter(|_| would_be_a_canary) {
-            trial.admit(view.name, is_among_trials(step, source), lacking, Rule::Canary, name)?;
+        let room = self.revisions.room(config, &source.revision).filter(|_| !has_seen && !source.is_let_be());
+        if let Some((trial, room)) = self.trials.get(&source.revision).zip(room) {
+            trial.admit(view.name, is_among_trials(step, source), room, Rule::Canary, name)?;
         }
         let Some(pool) = self.pools.get(&source.uid).filter(|_| !view.is_starting()) else { return Ok(()) };
         pool.admit(view, self.max_unavailable(config), Rule::Budget, name)?;
@@ -263,7 +292,7 @@ fn migration_on_trial<'s>(step: &'s Step) -> Option<&'s str> {
 }
 
 fn is_among_trials(step: &Step, source: &ConfigSource) -> bool {
-    is_on_trial(step) && !step.view.has_proven() && step.view.spec.turn.revisions.contains(&source.revision)
+    is_on_trial(step) && !step.view.has_passed() && step.view.spec.turn.revisions.contains(&source.revision)
 }
 
 /// Whether the node wants a revision of this NodeConfig that it does not have.

@@ -1,13 +1,14 @@
 //! A NodeConfig, with what every node would otherwise work out for itself.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
 use ring::digest::{SHA256, digest};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::checks::{self, Check};
+use super::last_good::Record;
 use crate::api::node_config::{DeletionPolicy, NodeConfig, NodeConfigSpec};
 use crate::api::state::NodeConfigStateSpec;
 use crate::api::window::Window;
@@ -17,10 +18,6 @@ use crate::kubelet::settings::{Setting, flatten};
 use crate::plan::preflight::{self, Target};
 
 pub const FINALIZER: &str = "nodeconfig.dev/restore";
-/// The annotation that holds the last spec that every node took, for nodes that join later.
-pub const LAST_GOOD: &str = "nodeconfig.dev/last-good";
-/// An object's annotations may hold 256 KiB in all, and kubectl keeps a copy of the spec there too.
-const MAX_LAST_GOOD: usize = 96 << 10;
 
 pub struct Config<'a> {
     pub object: &'a NodeConfig,
@@ -38,21 +35,10 @@ pub struct Config<'a> {
     pub is_emptied: bool,
     /// It as it was when every node last had it.
     pub good: Option<Box<Config<'a>>>,
+    /// It with no settings, where it may revert.
+    blank: Option<Box<Config<'a>>>,
+    pub checks: Vec<Arc<Check>>,
     closed_until: OnceLock<Option<Timestamp>>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct LastGood {
-    uid: String,
-    generation: i64,
-    spec: NodeConfigSpec,
-    /// Whether it is known to have lost no null. A record of the first release does not say.
-    #[serde(default)]
-    checked: bool,
-}
-
-fn record(object: &NodeConfig) -> Option<LastGood> {
-    serde_json::from_str(object.annotations().get(LAST_GOOD)?).ok()
 }
 
 /// Without a spec, the revision is that of letting the NodeConfig go.
@@ -60,16 +46,8 @@ pub fn revision(uid: &str, spec: Option<&NodeConfigSpec>) -> String {
     hash(&json!([uid, spec.map(|spec| (spec.priority, spec.declared()))]))
 }
 
-fn hash(value: &Value) -> String {
+pub fn hash(value: &Value) -> String {
     digest(&SHA256, value.to_string().as_bytes()).as_ref().iter().take(6).map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// An annotation that was copied from another NodeConfig says nothing about this one.
-pub fn last_good(object: &NodeConfig) -> Option<NodeConfig> {
-    let LastGood { uid, generation, spec, .. } = record(object)?;
-    let mut good = NodeConfig::new(&object.name_any(), spec);
-    (good.metadata.uid, good.metadata.generation) = (Some(uid), Some(generation));
-    (good.metadata.uid == object.metadata.uid).then_some(good)
 }
 
 impl<'a> Config<'a> {
@@ -89,6 +67,8 @@ impl<'a> Config<'a> {
             tolerated_loss: None,
             is_emptied: false,
             good: None,
+            blank: None,
+            checks: checks::declared_in(object),
             closed_until: OnceLock::new(),
         }
     }
@@ -160,7 +140,7 @@ impl<'a> Config<'a> {
     }
 
     fn is_checked(&self) -> bool {
-        record(self.object).is_some_and(|record| record.checked)
+        Record::of(self.object).is_some_and(|record| record.checked)
     }
 
     fn is_as_last_good(&self) -> bool {
@@ -172,11 +152,15 @@ impl<'a> Config<'a> {
         self.good.as_ref().is_some_and(|good| good.revision == revision)
     }
 
-    /// The value of `LAST_GOOD` that stands for it as it is now.
-    pub fn as_last_good(&self) -> Option<String> {
-        let (uid, spec) = (self.uid.to_owned(), self.object.spec.clone());
-        let record = LastGood { uid, generation: self.generation, spec, checked: true };
-        serde_json::to_string(&record).ok().filter(|text| text.len() <= MAX_LAST_GOOD)
+    /// Adds the NodeConfig with no settings.
+    pub fn with_blank(self, blank: Option<&'a NodeConfig>) -> Self {
+        Self { blank: blank.map(Config::new).map(Box::new), ..self }
+    }
+
+    /// What a revert gives a node with these labels, if that is known and is not the present revision.
+    pub fn fallback<'n>(&self, label: impl Fn(&str) -> Option<&'n str>) -> Option<&Config<'a>> {
+        let fallback = if self.was_good_for(label) { &self.good } else { &self.blank };
+        fallback.as_deref().filter(|fallback| fallback.revision != self.revision)
     }
 
     /// When its next window opens, unless a change may begin now. Windows that cannot be read never open.

@@ -38,12 +38,15 @@ type Key<'a> = Vec<(&'a str, i64, Option<bool>)>;
 
 pub struct DesiredSpecs<'a> {
     configs: &'a [Config<'a>],
+    /// Their uids.
+    reverting: Vec<&'a str>,
     known: BTreeMap<Key<'a>, Wanted<'a>>,
 }
 
 impl<'a> DesiredSpecs<'a> {
-    pub fn new(configs: &'a [Config<'a>]) -> Self {
-        Self { configs, known: BTreeMap::new() }
+    pub fn new(configs: &'a [Config<'a>], revisions: &Revisions) -> Self {
+        let reverting = configs.iter().filter(|config| revisions.reverts(config)).map(|config| config.uid).collect();
+        Self { configs, reverting, known: BTreeMap::new() }
     }
 
     pub fn of(&mut self, view: &NodeView<'a>, revisions: &Revisions, now: Timestamp) -> DesiredSpec<'a> {
@@ -52,7 +55,15 @@ impl<'a> DesiredSpecs<'a> {
         {
             return DesiredSpec { wanted, joining: true };
         }
-        DesiredSpec { wanted: self.wanted(view, &view.selected), joining: false }
+        let configs: Vec<&Config> = view.selected.iter().map(|config| self.or_its_fallback(config, view)).collect();
+        DesiredSpec { wanted: self.wanted(view, &configs), joining: false }
+    }
+
+    /// A node that has neither the halted revision nor the one to go back to is left as it is.
+    fn or_its_fallback(&self, config: &'a Config<'a>, view: &NodeView<'a>) -> &'a Config<'a> {
+        let fallback = self.reverting.contains(&config.uid).then(|| config.fallback(|key| view.node.labels.get(key)));
+        let runs_with_it = || view.has(&config.revision) && !view.doubts(&config.revision);
+        fallback.flatten().filter(|fallback| runs_with_it() || view.has(&fallback.revision)).unwrap_or(config)
     }
 
     /// What a joining node gets. It goes without the NodeConfig that brought a conflict, as the other nodes do.
@@ -101,7 +112,8 @@ fn safest<'a>(config: &'a Config<'a>, revisions: &Revisions) -> Option<&'a Confi
         Some(good) if good.revision != config.revision || config.fault.is_some() => Some(good),
         Some(_) => Some(config),
         None => {
-            let is_stopped = revisions.stop(Some(config), &config.revision).is_some();
+            let is_stopped =
+                revisions.stop(Some(config), &config.revision).is_some() || revisions.pause(&config.revision).is_some();
             (config.fault.is_none() && !config.object.spec.suspend && !is_stopped).then_some(config)
         }
     }

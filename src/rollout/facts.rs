@@ -41,6 +41,8 @@ pub struct NodeFacts {
     pub created: Timestamp,
     pub labels: Labels,
     pub readiness: Readiness,
+    /// Each condition's status, by its type.
+    pub conditions: Labels,
     pub is_control_plane: bool,
     pub unschedulable: bool,
     pub has_cordon_mark: bool,
@@ -70,6 +72,9 @@ pub struct Answer {
     /// Whether its kubelet runs with an external cloud provider.
     pub is_external: bool,
     pub warnings: Vec<String>,
+    pub watched_until: Option<Timestamp>,
+    /// The new pod that it asks for.
+    pub new_pod: Option<Box<str>>,
 }
 
 impl StateFacts {

@@ -2,6 +2,7 @@
 //! reports. Pure: the time is an input.
 
 mod budget;
+pub mod checks;
 mod config;
 mod deadlock;
 mod deletion;
@@ -10,35 +11,45 @@ pub mod disruption;
 mod drain;
 mod eviction;
 pub mod facts;
+mod history;
+mod last_good;
 mod merge;
 mod migration;
+mod new_pod;
 mod node;
 mod node_status;
 mod release;
 mod report;
 mod revisions;
+mod stage;
 mod status;
 mod step;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-pub use config::{Config, FINALIZER, LAST_GOOD, last_good};
+pub use config::{Config, FINALIZER, revision};
 pub use drain::{changes, drain_terms};
 pub use eviction::{Drain, DrainOrder, Progress};
 use jiff::Timestamp;
+pub use last_good::{LAST_GOOD, last_good};
 pub use merge::{merge, overrides};
+pub use new_pod::NewPodOrder;
 pub use step::Write;
 
+use self::checks::{Check, Verdicts};
 use self::deletion::Parting;
 use self::desired::DesiredSpecs;
 use self::disruption::{HeldTurn, Restart};
 use self::facts::{NodeFacts, StateFacts};
 use self::node::{NOTHING, NodeView};
-use self::revisions::Revisions;
+use self::revisions::{Revisions, Stop};
 use self::step::{Need, Step, Wait};
 use crate::api::node_config::{NodeConfig, NodeConfigStatus};
+use crate::api::rollout::FailurePolicy;
+use crate::api::state::Turn;
 
 /// How many of the nodes in line a decision names.
 const LOOK_AHEAD: usize = 100;
@@ -60,6 +71,10 @@ pub struct World<'a> {
     pub held: &'a BTreeMap<String, HeldTurn>,
     /// The cloud controllers' Leases that are held now, as `namespace/name`.
     pub leases: &'a BTreeSet<String>,
+    /// For the nodes whose checks the last decision had evaluated.
+    pub verdicts: &'a BTreeMap<String, Verdicts>,
+    /// The controller's own.
+    pub namespace: &'a str,
     pub now: Timestamp,
 }
 
@@ -87,18 +102,30 @@ pub struct Decision {
     /// By NodeConfig: its status once the specs are written.
     pub statuses: BTreeMap<String, NodeConfigStatus>,
     /// By NodeConfig: its `LAST_GOOD` annotation, where that is to change.
-    pub last_good: BTreeMap<String, String>,
+    pub last_good: BTreeMap<String, Option<String>>,
+    /// By node: the checks to evaluate, since it has been changed.
+    pub checks: BTreeMap<String, Vec<Arc<Check>>>,
+    /// By node: those to evaluate before its release is written, which is to say which of them pass.
+    pub checks_before: BTreeMap<String, Vec<Arc<Check>>>,
+    /// By name, all the pods that there should be to prove nodes.
+    pub new_pods: BTreeMap<String, NewPodOrder>,
 }
 
 pub fn decide(world: &World) -> Decision {
     let now = world.now;
     let good: Vec<Option<NodeConfig>> = world.configs.iter().copied().map(last_good).collect();
-    let configs = world.configs.iter().zip(&good).map(|(object, good)| Config::new(object).with_good(good.as_ref()));
+    let may_revert = |object: &NodeConfig| object.spec.rollout.on_failure == FailurePolicy::Revert;
+    let blank: Vec<Option<NodeConfig>> =
+        world.configs.iter().map(|it| may_revert(it).then(|| last_good::blank(it))).collect();
+    let configs = world.configs.iter().zip(good.iter().zip(&blank));
+    let configs =
+        configs.map(|(it, (good, blank))| Config::new(it).with_good(good.as_ref()).with_blank(blank.as_ref()));
     let given =
         world.nodes.iter().map(|it| (|key: &str| it.node.labels.get(key), it.state.map_or(&*NOTHING, |it| &it.spec)));
     let configs: Vec<Config> = configs.map(|config| config.among(given.clone())).collect();
     let views: Vec<NodeView> = world.nodes.iter().map(|member| NodeView::new(member, world, &configs)).collect();
-    let (revisions, mut desired) = (Revisions::new(&views, &configs), DesiredSpecs::new(&configs));
+    let revisions = Revisions::new(&views, &configs, now);
+    let mut desired = DesiredSpecs::new(&configs, &revisions);
     let step = |view| Step::new(view, desired.of(view, &revisions, now), |lease| world.leases.contains(lease));
     let mut steps: Vec<Step> = views.iter().map(step).collect();
     release::release(&mut steps, &configs, &revisions, now);
@@ -112,6 +139,12 @@ pub fn decide(world: &World) -> Decision {
         decision.untaint.extend(step.is_to_untaint().then(name));
         let restart = || if step.is_moving() { Restart::UnderWay } else { Restart::Overdue };
         decision.restarts.extend(step.view.busy.then(|| (name(), restart())));
+        let open = Some(step.view.open_checks(&configs)).filter(|open| !open.is_empty() && !step.view.is_down());
+        decision.checks.extend(open.map(|open| (name(), open)));
+        if let Some(Write { release: Some((Turn { checks: Some(_), undo: None, .. }, _)), wanted, .. }) = &step.write {
+            decision.checks_before.insert(name(), checks::of_a_node(&wanted.sources, &configs));
+        }
+        decision.new_pods.extend(step.view.new_pod());
         let is_in_line = step.need == Need::Turn && matches!(step.wait, Some(Wait::InLine));
         if step.shortfall().is_some() {
             decision.held.extend(step.awaited_write());
@@ -124,9 +157,8 @@ pub fn decide(world: &World) -> Decision {
         let parting = deletion::parting(config, &steps, now);
         if let Parting::NotYet = parting {
             decision.finalizers.extend((!config.has_finalizer() && !config.is_deleted()).then(|| (name(), true)));
-            decision.statuses.insert(name(), status::of(config, &steps, &revisions, now));
-            let is_news = !config.is_recorded_as_good() && has_proven_good(config, &views, &revisions);
-            decision.last_good.extend(is_news.then(|| config.as_last_good()).flatten().map(|text| (name(), text)));
+            decision.statuses.insert(name(), status::of(config, &steps, &revisions, world));
+            decision.last_good.extend(new_last_good(config, &views, &revisions, now).map(|text| (name(), text)));
         } else if config.has_finalizer() {
             decision.finalizers.insert(name(), false);
             if let Parting::Unfinished(message) = parting {
@@ -137,12 +169,22 @@ pub fn decide(world: &World) -> Decision {
     decision
 }
 
+fn new_last_good(config: &Config, views: &[NodeView], revisions: &Revisions, now: Timestamp) -> Option<Option<String>> {
+    match revisions.stop(Some(config), &config.revision) {
+        Some(Stop::At(view)) if config.is_good(&config.revision) && view.was_changed_for(config.uid) => {
+            last_good::demoted(config, now)
+        }
+        _ if config.is_recorded_as_good() || !has_proven_good(config, views, revisions) => None,
+        _ => last_good::promoted(config, now).map(Some),
+    }
+}
+
 /// Whether the rollout has been through every node that it can reach, and has not halted.
 fn has_proven_good(config: &Config, views: &[NodeView], revisions: &Revisions) -> bool {
     let members = || views.iter().filter(|view| view.is_selected_by(config.uid));
-    let has_proven = |view: &NodeView| view.has(&config.revision) && view.has_proven();
+    let has_proven = |view: &NodeView| view.has(&config.revision) && view.has_passed();
     let is_through = |view: &NodeView| match view.has(&config.revision) {
-        true => view.has_proven() || view.has_failed(),
+        true => view.has_passed() || view.has_failed(),
         false => view.is_lost(),
     };
     config.fault.is_none()

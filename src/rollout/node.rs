@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use jiff::Timestamp;
 
+use super::checks::Standing;
 use super::config::Config;
 use super::disruption::HeldTurn;
 use super::eviction::Progress;
@@ -26,6 +27,9 @@ pub struct NodeView<'a> {
     pub busy: bool,
     pub drain: Option<&'a Drain>,
     pub held: Option<&'a HeldTurn>,
+    /// A failure would still count against its last change.
+    pub is_watched: bool,
+    pub checks: Standing,
 }
 
 impl<'a> NodeView<'a> {
@@ -33,7 +37,7 @@ impl<'a> NodeView<'a> {
         let Member { name, node, state } = *member;
         let spec = state.map_or(&*NOTHING, |state| &state.spec);
         let selects = |config: &&Config| config.selects(|key| node.labels.get(key), spec);
-        Self {
+        let view = Self {
             name,
             node,
             state,
@@ -43,7 +47,10 @@ impl<'a> NodeView<'a> {
             busy: state.is_some_and(StateFacts::is_busy),
             drain: world.drains.get(name).filter(|drain| drain.release == spec.release),
             held: world.held.get(name).filter(|held| held.release == spec.release),
-        }
+            is_watched: state.and_then(|it| it.answer.as_ref()?.watched_until).is_some_and(|end| world.now < end),
+            checks: Standing::Passed,
+        };
+        Self { checks: view.judge_checks(world.verdicts.get(name), configs, world.now), ..view }
     }
 
     pub fn drain_progress(&self) -> Option<&'a Progress> {
@@ -135,6 +142,13 @@ impl<'a> NodeView<'a> {
 
     pub fn has(&self, revision: &str) -> bool {
         self.spec.sources.iter().any(|source| source.revision == revision)
+    }
+
+    /// Whether its last turn was to change it for this NodeConfig. A failure counts against the others too, but undoes
+    /// nothing of theirs.
+    pub fn was_changed_for(&self, uid: &str) -> bool {
+        let changes = &self.spec.turn.changes;
+        changes.is_empty() || changes.iter().any(|changed| changed == uid)
     }
 
     pub fn is_selected_by(&self, uid: &str) -> bool {

@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 
+use super::checks::Standing;
 use super::config::Config;
 use super::desired::Hold;
 use super::eviction::Progress;
 use super::report::Report;
+use super::stage;
 use super::step::{Rule, Step, Wait};
 use crate::api::conditions::Reason;
 
@@ -51,6 +53,7 @@ impl<'a> NodeRolloutStatus<'a> {
         match self.reason {
             Reason::Drifted => matches!(self.step.wait, Some(Wait::Behind { .. } | Wait::PodBudget(_))),
             Reason::AgentMissing
+            | Reason::CheckNotPassed
             | Reason::KubeletUnhealthy
             | Reason::WaitingForCloudController
             | Reason::WaitingForNode
@@ -71,6 +74,15 @@ impl<'a> NodeRolloutStatus<'a> {
                 format!("{what}. It needs a drain since {why}").into()
             }
             (_, Reason::Draining, Some(Progress::Waiting(what))) => format!("{what}; it is drained since {why}").into(),
+            (Some(said), Reason::CheckNotPassed, _) => match (&step.view.checks, step.wait.as_ref().and_then(explain)) {
+                (Standing::Broken(_), Some(wait)) => format!("{said}. The change is to be undone, but {wait}").into(),
+                (Standing::Broken(_), None) => format!("{said}. The change is to be undone").into(),
+                (Standing::Failing(_), _) => {
+                    format!("{said}. The change is not known to be the cause, so it stays; mend the node, or the check")
+                        .into()
+                }
+                _ => format!("{said}; put that right, or take the check out").into(),
+            },
             (Some(said), Reason::Drifted, _) => match step.wait.as_ref().and_then(explain) {
                 Some(wait) => format!("{wait}. It is {said}").into(),
                 None => said.into(),
@@ -98,6 +110,16 @@ fn explain(wait: &Wait) -> Option<String> {
             format!("NodeConfig {config} selects it too and failed on node {node}; correct that one")
         }
         Wait::Suspended(config) => format!("NodeConfig {} is suspended; set its spec.suspend to false", config.name),
+        Wait::Hold(Config { name, object, .. }, number, hold) => {
+            let step = match number {
+                0 => format!("NodeConfig {name} watches its canaries"),
+                _ => format!("NodeConfig {name} holds at step {number} of {}", object.spec.rollout.steps.len()),
+            };
+            match hold {
+                stage::Hold::Until(end) => format!("{step} until {end}"),
+                stage::Hold::ForPromotion => format!("{step}; run `nodeconfig rollout promote {name}` to go on"),
+            }
+        }
         Wait::Window(config, opening) => format!("the next window of NodeConfig {} opens at {opening}", config.name),
         Wait::Behind { node, rule, config } => {
             let of = if config.is_empty() { "a deleted NodeConfig".to_owned() } else { format!("NodeConfig {config}") };
@@ -109,6 +131,7 @@ fn explain(wait: &Wait) -> Option<String> {
                 Rule::Canary => {
                     format!("it waits for node {node}, a canary of {of} that is unwell; mend or delete that Node")
                 }
+                Rule::Checks => format!("it waits for node {node}, where a check of {of} cannot be evaluated"),
                 Rule::Domain => format!(
                     "it waits for node {node}, which has not finished in another topology domain; check that node"
                 ),
@@ -158,6 +181,13 @@ fn judge<'a>(config: &Config, step: &'a Step<'a>, matched: bool) -> (Reason, Opt
         _ if reason.is_settled() && view.is_unreachable() => {
             (Reason::KubeletUnhealthy, Some("the cluster has stopped hearing from its kubelet; check the node"), false)
         }
+        _ if let Standing::Failing(why) | Standing::Unknown(why) | Standing::Broken(why) = &view.checks => {
+            (Reason::CheckNotPassed, Some(why), false)
+        }
+        _ if view.awaits_checks() && speaks => (Reason::RollingOut, Some(""), false),
+        _ if view.checks == Standing::Awaited && speaks && reason.is_settled() => {
+            (Reason::CheckNotPassed, Some("its checks cannot be evaluated while it is not Ready"), false)
+        }
         _ if lacks_only_anothers_provider => (Reason::Verified, Some(""), false),
         _ if awaits_the_cloud => (Reason::WaitingForCloudController, None, false),
         _ if speaks && !reason.is_failure() && !is_between_turns => (reason, said, answer.stalled),
@@ -166,6 +196,8 @@ fn judge<'a>(config: &Config, step: &'a Step<'a>, matched: bool) -> (Reason, Opt
             (Err(_), _) => (Reason::Blocked, None, true),
             (_, Some(Wait::Halted { config: other, .. })) if other != config.name => (Reason::Blocked, None, true),
             (_, Some(Wait::Suspended(_))) => (Reason::Suspended, None, true),
+            (_, Some(Wait::Hold(.., stage::Hold::ForPromotion))) => (Reason::WaitingForPromotion, None, true),
+            (_, Some(Wait::Hold(..))) => (Reason::Holding, None, false),
             (_, Some(Wait::Window(..))) => (Reason::WaitingForWindow, None, false),
             (_, Some(Wait::Behind { .. })) => (Reason::WaitingForNode, None, false),
             (_, Some(Wait::PodBudget(_))) => (Reason::WaitingForDisruptionBudget, None, false),

@@ -39,7 +39,9 @@ impl<'a> Report<'a> {
         // Waiting for a sick kubelet, the downloads, the change, and its rollback.
         let timeout = i64::from(spec.timeout_seconds.unwrap_or(120));
         let downloads = if spec.services.iter().any(|service| service.download.is_some()) { timeout } else { 0 };
-        let seconds = 2 * timeout + downloads + timeout.max(120) + i64::from(spec.seconds_to_stay_up());
+        // One before the change, one after it, and one after its rollback.
+        let new_pods = if spec.turn.new_pod.is_some() { 2 * timeout } else { 0 };
+        let seconds = 2 * timeout + downloads + new_pods + timeout.max(120) + i64::from(spec.seconds_to_stay_up());
         let to_finish = SignedDuration::from_secs(seconds) + GRACE;
         let waited = spec.updated_at.as_ref().map_or(SignedDuration::ZERO, |time| now.duration_since(time.0));
         let message = if state.is_busy() { HOLDING } else { SILENT };

@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+use super::World;
 use super::config::Config;
+use super::history;
 use super::merge::overrides;
 use super::node_status::NodeRolloutStatus;
 use super::revisions::{Revisions, Stop};
 use super::step::Step;
 use crate::api::conditions::{MAX_MESSAGE, Phase, Reason, Summary, api_time};
+use crate::api::history::RevisionOutcome;
 use crate::api::node_config::{Halt, NodeConfigStatus, NodeProblem, Overridden};
 use crate::text::one_line;
 
@@ -19,7 +22,8 @@ const MAX_NAME: usize = 200;
 /// Of the status as JSON. Every client that watches NodeConfigs gets all of it at every change.
 const MAX_BYTES: usize = 15 << 10;
 
-pub fn of(config: &Config, steps: &[Step], revisions: &Revisions, now: Timestamp) -> NodeConfigStatus {
+pub fn of(config: &Config, steps: &[Step], revisions: &Revisions, world: &World) -> NodeConfigStatus {
+    let now = world.now;
     let nodes: Vec<NodeRolloutStatus> = steps
         .iter()
         .filter(|step| step.view.concerns(config.uid))
@@ -47,6 +51,7 @@ pub fn of(config: &Config, steps: &[Step], revisions: &Revisions, now: Timestamp
         }),
         failed: count(|node| node.reason.is_failure()),
         drifted: count(|node| node.drifted),
+        unchecked: count(|node| node.reason == Reason::CheckNotPassed),
         problems: troubled.iter().take(if is_refused { 0 } else { MAX_PROBLEMS }).map(problem).collect(),
         warnings: warnings(config, &nodes),
         overridden: overridden(config, &nodes),
@@ -54,6 +59,8 @@ pub fn of(config: &Config, steps: &[Step], revisions: &Revisions, now: Timestamp
         matched_selector_hash: None,
         first_migrated_node: revisions.first_migrated(config.uid).map(str::to_owned),
         halt: stop.and_then(|stop| halt(config, stop)),
+        step: revisions.stage(&config.revision).map(|stage| stage.status(config, revisions.size(config.uid))),
+        history: history::of(config, outcome(config, revisions), world.namespace, now),
         conditions: Vec::new(),
     };
     let gone = if let Some(Stop::Gone(halt)) = stop { Some(halt) } else { None };
@@ -61,7 +68,11 @@ pub fn of(config: &Config, steps: &[Step], revisions: &Revisions, now: Timestamp
     status.matched_selector_hash =
         if status.matched > 0 { Some(config.selector_hash()) } else { config.matched_selector_hash() };
     let mut summary = summary(config, &nodes, &status, gone);
-    let could_go_on = summary.phase == Phase::Reconciling && summary.reason != Reason::WaitingForWindow;
+    if revisions.reverts(config) {
+        summary.message = format!("{}; {}", reverting(config, &nodes), summary.message);
+    }
+    let has_a_time = matches!(summary.reason, Reason::WaitingForWindow | Reason::Holding);
+    let could_go_on = summary.phase == Phase::Reconciling && !has_a_time;
     if could_go_on && status.updating == 0 && nodes.iter().any(NodeRolloutStatus::is_stuck) {
         status.waiting_since = Some(stall_after_the_deadline(config, &mut summary, now));
     }
@@ -70,6 +81,29 @@ pub fn of(config: &Config, steps: &[Step], revisions: &Revisions, now: Timestamp
         && (status.warnings.pop().is_some() || status.problems.pop().is_some())
     {}
     status
+}
+
+fn outcome(config: &Config, revisions: &Revisions) -> RevisionOutcome {
+    match revisions.stop(Some(config), &config.revision) {
+        _ if config.is_good(&config.revision) => RevisionOutcome::Completed,
+        _ if revisions.reverts(config) => RevisionOutcome::Reverted,
+        Some(Stop::At(_) | Stop::Gone(_)) => RevisionOutcome::Halted,
+        // One that has been on nodes is no less so for a mistake in a later edit of its selector or its pace.
+        _ if config.fault.is_some() => config.entries().0.map_or(RevisionOutcome::Refused, |entry| entry.outcome),
+        _ => RevisionOutcome::RollingOut,
+    }
+}
+
+fn reverting(config: &Config, nodes: &[NodeRolloutStatus]) -> String {
+    let has_yet_to = |node: &&NodeRolloutStatus| {
+        let view = node.step.view;
+        view.busy || view.has(&config.revision) && !view.doubts(&config.revision)
+    };
+    let goal = if config.good.is_some() { "the last good revision" } else { "their own settings" };
+    match nodes.iter().filter(has_yet_to).count() {
+        0 => format!("the nodes are back on {goal}"),
+        left => format!("{left} node(s) have yet to go back to {goal}"),
+    }
 }
 
 /// For a rollout that stands still. Returns since when it has, which an edit sets back.
@@ -176,8 +210,14 @@ fn summary(config: &Config, nodes: &[NodeRolloutStatus], status: &NodeConfigStat
         format!("node {}{more}: {}", node.step.view.name, node.message())
     };
     let progress = format!("{ready} of {matched} nodes verified");
-    let waits =
-        [Reason::Suspended, Reason::WaitingForWindow, Reason::WaitingForNode, Reason::WaitingForDisruptionBudget];
+    let waits = [
+        Reason::Suspended,
+        Reason::WaitingForPromotion,
+        Reason::Holding,
+        Reason::WaitingForWindow,
+        Reason::WaitingForNode,
+        Reason::WaitingForDisruptionBudget,
+    ];
     let held = waits.into_iter().find_map(first);
     let is_halted = status.halt.is_some() || config.is_deleted() && worst.reason.is_failure();
     let is_to_go_on =
@@ -205,7 +245,11 @@ fn summary(config: &Config, nodes: &[NodeRolloutStatus], status: &NodeConfigStat
             let leaving = nodes.iter().filter(|node| !node.matched).count();
             is(Phase::Reconciling, Reason::Restoring, format!("{leaving} node(s) still to let go of"))
         }
-        _ => is(Phase::Reconciling, Reason::RollingOut, format!("{progress}, {updating} updating{}", watched(nodes))),
+        _ => is(
+            Phase::Reconciling,
+            Reason::RollingOut,
+            format!("{progress}, {updating} updating{}{}", in_step(config, status), watched(nodes)),
+        ),
     }
 }
 
@@ -213,6 +257,14 @@ fn without(overridden: &[Overridden]) -> String {
     let one =
         |Overridden { setting, by, nodes }: &Overridden| format!("; NodeConfig {by} overrides {setting} on {nodes}");
     overridden.iter().map(one).collect()
+}
+
+fn in_step(config: &Config, status: &NodeConfigStatus) -> String {
+    let steps = config.object.spec.rollout.steps.len();
+    let step =
+        status.step.as_ref().filter(|step| usize::try_from(step.number).is_ok_and(|it| (1..=steps).contains(&it)));
+    step.map(|step| format!(" in step {} of {steps}, which ends at {} nodes", step.number, step.nodes))
+        .unwrap_or_default()
 }
 
 fn watched(nodes: &[NodeRolloutStatus]) -> String {

@@ -4,11 +4,13 @@ use std::rc::Rc;
 
 use jiff::Timestamp;
 
+use super::checks::Standing;
 use super::config::Config;
 use super::desired::DesiredSpec;
 use super::disruption::Shortfall;
 use super::node::NodeView;
 use super::report::Report;
+use super::stage::Hold;
 use crate::api::conditions::{Reason, api_time};
 use crate::api::node_config::DriftPolicy;
 use crate::api::state::{NodeConfigStateSpec, Turn};
@@ -21,6 +23,8 @@ pub enum Need {
     Turn,
     /// And then a turn.
     Drain,
+    /// A turn that takes its last change back, since that has broken a check.
+    Undo,
 }
 
 /// The rule that a node waits under, behind others.
@@ -28,6 +32,7 @@ pub enum Need {
 pub enum Rule {
     Budget,
     Canary,
+    Checks,
     Domain,
     ControlPlane,
 }
@@ -46,6 +51,8 @@ pub enum Wait<'a> {
         node: &'a str,
     },
     Suspended(&'a Config<'a>),
+    /// With the number of the step that holds.
+    Hold(&'a Config<'a>, usize, Hold),
     Window(&'a Config<'a>, Timestamp),
     /// For somebody to hold the cloud controller's Lease.
     CloudController,
@@ -63,12 +70,14 @@ pub struct Write {
     pub release: Option<(Turn, bool)>,
     /// Set where the drain gives up.
     pub drain_failure: Option<String>,
+    /// Whether it records that the node has passed its checks.
+    pub has_passed: bool,
 }
 
 impl Write {
     /// One that gives the node no turn.
     pub fn note(wanted: Rc<NodeConfigStateSpec>) -> Self {
-        Self { wanted, release: None, drain_failure: None }
+        Self { wanted, release: None, drain_failure: None, has_passed: false }
     }
 
     pub fn spec(&self, old: &NodeConfigStateSpec, now: Timestamp) -> NodeConfigStateSpec {
@@ -77,6 +86,7 @@ impl Write {
             None => (old.release, (old.turn.clone(), old.drained)),
         };
         turn.drain_failure = self.drain_failure.clone().or(turn.drain_failure);
+        turn.checks.iter_mut().for_each(|checks| checks.passed |= self.has_passed);
         NodeConfigStateSpec { release, turn, drained, updated_at: Some(api_time(now)), ..(*self.wanted).clone() }
     }
 }
@@ -94,7 +104,10 @@ pub struct Step<'a> {
 impl<'a> Step<'a> {
     pub fn new(view: &'a NodeView<'a>, desired: DesiredSpec<'a>, is_held: impl Fn(&String) -> bool) -> Self {
         let wanted = desired.wanted.as_ref().ok();
-        let need = wanted.filter(|_| !view.busy).map_or(Need::Nothing, |wanted| need(view, wanted));
+        let need = match view.checks {
+            Standing::Broken(_) => Need::Undo,
+            _ => wanted.filter(|_| !view.busy).map_or(Need::Nothing, |wanted| need(view, wanted)),
+        };
         let provider = wanted.and_then(|wanted| wanted.kubelet.cloud_provider.as_ref()).filter(|_| !view.is_external());
         let awaits = provider.and_then(|provider| provider.awaited_lease()).filter(|lease| !is_held(lease));
         Self { view, desired, need, awaits, wait: None, write: None }
@@ -116,8 +129,9 @@ impl<'a> Step<'a> {
 
     /// The budget that kept it from the turn that it still needs.
     pub fn shortfall(&self) -> Option<&'a Shortfall> {
-        let held = self.view.held.filter(|_| matches!(self.need, Need::Turn | Need::Drain))?;
-        self.desired.wanted.as_ref().is_ok_and(|wanted| wanted.says_the_same(&held.wanted)).then_some(&held.shortfall)
+        let held = self.view.held.filter(|_| matches!(self.need, Need::Turn | Need::Drain | Need::Undo))?;
+        let wanted = if self.need == Need::Undo { self.view.spec } else { self.desired.wanted.as_ref().ok()? };
+        wanted.says_the_same(&held.wanted).then_some(&held.shortfall)
     }
 
     /// Its startup taint has done its job. A node that has the last good settings is as fit as the others, so a mistake
@@ -140,7 +154,8 @@ fn need(view: &NodeView, wanted: &NodeConfigStateSpec) -> Need {
         Need::Turn
     } else if view.asks_for_drain() {
         Need::Drain
-    } else if differs {
+    } else if differs || view.is_watched && wanted.sources != view.spec.sources {
+        // Were it to fail later, an edit that it has not heard of would pass for a request to try again.
         Need::Note
     } else {
         Need::Nothing

@@ -27,6 +27,7 @@ use crate::kubelet::trial::{AT_THE_DEAD_END, Trial};
 use crate::kubelet::values;
 use crate::kubelet::version::KubeletVersion;
 use crate::launch;
+use crate::workloads::new_pod::{LOG_LINE, Sighting};
 use crate::workloads::pressure::Usage;
 use crate::workloads::{NodeRecord, Workloads};
 
@@ -34,6 +35,9 @@ const BOOT_UNIT: &str = "/etc/guard";
 
 /// The kubelet's own validation rejects any setting with this in it, and nodeconfig's rules do not.
 pub const REJECTED: &str = "rejected";
+
+/// As `clusterDNS`, it answers no pod.
+pub const WRONG_DNS: &str = "192.0.2.53";
 
 /// The kubelet misbehaves as `podPidsLimit` tells it to.
 pub mod limit {
@@ -97,6 +101,12 @@ pub struct Simulated {
     pub never_posts: Cell<bool>,
     /// The spec of its one pod.
     pub pod: RefCell<Map<String, Value>>,
+    /// How many like it there are beside it.
+    pub more_pods: Cell<usize>,
+    /// The requests of the new pods so far.
+    pub new_pods: RefCell<Vec<String>>,
+    /// The cluster's DNS is down for the new pod of this number, and those after it.
+    pub dns_fails_from_pod: Cell<Option<usize>>,
     without_guard: bool,
     without_journal_sync: bool,
     /// What each path held before a write that is not yet synced.
@@ -171,7 +181,7 @@ impl Simulated {
         }
     }
 
-    fn process(&self) -> Option<Process> {
+    pub fn process(&self) -> Option<Process> {
         let (process, since) = self.running.borrow().as_ref().map(|(process, _, since)| (process.clone(), *since))?;
         (self.limit() != Some(limit::EXITS_AFTER_A_MINUTE) || since.elapsed().as_secs() < 60).then_some(process)
     }
@@ -265,6 +275,9 @@ impl Files for Simulated {
     }
 
     fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        if path.starts_with("/var/log/pods/") {
+            return Ok(Some(LOG_LINE.into()));
+        }
         self.disk.read(path)
     }
 
@@ -455,7 +468,10 @@ impl Probe for &Simulated {
         }
         if path == "/metrics" {
             let gate = "kubernetes_feature_enabled{name=\"GracefulNodeShutdown\",stage=\"BETA\"} 1";
-            return Answer::Body(format!("{gate}\nkubelet_pod_start_duration_seconds_count 1"));
+            return Answer::Body(format!(
+                "{gate}\nkubelet_pod_start_duration_seconds_count {}",
+                1 + self.more_pods.get()
+            ));
         }
         let mut config = Map::from_iter([
             ("containerLogMaxFiles".to_owned(), json!(5)),
@@ -477,6 +493,22 @@ impl Probe for &Simulated {
         Ok(Some(if is_stale { SystemTime::UNIX_EPOCH } else { self.disk.tick() }))
     }
 
+    async fn new_pod(&self, _: &impl Machine, request: &str) -> Result<Sighting, String> {
+        self.reach_the_api().await?;
+        let mut earlier = self.new_pods.borrow_mut();
+        if earlier.last().is_none_or(|last| last != request) {
+            earlier.push(request.to_owned());
+            return Ok(Sighting::NotYet);
+        }
+        let dns = self.running.borrow().as_ref().and_then(|(_, files, _)| files.get(&["clusterDNS"]).cloned());
+        let is_down = self.dns_fails_from_pod.get().is_some_and(|first| earlier.len() > first);
+        let fault = (is_down || dns == Some(json!([WRONG_DNS]))).then_some("no answer");
+        let message = json!({"resolve kubernetes.default.svc": fault}).to_string();
+        let container = json!({"name": "check", "state": {"terminated": {"message": message}}});
+        let status = if self.process().is_some() { json!({"containerStatuses": [container]}) } else { json!({}) };
+        Ok(Sighting::Pod(serde_json::from_value(json!({"status": status})).unwrap()))
+    }
+
     async fn workloads_as_the_kubelet(&self, machine: &impl Machine, _: &str) -> Result<Workloads, String> {
         self.workloads(machine).await.map(Option::unwrap)
     }
@@ -494,6 +526,6 @@ impl Probe for &Simulated {
         let mut node: NodeRecord =
             serde_json::from_value(self.node.get().map_or(json!({}), |node| node(&line))).unwrap();
         node.heartbeat = process.filter(|_| !self.never_posts.get()).map(|process| process.started.try_into().unwrap());
-        Ok(Some(Workloads { pods: vec![serde_json::from_value(pod).unwrap()], node }))
+        Ok(Some(Workloads { pods: vec![serde_json::from_value(pod).unwrap(); 1 + self.more_pods.get()], node }))
     }
 }

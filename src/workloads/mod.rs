@@ -4,6 +4,7 @@
 pub mod admission;
 pub mod health;
 pub mod identity;
+pub mod new_pod;
 mod node;
 mod pod;
 pub mod pressure;

@@ -38,6 +38,8 @@ pub struct NodeRecord {
     /// The status of its `Ready` condition, and when the kubelet last posted that.
     pub ready: String,
     pub heartbeat: Option<Timestamp>,
+    /// Each condition's status, by its type.
+    pub conditions: BTreeMap<String, String>,
 }
 
 pub fn taint_text(taint: &Value) -> String {
@@ -124,6 +126,7 @@ struct Condition {
 
 impl From<Wire> for NodeRecord {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        let conditions = status.conditions.iter().map(|it| (it.r#type.clone(), it.status.clone())).collect();
         let ready = status.conditions.into_iter().find(|condition| condition.r#type == "Ready").unwrap_or_default();
         let csi_ids: BTreeMap<String, IgnoredAny> =
             serde_json::from_str(&metadata.annotations.csi_ids).unwrap_or_default();
@@ -146,6 +149,7 @@ impl From<Wire> for NodeRecord {
             image_bytes: status.images.iter().map(|image| image.size_bytes).sum(),
             ready: ready.status,
             heartbeat: ready.last_heartbeat_time,
+            conditions,
         }
     }
 }

@@ -10,8 +10,8 @@ use serde::de::IgnoredAny;
 use super::{APP_LABEL, CONTROLLER, NodeRecord, Quantities, amount};
 
 #[derive(Deserialize)]
-pub struct PodList {
-    pub items: Vec<Pod>,
+pub struct PodList<P = Pod> {
+    pub items: Vec<P>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

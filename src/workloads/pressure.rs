@@ -100,3 +100,25 @@ pub fn squeeze(usage: &Usage, before: &View, after: &View) -> Option<String> {
         format!("pods here use {} of memory, and {} would be left to them", mebibytes(used), mebibytes(room(after)))
     })
 }
+
+/// The conditions that the Node does not have now, and that the change brings nearer.
+pub fn explained(usage: &Usage, before: &View, after: &View, node: &NodeRecord) -> Vec<String> {
+    const CONDITIONS: [(&str, &str, &[&str]); 3] = [
+        ("MemoryPressure", "memory", &[MEMORY]),
+        ("PIDPressure", "pid", &["pid.available"]),
+        ("DiskPressure", "", &["nodefs.available", "nodefs.inodesFree", IMAGES, "imagefs.inodesFree"]),
+    ];
+    let is_raised = |signal: &&str| {
+        let capacity = usage.signals.get(*signal).map_or(1.0, |level| level.capacity);
+        let level = |view: &View, map: &Key| threshold(view, *map, signal, capacity);
+        keys!["evictionHard", "evictionSoft"].iter().any(|map| level(after, map) > level(before, map))
+    };
+    let reserved = |view: &View, resource: &str| -> f64 {
+        RESERVATIONS.iter().filter_map(|map| quantity(view.entry(*map, resource)??)).sum()
+    };
+    let is_nearer = |(kind, resource, signals): &&(&str, &str, &[&str])| {
+        let has_it = node.conditions.get(*kind).is_some_and(|status| status == "True");
+        !has_it && (signals.iter().any(is_raised) || reserved(after, resource) > reserved(before, resource))
+    };
+    CONDITIONS.iter().filter(is_nearer).map(|(kind, ..)| (*kind).to_owned()).collect()
+}

@@ -2,6 +2,11 @@ apiVersion: v1
 kind: ServiceAccount
 metadata: {name: nodeconfig-controller, namespace: {{ .Release.Namespace | quote }} }
 ---
+# For the pods that prove nodes. It has no permission.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: nodeconfig-check, namespace: {{ .Release.Namespace | quote }} }
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: nodeconfig-controller}
@@ -30,8 +35,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: nodeconfig-controller, namespace: {{ .Release.Namespace | quote }} }
 rules:
-  # The agents' pods, to notice one that has died.
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  # The agents' pods, to notice one that has died, and the pods that prove nodes.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch{{ if not .Values.observeOnly }}, create, delete{{ end }}]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [create, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodeconfig-controller], verbs: [update]}
 ---

@@ -39,9 +39,12 @@ struct Optional {
     running: Vec<String>,
 }
 
-pub fn migrate(Journal { record, directories, transaction, note, note_turn }: Journal<Transaction>, os: Os) -> Journal {
+pub fn migrate(
+    Journal { record, directories, transaction, note, note_turn, .. }: Journal<Transaction>,
+    os: Os,
+) -> Journal {
     let transaction = transaction.map(|old| pending(old, &record, os));
-    Journal { record, directories, transaction, note, note_turn }
+    Journal { record, directories, transaction, watch: None, note, note_turn }
 }
 
 fn pending(old: Transaction, record: &Record, os: Os) -> PendingTransaction {

@@ -1,6 +1,7 @@
 //! The commands that ask a cluster: `plan`, `audit`, `import`, `upgrade-check`, `status` and `rollout`.
 
 mod read;
+pub mod rollout;
 mod show;
 pub mod status;
 #[cfg(test)]
@@ -9,16 +10,14 @@ mod tests;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use kube::Api;
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::ListParams;
 use serde::Serialize;
 use serde_json::json;
 
-use super::arguments::{Cluster, Format, Manifests, PlanFormat, Report, Steer};
+use super::arguments::{Cluster, Format, Manifests, PlanFormat, Report};
 use super::{CHANGES, manifests, output};
 use crate::api::node_config::NodeConfig;
 use crate::api::validate::is_object_name;
-use crate::cluster::promptly;
 use crate::fleet::preview::{self, Outcome};
 use crate::fleet::{self, Member};
 use crate::kubelet::tables::MINORS;
@@ -99,26 +98,4 @@ pub async fn upgrade_check(to: &KubeletVersion, report: &Report) -> Result<ExitC
     print(&check, report, show::upgrade)?;
     let is_clear = check.node_configs.is_empty() && check.nodes.is_empty() && check.unknown.is_empty();
     Ok(if is_clear { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-pub async fn steer(how: Steer, name: &str, cluster: &Cluster) -> Result<()> {
-    let api: Api<NodeConfig> = Api::all(read::connect(cluster).await?);
-    let config =
-        promptly(api.get(name)).await.map_err(|error| read::explain(&format!("read NodeConfig {name}"), &error))?;
-    let (spec, done) = match how {
-        Steer::Pause => (json!({"suspend": true}), "is paused. Nodes that have begun will finish"),
-        Steer::Resume => (json!({"suspend": false}), "is resumed"),
-        Steer::Retry => {
-            ensure!(
-                !config.spec.suspend,
-                "NodeConfig {name} is paused; `nodeconfig rollout resume {name}` retries too"
-            );
-            let retry = config.spec.rollout.retry.unwrap_or_default().wrapping_add(1);
-            (json!({"rollout": {"retry": retry}}), "is tried again, first on the nodes that failed")
-        }
-    };
-    let params = PatchParams { field_manager: Some("nodeconfig-rollout".to_owned()), ..PatchParams::default() };
-    let written = promptly(api.patch(name, &params, &Patch::Merge(json!({"spec": spec})))).await;
-    written.map_err(|error| read::explain(&format!("change NodeConfig {name}"), &error))?;
-    output::print(&format!("NodeConfig {name} {done}.\n"))
 }

@@ -56,8 +56,9 @@ struct Owner {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
+    new_pod: Option<String>,
     release: f64,
     agent: BTreeMap<String, serde::de::IgnoredAny>,
     conditions: Vec<Condition>,
@@ -75,7 +76,7 @@ impl From<Wire> for State {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
         let said = status.conditions.iter().find(|it| it.r#type == "Ready").and_then(|it| Reason::parse(&it.reason));
         Self {
-            step: progress::step(&spec, status.release as i64, said),
+            step: progress::step(&spec, status.release as i64, said, status.new_pod.is_some()),
             spec,
             owner: metadata.owner_references.into_iter().next().map(|owner| owner.uid),
             metadata: ObjectMeta {

@@ -1,9 +1,12 @@
 //! The answers about a cluster as text. Unless `all` is asked for, each fits on a screen or two at any fleet size.
 
+use serde_json::Value;
+
 use crate::api::conditions::Reason;
 use crate::cli::output::{fenced, table};
 use crate::error::Error;
 use crate::fleet::audit::{Audit, Spread};
+use crate::fleet::history::Revision;
 use crate::fleet::import::Import;
 use crate::fleet::preview::{Change, Drain, Effect, Interruption, Outcome, Overridden, Preview};
 use crate::fleet::progress::{Phase, Progress, Step};
@@ -200,7 +203,12 @@ pub fn counts(progress: &Progress) -> String {
     if progress.matched == 0 && progress.reason == Reason::Pending.as_str() {
         return "nodes not counted yet".to_owned();
     }
-    let others = [("updating", progress.updating), ("failed", progress.failed), ("drifted", progress.drifted)];
+    let others = [
+        ("updating", progress.updating),
+        ("failed", progress.failed),
+        ("drifted", progress.drifted),
+        ("unchecked", progress.unchecked),
+    ];
     let others: String =
         others.iter().filter(|(_, count)| *count > 0).map(|(kind, count)| format!(", {count} {kind}")).collect();
     format!("{}/{} ready{others}", progress.ready, progress.matched)
@@ -211,6 +219,8 @@ fn doing(step: Step) -> &'static str {
         Step::Released => "waiting for its agent",
         Step::Draining => "draining",
         Step::Changing => "changing and verifying",
+        Step::Checking => "waiting for a new pod",
+        Step::Undoing => "undoing its change, which broke a check",
         Step::Restoring => "restoring",
     }
 }
@@ -240,4 +250,34 @@ pub fn status(progress: &Progress) -> String {
 pub fn line(progress: &Progress, left: &str) -> String {
     let parts: Vec<String> = activity(progress).lines().map(|line| line.trim().to_owned()).collect();
     format!("{}: {}{left}; {}\n", progress.name, counts(progress), parts.join("; "))
+}
+
+pub fn history(revisions: &[Revision]) -> String {
+    const SHOWN: usize = 20;
+    let side = |value: &Value| if value.is_null() { "unset".to_owned() } else { one_line(&value.to_string(), 80) };
+    let one = |Revision { entry, changes }: &Revision| {
+        let by = if entry.manager.is_empty() { String::new() } else { format!(" by {}", entry.manager) };
+        let rows = changes
+            .iter()
+            .flatten()
+            .take(SHOWN)
+            .map(|it| vec![it.name.clone(), format!("{} -> {}", side(&it.from), side(&it.to))]);
+        let rest = match changes.as_ref().map(|changes| changes.len().saturating_sub(SHOWN)) {
+            None => "  what differed is no longer known\n".to_owned(),
+            Some(0) => String::new(),
+            Some(more) => format!("  ... and {more} more; -o json shows them\n"),
+        };
+        format!(
+            "Revision {}: {:?}, applied {}{by}\n{}{rest}",
+            entry.number,
+            entry.outcome,
+            entry.time.0,
+            table(&Vec::from_iter(rows))
+        )
+    };
+    if revisions.is_empty() {
+        "The controller has recorded no revision yet.\n".to_owned()
+    } else {
+        revisions.iter().map(one).collect()
+    }
 }

@@ -50,8 +50,16 @@ impl Plan {
             Cluster::Unreachable(fault) => self.be_unhealthy(format!("the Node cannot be read: {fault}")),
             _ => self.judge_the_settings(files, facts, options)?,
         }
-        self.arrange_checks(options);
+        self.arrange_checks(facts, options);
+        self.watch = self.watch_terms(options.watch, self.pressures(facts));
         Ok(())
+    }
+
+    fn pressures(&self, facts: &NodeFacts) -> Vec<String> {
+        let Some((live, workloads)) = facts.live().zip(facts.workloads()) else { return Vec::new() };
+        let [before, after] =
+            [self.kubelet.present(), &self.kubelet.files.target].map(|it| View::of(it, facts.minor()));
+        pressure::explained(&live.for_preflight.usage, &before, &after, &workloads.node)
     }
 
     fn be_unhealthy(&mut self, fault: String) {

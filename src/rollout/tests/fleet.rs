@@ -6,8 +6,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
 use crate::api::conditions::{self, Reason};
+use crate::api::history::PROMOTE;
 use crate::api::node_config::{CloudProviderMode, KubeletSpec, NodeConfigSpec};
 use crate::api::rollout::DrainPolicy;
+use crate::rollout::checks::Verdict;
 use crate::rollout::disruption::{Headcount, HeldTurn, Ledger, PodBudget, Restart};
 use crate::rollout::facts::{Answer, Readiness};
 use crate::rollout::*;
@@ -41,6 +43,11 @@ pub struct Fleet {
     /// The nodes that roll every change back.
     pub brittle: BTreeSet<String>,
     pub leases: BTreeSet<String>,
+    /// What each node's checks come to, unless they pass.
+    pub verdict: BTreeMap<&'static str, Verdict>,
+    pub verdicts: BTreeMap<String, Verdicts>,
+    /// By node: what it ran with before its last change, and until when that is watched.
+    pub watches: BTreeMap<String, (KubeletSpec, Timestamp)>,
     pub now: Timestamp,
     pub created: u32,
 }
@@ -69,6 +76,7 @@ impl Fleet {
         self.api.nodes.remove(name);
         self.api.states.remove(name);
         self.running.remove(name);
+        self.watches.remove(name);
     }
 
     pub fn node(&mut self, name: &str) -> &mut NodeFacts {
@@ -120,6 +128,28 @@ impl Fleet {
         self.api.configs.retain(|_, it| it.metadata.deletion_timestamp.is_none() || it.metadata.finalizers.is_some());
     }
 
+    pub fn promote(&mut self, name: &str) {
+        let Some(config) = self.api.configs.get_mut(name) else { return };
+        let step = config.status.as_ref().and_then(|status| status.step.clone()).filter(|it| it.reached_at.is_some());
+        let value = step.map(|step| step.promotion(config.metadata.generation.unwrap()));
+        config.annotations_mut().extend(value.map(|value| (PROMOTE.to_owned(), value)));
+    }
+
+    /// Its guard undoes its last change, if that is still watched.
+    pub fn fail_late(&mut self, node: &str) {
+        if let Some((before, _)) = self.watches.remove(node).filter(|(_, until)| self.now < *until) {
+            self.running.insert(node.to_owned(), before);
+            self.say(node, Reason::RolledBack);
+        }
+    }
+
+    fn evaluate(&self, node: &str, checks: &[Arc<Check>]) -> Vec<(String, Verdict)> {
+        checks
+            .iter()
+            .map(|check| (check.id.clone(), self.verdict.get(node).cloned().unwrap_or(Verdict::Pass)))
+            .collect()
+    }
+
     pub fn decide_on(&self, cache: &Api) -> Decision {
         let nodes = cache.nodes.iter().map(|(name, node)| Member { name, node, state: cache.states.get(name) });
         let (drains, leases) = (&self.drains, &self.leases);
@@ -129,6 +159,8 @@ impl Fleet {
             drains,
             held: &self.held,
             leases,
+            verdicts: &self.verdicts,
+            namespace: "own",
             now: self.now,
         })
     }
@@ -170,7 +202,10 @@ impl Fleet {
 
     fn would_restart(&self, node: &str, write: &Write) -> bool {
         let drains_first = write.wanted.drain == DrainPolicy::Always && write.release.as_ref().is_some_and(|it| !it.1);
-        write.release.is_some() && !drains_first && self.running.get(node) != Some(&write.wanted.kubelet)
+        let undoes = write.release.as_ref().is_some_and(|(turn, _)| turn.undo.is_some());
+        write.release.is_some()
+            && (undoes || !drains_first)
+            && (undoes || self.running.get(node) != Some(&write.wanted.kubelet))
     }
 
     /// Takes out the releases that budgets do not allow, and looks again at those that are held.
@@ -192,6 +227,13 @@ impl Fleet {
         }
         decision.specs.retain(|(node, write)| write.release.is_none() || !held.contains_key(node));
         self.held = held;
+        for (node, write) in &mut decision.specs {
+            let record = write.release.as_mut().and_then(|(turn, _)| turn.checks.as_mut());
+            if let Some((record, checks)) = record.zip(decision.checks_before.get(node)) {
+                let passed = self.evaluate(node, checks).into_iter().filter(|(_, verdict)| *verdict == Verdict::Pass);
+                record.passed_before = passed.map(|(id, _)| id).collect();
+            }
+        }
     }
 
     fn drain(&mut self, node: &str, order: &DrainOrder) {
@@ -221,11 +263,23 @@ impl Fleet {
         let is_busy = |node: &String| self.cache.states.get(node).is_some_and(StateFacts::is_busy);
         self.drains.retain(|node, _| decision.drains.contains_key(node) || is_busy(node));
         decision.drains.iter().for_each(|(node, order)| self.drain(node, order));
+        let verdicts = decision.checks.iter().filter_map(|(node, checks)| {
+            let (old, release) = (self.verdicts.get(node).cloned(), self.cache.states.get(node)?.spec.release);
+            Some((node.clone(), old.unwrap_or_default().after(release, self.evaluate(node, checks), self.now)))
+        });
+        self.verdicts = verdicts.collect();
         for (name, status) in decision.statuses {
             self.edit(|it| &mut it.configs, &name, |config| config.status = Some(status));
         }
         for (name, text) in decision.last_good {
-            self.edit(|it| &mut it.configs, &name, |it| _ = it.annotations_mut().insert(LAST_GOOD.to_owned(), text));
+            self.edit(
+                |it| &mut it.configs,
+                &name,
+                |it| {
+                    it.annotations_mut().remove(LAST_GOOD);
+                    it.annotations_mut().extend(text.map(|text| (LAST_GOOD.to_owned(), text)));
+                },
+            );
         }
         for (name, wanted) in decision.finalizers {
             let finalizers = wanted.then(|| vec![FINALIZER.to_owned()]);
@@ -239,13 +293,14 @@ impl Fleet {
     fn control(&mut self) -> bool {
         self.cache = self.api.clone();
         let (api, drains, held) = (self.api.clone(), self.drains.clone(), self.held.clone());
+        let verdicts = self.verdicts.clone();
         let mut decision = self.decide_on(&self.api);
         self.consult_budgets(&mut decision);
         decision.specs.iter().for_each(|(node, write)| assert!(self.write(node, write)));
         if held == self.held {
             self.write_the_rest(decision);
         }
-        api != self.api || drains != self.drains || held != self.held
+        api != self.api || drains != self.drains || held != self.held || verdicts != self.verdicts
     }
 
     /// The agent says `reason` and ends its turn, with no change to the node.
@@ -263,10 +318,17 @@ impl Fleet {
             drifted: reason == Reason::Drifted,
             is_external,
             warnings: Vec::new(),
+            watched_until: self.watches.get(node).map(|(_, until)| *until).filter(|_| !reason.is_failure()),
+            new_pod: None,
         });
     }
 
     pub fn answer(&mut self, node: &str) {
+        let is_to_undo = self.api.states.get(node).is_some_and(|it| it.is_busy() && it.spec.turn.undo.is_some());
+        if is_to_undo && let Some((before, _)) = self.watches.remove(node) {
+            self.running.insert(node.to_owned(), before);
+            return self.say(node, Reason::RolledBack);
+        }
         let (Some(state), Some(running)) = (self.api.states.get(node), self.running.get_mut(node)) else { return };
         let (spec, released, said) = (&state.spec, state.is_busy(), state.answer.as_ref().map(|answer| answer.reason));
         let pods = self.pods.iter().filter(|pod| pod.spec.node_name == node).count() as u64;
@@ -275,7 +337,9 @@ impl Fleet {
             (is_too_full || spec.drain == DrainPolicy::Always && !spec.drained) && *running != spec.kubelet;
         if released && !must_drain && !self.brittle.contains(node) && spec.kubelet.args.values().all(|it| it != POISON)
         {
-            running.clone_from(&spec.kubelet);
+            let before = std::mem::replace(running, spec.kubelet.clone());
+            let until = self.now + SignedDuration::from_secs(spec.turn.watch_seconds.into());
+            self.watches.extend((before != spec.kubelet).then(|| (node.to_owned(), (before, until))));
         }
         let reason = match said {
             _ if *running == spec.kubelet && spec.sources.iter().all(|source| source.leaving) => Reason::Unmanaged,
@@ -299,8 +363,23 @@ impl Fleet {
         self.api.states.iter().filter(|(_, state)| state.is_busy()).map(|(name, _)| name.as_str()).collect()
     }
 
-    /// Until nothing moves. Returns the nodes that went together, as in `n1 n2+n3`.
+    /// Until nothing moves, with the time of each hold passing. Returns the nodes that went together, as in `n1 n2+n3`.
     pub fn settle(&mut self) -> String {
+        let mut waves = vec![self.settle_for_now()];
+        while let Some(end) = self.end_of_a_hold() {
+            self.now = end;
+            waves.push(self.settle_for_now());
+        }
+        waves.retain(|wave| !wave.is_empty());
+        waves.join(" ")
+    }
+
+    fn end_of_a_hold(&self) -> Option<Timestamp> {
+        let steps = self.api.configs.values().filter_map(|config| config.status.as_ref()?.step.as_ref());
+        steps.filter_map(|step| Some(step.hold_until.as_ref()?.0)).filter(|end| *end > self.now).min()
+    }
+
+    pub fn settle_for_now(&mut self) -> String {
         let mut waves = Vec::new();
         for _ in 0..100 {
             let mut wave: Vec<String> = self.decide().into_iter().map(str::to_owned).collect();

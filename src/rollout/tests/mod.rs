@@ -6,6 +6,7 @@ mod fleet;
 mod mistakes;
 mod pace;
 mod simulation;
+mod steps;
 
 use jiff::SignedDuration;
 
@@ -179,6 +180,8 @@ fn no_node_becomes_external_until_the_named_cloud_controller_is_alive() {
 
     fleet.leases.clear();
     fleet.answer("n1");
+    fleet.decide();
+    fleet.wait(1);
     assert_eq!(fleet.decide(), [""; 0]);
     fleet.api.states.get_mut("n2").unwrap().answer.as_mut().unwrap().is_external = true;
     assert_eq!(fleet.decide(), ["n2"], "one that is external already has nothing to lose");

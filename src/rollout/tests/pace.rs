@@ -47,7 +47,7 @@ fn failures_are_borne_up_to_max_failures_unless_a_rollback_fails() {
         (Reason::RollbackFailed, vec![], "RollbackFailed Stalled"),
     ] {
         let mut fleet = Fleet::of(3);
-        fleet.apply("a", &level("1", "rollout: {maxFailures: 1}"));
+        fleet.apply("a", &level("1", "rollout: {maxFailures: 1, canarySeconds: 0}"));
         for (node, reason) in [("n1", Reason::Verified), ("n2", reason)] {
             assert_eq!(fleet.decide(), [node]);
             fleet.say(node, reason);
@@ -124,11 +124,12 @@ fn a_change_begins_only_in_a_window_and_a_drain_ends_with_it() {
 }
 
 #[test]
-fn suspending_stops_new_turns_and_writes_to_no_node() {
+fn suspending_stops_new_turns_and_writes_to_no_node_that_is_not_watched() {
     let mut fleet = Fleet::of(3);
     fleet.apply("a", &level("1", ""));
     fleet.decide();
     fleet.answer("n1");
+    fleet.wait(11);
     let before = fleet.api.states.clone();
     fleet.apply("a", &level("1", "suspend: true"));
     assert_eq!((fleet.settle().as_str(), fleet.says("a").as_str()), ("", "Suspended Stalled"));

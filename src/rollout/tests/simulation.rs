@@ -7,11 +7,14 @@ use super::fleet::Api;
 use super::*;
 use crate::api::conditions::Reason;
 use crate::api::state::ConfigSource;
+use crate::rollout::checks::Verdict;
 use crate::{DrainPolicy, NodeConfigSpec};
 
 const NODES: [&str; 6] = ["n1", "n2", "n3", "n4", "n5", "n6"];
 /// Each sets a flag of its own, which is its name.
 const CONFIGS: [&str; 2] = ["a", "b"];
+
+const STEPS: &str = "[{nodes: 2, holdSeconds: 300}, {nodes: 3, promote: Manual}]";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Bug {
@@ -19,6 +22,7 @@ enum Bug {
     OwnWritesAreForgotten,
     RollbacksPassForSuccess,
     RestartsUnderWayAreForgotten,
+    HoldsAreSkipped,
 }
 
 struct History {
@@ -26,6 +30,13 @@ struct History {
     random: Rng,
     bug: Option<Bug>,
     canary: i32,
+    /// Whether every NodeConfig has `STEPS`.
+    has_steps: bool,
+    /// When each revision first went to a node.
+    begun: BTreeMap<String, Timestamp>,
+    /// The revisions that have been on every node, and those that somebody has promoted.
+    completed: BTreeSet<String>,
+    promoted: BTreeSet<String>,
 }
 
 macro_rules! require {
@@ -70,6 +81,9 @@ impl History {
         spec.rollout.max_failures = IntOrString::Int(self.pick(&[0, 0, 1]));
         spec.rollout.drain = self.pick(&[DrainPolicy::IfNeeded, DrainPolicy::IfNeeded, DrainPolicy::Always]);
         spec.rollout.topology_key = self.pick(&[None, None, Some("zone")]).map(str::to_owned);
+        spec.rollout.steps = from_yaml(if self.has_steps { STEPS } else { "[]" });
+        spec.rollout.on_failure = self.pick(&[FailurePolicy::Halt, FailurePolicy::Revert]);
+        spec.rollout.checks = from_yaml(self.pick(&["{}", "{}", "{prometheus: [{url: 'http://p', query: up}]}"]));
         spec
     }
 
@@ -82,7 +96,7 @@ impl History {
     }
 
     fn act(&mut self) -> Result<String, String> {
-        let (node, name, number) = (self.pick(&NODES), self.pick(&CONFIGS), self.random.u8(..100));
+        let (node, name, number) = (self.pick(&NODES), self.pick(&CONFIGS), self.random.u8(..112));
         let is_there = self.fleet.api.nodes.contains_key(node);
         let is_alive = is_there && self.fleet.node(node).readiness != Readiness::Unknown;
         let is_busy = self.fleet.api.states.get(node).is_some_and(StateFacts::is_busy);
@@ -120,6 +134,18 @@ impl History {
                 }
             }
             55..100 => self.control()?,
+            100..102 if is_alive && !is_busy => self.fleet.fail_late(node),
+            102..104 => {
+                let verdicts = [Verdict::Pass, Verdict::Fail(String::new()), Verdict::Unknown(String::new())];
+                let verdict = self.pick(&verdicts.each_ref()).clone();
+                self.fleet.verdict.insert(node, verdict);
+            }
+            104..106 => {
+                let step = self.fleet.api.configs.get(name).and_then(|it| it.status.as_ref()?.step.clone());
+                self.promoted.extend(step.filter(|step| step.reached_at.is_some()).map(|step| step.revision));
+                self.fleet.promote(name);
+            }
+            106..112 => self.fleet.wait(1),
             _ => {}
         }
         Ok(format!("{number} {node} {name}"))
@@ -142,6 +168,11 @@ impl History {
                 _ => {}
             }
         }
+        for step in shown.configs.values_mut().filter_map(|config| config.status.as_mut()?.step.as_mut()) {
+            step.number += i32::from(self.bug == Some(Bug::HoldsAreSkipped) && step.reached_at.is_some());
+        }
+        let good = self.fleet.api.configs.values().filter_map(last_good);
+        self.completed.extend(good.map(|good| Config::new(&good).revision));
         let mut decision = self.fleet.decide_on(&shown);
         if self.bug == Some(Bug::RestartsUnderWayAreForgotten) {
             decision.restarts.clear();
@@ -152,6 +183,7 @@ impl History {
             if self.fleet.write(node, write) && write.release.is_some() {
                 self.judge(node, &seen, &decision)?;
                 self.judge_pods(node, &seen)?;
+                self.judge_holds(node, &seen)?;
             }
         }
         if self.bug == Some(Bug::OwnWritesAreForgotten) {
@@ -159,7 +191,7 @@ impl History {
         }
         if dies_after < usize::MAX {
             self.fleet.cache = self.fleet.api.clone();
-            (self.fleet.drains, self.fleet.held) = Default::default();
+            (self.fleet.drains, self.fleet.held, self.fleet.verdicts) = Default::default();
             return Ok(());
         }
         for (name, _) in
@@ -175,6 +207,30 @@ impl History {
             }
         }
         self.fleet.write_the_rest(decision);
+        Ok(())
+    }
+
+    /// No node follows a canary at once, and none goes past a step that waits for a person.
+    fn judge_holds(&mut self, node: &str, seen: &Api) -> Result<(), String> {
+        let (states, before) = (&self.fleet.api.states, &seen.states[node]);
+        for ConfigSource { revision, .. } in &states[node].spec.sources {
+            let begun = *self.begun.entry(revision.clone()).or_insert(self.fleet.now);
+            let is_new = before.spec.sources.iter().all(|source| source.revision != *revision);
+            let is_present = seen.configs.values().any(|config| Config::new(config).revision == *revision);
+            let is_free = self.completed.contains(revision) || self.promoted.contains(revision);
+            // A node that has failed may have to go before the others can try again.
+            if !is_new || !is_present || is_free || has_failed(before) {
+                continue;
+            }
+            let has_proven_it = |(name, state): &(&String, &StateFacts)| {
+                state.spec.turn.revisions.contains(revision)
+                    && said(state) == Some(Reason::Verified)
+                    && seen.nodes.get(*name).is_some_and(|node| node.readiness == Readiness::Ready)
+            };
+            let proven = seen.states.iter().filter(has_proven_it).count();
+            require!(self.canary == 0 || proven == 0 || begun < self.fleet.now, "{node} went past a hold");
+            require!(!self.has_steps || proven < 3, "{node} went past a step");
+        }
         Ok(())
     }
 
@@ -205,6 +261,11 @@ impl History {
                 known().filter(|(name, state)| seen.nodes[*name].is_control_plane && has_turn(name, state)).count();
             require!(count <= 1, "two control-plane nodes at once");
         }
+        // A node that is down goes back at once to what has been on every node.
+        let mut news =
+            spec.sources.iter().filter(|new| before.spec.sources.iter().all(|old| old.revision != new.revision));
+        let is_rescued =
+            is_down(node) && news.clone().count() > 0 && news.all(|it| self.completed.contains(&it.revision));
         for source in &spec.sources {
             let carries =
                 |state: &StateFacts, test: &dyn Fn(&ConfigSource) -> bool| state.spec.sources.iter().any(test);
@@ -235,7 +296,7 @@ impl History {
                     "a halted revision got past its canary"
                 );
             }
-            if is_starting(node) {
+            if is_starting(node) || is_rescued {
                 continue;
             }
             // A deletion does without nodes that are lost.
@@ -246,7 +307,7 @@ impl History {
                 members().filter(move |(name, it)| has_turn(name, it) && carries(it, &counts))
             };
             // A turn that began with a drain is finished, whoever has gone down since.
-            let minds = !is_down(node) && !is_going && !spec.drained;
+            let minds = !is_down(node) && !is_going && !spec.drained && spec.turn.undo.is_none();
             let down = members().filter(|(name, it)| minds && is_down(name) && !has_turn(name, it));
             require!(changing().count() + down.count() <= rollout.budget(size), "{node} overspent the budget");
             let zones =
@@ -260,6 +321,7 @@ impl History {
     /// Faults stop, and people correct what they broke.
     fn converge(&mut self) -> Result<(), String> {
         self.fleet.brittle.clear();
+        self.fleet.verdict.clear();
         self.fleet.api.nodes.values_mut().for_each(|node| node.readiness = Readiness::Ready);
         for name in CONFIGS {
             if let Some(config) = self.fleet.api.configs.get(name) {
@@ -276,7 +338,10 @@ impl History {
                 self.fleet.put(name, spec);
             }
         }
-        self.fleet.settle();
+        for _ in 0..4 {
+            self.fleet.settle();
+            CONFIGS.into_iter().for_each(|name| self.fleet.promote(name));
+        }
         // What failed on its way out of a NodeConfig that has since gone is tried again by any that selects the node.
         if self.fleet.api.states.values().any(|it| matches!(said(it), Some(Reason::RolledBack | Reason::Draining))) {
             self.fleet.put("c", NodeConfigSpec::default());
@@ -304,8 +369,16 @@ impl History {
 }
 
 fn run(seed: u64, bug: Option<Bug>) -> Result<(), String> {
-    let mut history =
-        History { fleet: Fleet::of(NODES.len()), random: Rng::with_seed(seed), bug, canary: (seed % 2) as i32 };
+    let mut history = History {
+        fleet: Fleet::of(NODES.len()),
+        random: Rng::with_seed(seed),
+        bug,
+        canary: (seed % 2) as i32,
+        has_steps: seed % 7 < 3,
+        begun: BTreeMap::new(),
+        completed: BTreeSet::new(),
+        promoted: BTreeSet::new(),
+    };
     NODES.into_iter().for_each(|node| history.relabel(node));
     if seed % 5 == 4 {
         let pod = |node| {
@@ -320,7 +393,11 @@ fn run(seed: u64, bug: Option<Bug>) -> Result<(), String> {
     }
     let spec = history.spec("a", "1");
     history.fleet.put("a", spec);
-    seed.is_multiple_of(3).then(|| history.fleet.settle());
+    if seed.is_multiple_of(3) {
+        history.fleet.settle();
+        history.fleet.promote("a");
+        history.fleet.settle();
+    }
     let is_replay = std::env::var_os("SEED").is_some();
     let show = |history: &History, act: &str| {
         for (name, state) in history.fleet.api.states.iter().filter(|_| is_replay) {
@@ -334,7 +411,7 @@ fn run(seed: u64, bug: Option<Bug>) -> Result<(), String> {
             );
         }
     };
-    for _ in 0..80 {
+    for _ in 0..100 {
         let act = history.act();
         show(&history, act.as_deref().unwrap_or("last"));
         act?;
@@ -366,6 +443,7 @@ fn planted_bugs_are_caught() {
         (Bug::OwnWritesAreForgotten, "overspent"),
         (Bug::RollbacksPassForSuccess, "halted"),
         (Bug::RestartsUnderWayAreForgotten, "out of service"),
+        (Bug::HoldsAreSkipped, "went past"),
     ] {
         let seed = (0..2000).find(|seed| run(*seed, Some(bug)).is_err_and(|fault| fault.contains(words)));
         println!("{bug:?}: caught by history {}", seed.unwrap_or_else(|| panic!("{bug:?} is never caught")));

@@ -66,28 +66,37 @@ is_current() { [[ -f $SNAPSHOTS/$1/stamp && $(<"$SNAPSHOTS/$1/stamp") == "$2" ]]
 # Changes with these files, with the lab's own, and every week, which is well before the certificates expire.
 stamp_of() {
   { date +%G%V; echo "$VERSION $ACCELERATOR"; qemu-system-x86_64 --version; } |
-    cat - <(find "$HERE"/{lab,lib,node} "$@" -type f -print0 | sort -z | xargs -0 cat) | cksum
+    cat - <(find "$HERE"/{lab,lib,node,coredns.yaml} "$@" -type f -print0 | sort -z | xargs -0 cat) | cksum
 }
 
 # Two nodes that run this image. Booting them and installing it is done once, for as long as nothing changes.
-fresh() { # image.tar
-  local booted installed
+fresh() { # image.tar [networked]
+  local booted installed base=booted name=installed
   prepare
   booted=$(stamp_of) installed=$(stamp_of "$1" "$PROJECT"/{crds,deploy})
   if ! is_current booted "$booted"; then
-    rm -f "$SNAPSHOTS/installed/stamp"
+    rm -f "$SNAPSHOTS"/*/stamp
     up 2
     save booted "$booted"
   fi
-  if ! is_current installed "$installed"; then
-    restore booted
+  if [[ ${2:-} == networked ]]; then
+    base=networked name=networked-installed
+    if ! is_current networked "$booted"; then
+      rm -f "$SNAPSHOTS/$name/stamp"
+      restore booted
+      start_network
+      save networked "$booted"
+    fi
+  fi
+  if ! is_current "$name" "$installed"; then
+    restore "$base"
     # Tests restart, drain and cut off n1, and a real controller seldom shares the node that it changes.
     deploy "$1" n2 >/dev/null
     await has_reported n1
     await has_reported n2
-    save installed "$installed"
+    save "$name" "$installed"
   fi
-  restore installed
+  restore "$name"
 }
 
 # The inventory has /configz once the agent has been able to ask its kubelet.

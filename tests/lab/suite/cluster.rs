@@ -5,7 +5,7 @@ use std::process::{Command, Output, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub const NODES: [&str; 2] = ["n1", "n2"];
 pub const ALL: &str = "nodeSelector: {}";
@@ -54,8 +54,20 @@ pub fn create(yaml: &str) {
     feed(&["kubectl", "apply", "--server-side", "-f", "-"], &format!("---\n{yaml}"));
 }
 
-pub fn apply(name: &str, spec: &str) {
+pub fn apply_as_it_is(name: &str, spec: &str) {
     create(&manifest(name, spec));
+}
+
+/// With no hold, no new pod and no watch, unless it names them. Those take minutes, and `checks.rs` has them.
+pub fn apply(name: &str, spec: &str) {
+    let mut config: Value = serde_saphyr::from_str(&manifest(name, spec)).unwrap();
+    let quick =
+        [("canarySeconds", json!(0)), ("watchSeconds", json!(0)), ("checks", json!({"newPod": {"enabled": false}}))];
+    for (field, value) in quick {
+        let place = &mut config["spec"]["rollout"][field];
+        *place = if place.is_null() { value } else { place.take() };
+    }
+    create(&config.to_string());
 }
 
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
@@ -302,6 +314,13 @@ pub fn take_the_lab() -> MutexGuard<'static, ()> {
 pub fn fresh() -> MutexGuard<'static, ()> {
     let turn = take_the_lab();
     feed(&["fresh", &std::env::var("NODECONFIG_ARCHIVE").expect("run this through make")], "");
+    turn
+}
+
+/// The same, with routes between them, kube-proxy and CoreDNS.
+pub fn networked() -> MutexGuard<'static, ()> {
+    let turn = take_the_lab();
+    feed(&["fresh", &std::env::var("NODECONFIG_ARCHIVE").expect("run this through make"), "networked"], "");
     turn
 }
 

@@ -123,7 +123,7 @@ fn run_one(node: &str, run: usize, together: &Barrier) -> String {
     }
     sh(
         node,
-        "curl -fs 127.0.0.1:10248/healthz; while grep -qs '\"phase\"' /var/lib/nodeconfig/journal.json; do sleep 1; done",
+        "curl -fs 127.0.0.1:10248/healthz; while grep -qs '\"transaction\": {' /var/lib/nodeconfig/journal.json; do sleep 1; done",
     );
     eventually("the agent", || {
         attempt(&["exec", node, "pgrep", "-f", "^/nodeconfig agent"], "").status.success().then_some(())

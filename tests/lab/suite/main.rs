@@ -3,6 +3,7 @@
 //! have tasks of their own in the Makefile.
 
 mod argocd;
+mod checks;
 mod cloud;
 mod cluster;
 mod commands;

@@ -5,6 +5,7 @@ mod drains;
 mod leaders;
 mod pace;
 mod simulated;
+mod steps;
 
 use crate::cluster::*;
 

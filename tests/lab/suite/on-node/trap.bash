@@ -12,7 +12,7 @@ look() {
   read -r kubelet </sys/fs/cgroup/system.slice/kubelet.service/cgroup.procs
 } 2>/dev/null
 
-journalled() { [[ $text == *'"phase"'* ]]; }
+journalled() { [[ $text == *'"transaction": {'* ]]; }
 armed() { [[ -L /etc/systemd/system/multi-user.target.wants/nodeconfig-guard.service ]]; }
 written() { [[ $flags != "$old_flags" ]]; }
 restarted() { [[ -n $kubelet && $kubelet != "$old_kubelet" ]]; }
