@@ -259,7 +259,7 @@ spec:
                 description: Selects nodes by their labels. An empty selector, `{}`, selects every node.
                 properties:
                   matchExpressions:
-                    description: Further requirements on a node's labels.
+                    description: Further requirements on the labels.
                     items:
                       description: A requirement on one label.
                       properties:
@@ -298,7 +298,7 @@ spec:
                       pattern: ^[A-Za-z0-9._-]*$
                       type: string
                       nullable: true
-                    description: Labels that a node must have, with these values.
+                    description: Labels that must be there, with these values.
                     maxProperties: 64
                     type: object
                     x-kubernetes-validations:
@@ -323,7 +323,13 @@ spec:
                 default:
                   maxUnavailable: 1
                   canary: 1
+                  canarySeconds: 60
                   maxFailures: 0
+                  onFailure: Halt
+                  checks:
+                    newPod:
+                      enabled: true
+                  watchSeconds: 600
                   timeoutSeconds: 120
                   minReadySeconds: 0
                   migrationReadySeconds: 330
@@ -343,6 +349,146 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a count of at least 0, or a percentage from 0% to 100%
                       rule: "type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^([1-9]?[0-9]|100)%$')"
+                  canarySeconds:
+                    default: 60
+                    description: How long the canaries must stay well before another node goes.
+                    format: int32
+                    maximum: 604800.0
+                    minimum: 0.0
+                    type: integer
+                  checks:
+                    default:
+                      newPod:
+                        enabled: true
+                    description: What a node must still do once it has been changed.
+                    properties:
+                      newPod:
+                        default:
+                          enabled: true
+                        description: A short-lived pod that starts on the node before the change and after it.
+                        properties:
+                          enabled:
+                            default: true
+                            description: Whether the pod is started.
+                            type: boolean
+                          image:
+                            description: An image whose entry point is nodeconfig. Unset, it is nodeconfig's own on Linux, and Windows nodes get no pod.
+                            nullable: true
+                            pattern: ^[!-~]{1,512}$
+                            type: string
+                          resolve:
+                            description: Host names that the pod resolves, beside the cluster's own `kubernetes.default.svc`.
+                            items:
+                              pattern: ^[a-z0-9][a-z0-9.-]{0,252}$
+                              type: string
+                            maxItems: 8
+                            type: array
+                        type: object
+                      nodeConditions:
+                        description: Conditions that the Node must have.
+                        items:
+                          description: One of a Node's conditions.
+                          properties:
+                            status:
+                              description: "The status that it must have: `\"True\"` or `\"False\"`, in quotes."
+                              pattern: ^(True|False)$
+                              type: string
+                            type:
+                              description: The condition, such as `KernelDeadlock`.
+                              pattern: ^([a-z0-9.-]{1,253}/)?[A-Za-z0-9._-]{1,63}$
+                              type: string
+                          required:
+                          - status
+                          - type
+                          type: object
+                        maxItems: 8
+                        type: array
+                      pods:
+                        description: Pods that must be Ready on the node.
+                        items:
+                          description: The node must have at least one such pod, and each must be Ready.
+                          properties:
+                            namespace:
+                              description: The pods' namespace.
+                              pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                              type: string
+                            selector:
+                              description: Selects the pods by their labels.
+                              properties:
+                                matchExpressions:
+                                  description: Further requirements on the labels.
+                                  items:
+                                    description: A requirement on one label.
+                                    properties:
+                                      key:
+                                        description: The label's name.
+                                        pattern: ^([a-z0-9.-]{1,253}/)?[A-Za-z0-9._-]{1,63}$
+                                        type: string
+                                      operator:
+                                        description: How the label must relate to `values`.
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        description: The values for `In` and `NotIn`.
+                                        items:
+                                          maxLength: 63
+                                          pattern: ^[A-Za-z0-9._-]*$
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: In and NotIn need values; Exists and DoesNotExist take none
+                                      rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                                  maxItems: 64
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    maxLength: 63
+                                    pattern: ^[A-Za-z0-9._-]*$
+                                    type: string
+                                  description: Labels that must be there, with these values.
+                                  maxProperties: 64
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: every key must be a label's name, such as topology.kubernetes.io/zone
+                                    rule: self.all(key, key.matches('^([a-z0-9.-]{1,253}/)?[A-Za-z0-9._-]{1,63}$'))
+                              type: object
+                              x-kubernetes-map-type: atomic
+                          required:
+                          - namespace
+                          - selector
+                          type: object
+                        maxItems: 8
+                        type: array
+                      prometheus:
+                        description: Prometheus queries that must return nothing.
+                        items:
+                          description: An instant query, which the controller makes.
+                          properties:
+                            query:
+                              description: PromQL. Within its quotes, `$(NODE_NAME)` stands for the node's name.
+                              maxLength: 4096
+                              minLength: 1
+                              type: string
+                            url:
+                              description: The server, such as `http://prometheus.monitoring:9090`.
+                              maxLength: 4096
+                              pattern: ^https?://[!-~]+$
+                              type: string
+                          required:
+                          - query
+                          - url
+                          type: object
+                        maxItems: 8
+                        type: array
+                    type: object
                   drain:
                     default: IfNeeded
                     description: Whether a node is cordoned and its pods evicted before its kubelet restarts.
@@ -401,6 +547,13 @@ spec:
                     maximum: 3600.0
                     minimum: 0.0
                     type: integer
+                  onFailure:
+                    default: Halt
+                    description: What becomes of the nodes that have a revision when it halts.
+                    enum:
+                    - Halt
+                    - Revert
+                    type: string
                   progressDeadlineSeconds:
                     default: 600
                     description: How long a rollout may stand still, as behind a dead node or a PodDisruptionBudget, before it is `Stalled`. It still goes on by itself once the cause has gone.
@@ -413,6 +566,37 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  steps:
+                    description: How far the rollout goes after the canaries before it holds again. The rest of the nodes follow the last step.
+                    items:
+                      description: A stop on a rollout's way.
+                      properties:
+                        holdSeconds:
+                          default: 0
+                          description: How long the rollout then holds.
+                          format: int32
+                          maximum: 604800.0
+                          minimum: 0.0
+                          type: integer
+                        nodes:
+                          description: "How many nodes have the revision by the end of this step, the earlier ones included: a count, or a percentage, which rounds up."
+                          maxLength: 4
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: must be a count of at least 1, or a percentage from 1% to 100%
+                            rule: "type(self) == int ? self >= 1 && self <= 2147483647 : self.matches('^([1-9][0-9]?|100)%$')"
+                        promote:
+                          default: Automatic
+                          description: Whether it goes on by itself after that.
+                          enum:
+                          - Automatic
+                          - Manual
+                          type: string
+                      required:
+                      - nodes
+                      type: object
+                    maxItems: 16
+                    type: array
                   timeoutSeconds:
                     default: 120
                     description: How long a restarted kubelet gets to be verified before the node is rolled back.
@@ -425,6 +609,13 @@ spec:
                     nullable: true
                     pattern: ^([a-z0-9.-]{1,253}/)?[A-Za-z0-9._-]{1,63}$
                     type: string
+                  watchSeconds:
+                    default: 600
+                    description: For so long after its commit, a change is undone if the kubelet dies or keeps restarting, the node comes under a pressure that the change explains, or a check fails.
+                    format: int32
+                    maximum: 86400.0
+                    minimum: 0.0
+                    type: integer
                   windows:
                     description: When a node may begin a change. With none, it may at any time.
                     items:
@@ -615,6 +806,51 @@ spec:
                 - revision
                 - stateUid
                 type: object
+              history:
+                description: The last ten revisions, the newest last.
+                items:
+                  description: One version of a NodeConfig's settings and priority.
+                  properties:
+                    generation:
+                      description: The generation that brought it.
+                      format: int64
+                      type: integer
+                    manager:
+                      description: The field manager that applied it, such as `kubectl` or `kustomize-controller`.
+                      type: string
+                    number:
+                      description: Counts from 1. `nodeconfig rollout undo --to-revision` takes it.
+                      format: int64
+                      type: integer
+                    outcome:
+                      description: How it has fared.
+                      enum:
+                      - RollingOut
+                      - Completed
+                      - Superseded
+                      - Refused
+                      - Halted
+                      - Reverted
+                      type: string
+                    revision:
+                      description: A digest of the settings and priority.
+                      type: string
+                    storedIn:
+                      description: The ControllerRevision that has its spec, as `namespace/name`.
+                      type: string
+                    time:
+                      description: When it was applied.
+                      format: date-time
+                      type: string
+                  required:
+                  - generation
+                  - number
+                  - outcome
+                  - revision
+                  - storedIn
+                  - time
+                  type: object
+                type: array
               matched:
                 default: 0
                 description: Nodes that the selector matches.
@@ -673,6 +909,40 @@ spec:
               ready:
                 default: 0
                 description: Matched nodes whose running kubelet is verified at this generation.
+                format: int32
+                type: integer
+              step:
+                description: The step that the rollout is at, until its revision has reached every node.
+                nullable: true
+                properties:
+                  holdUntil:
+                    description: When its hold ends, while that runs.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  nodes:
+                    default: 0
+                    description: How many nodes may have the revision in this step.
+                    format: int32
+                    type: integer
+                  number:
+                    default: 0
+                    description: 0 for the canaries, then 1 for the first of `rollout.steps`. One past the last stands for the rest of the nodes.
+                    format: int32
+                    type: integer
+                  reachedAt:
+                    description: Since when that many have it and the step holds.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  revision:
+                    default: ""
+                    description: The revision.
+                    type: string
+                type: object
+              unchecked:
+                default: 0
+                description: Nodes on which one of `rollout.checks` fails or cannot be evaluated.
                 format: int32
                 type: integer
               updating:
@@ -1063,6 +1333,7 @@ spec:
                 default:
                   joining: false
                   minReadySeconds: 0
+                  watchSeconds: 0
                 description: What that release was for.
                 properties:
                   changes:
@@ -1070,6 +1341,20 @@ spec:
                     items:
                       type: string
                     type: array
+                  checks:
+                    description: Set where the node has a new revision, and any source has checks of its own.
+                    nullable: true
+                    properties:
+                      passed:
+                        default: false
+                        description: Whether all have passed since.
+                        type: boolean
+                      passedBefore:
+                        description: Digests of those that passed before the turn. Only these can count against its change.
+                        items:
+                          type: string
+                        type: array
+                    type: object
                   drainFailure:
                     description: Why the drain that the agent then asked for gave up.
                     nullable: true
@@ -1085,6 +1370,27 @@ spec:
                     maximum: 3600.0
                     minimum: 0.0
                     type: integer
+                  newPod:
+                    description: Set where one of those sources asks for a new pod.
+                    nullable: true
+                    properties:
+                      enabled:
+                        default: true
+                        description: Whether the pod is started.
+                        type: boolean
+                      image:
+                        description: An image whose entry point is nodeconfig. Unset, it is nodeconfig's own on Linux, and Windows nodes get no pod.
+                        nullable: true
+                        pattern: ^[!-~]{1,512}$
+                        type: string
+                      resolve:
+                        description: Host names that the pod resolves, beside the cluster's own `kubernetes.default.svc`.
+                        items:
+                          pattern: ^[a-z0-9][a-z0-9.-]{0,252}$
+                          type: string
+                        maxItems: 8
+                        type: array
+                    type: object
                   retries:
                     description: Those that had failed on it before. They count as failed until it is verified.
                     items:
@@ -1095,6 +1401,17 @@ spec:
                     items:
                       type: string
                     type: array
+                  undo:
+                    description: The check that has failed, where the turn is to undo the node's last change.
+                    nullable: true
+                    type: string
+                  watchSeconds:
+                    default: 0
+                    description: The longest `rollout.watchSeconds` among the sources that it was to change the node for.
+                    format: int32
+                    maximum: 86400.0
+                    minimum: 0.0
+                    type: integer
                 type: object
               updatedAt:
                 description: When the controller last wrote this spec. An agent that does not answer is reported missing.
@@ -1170,7 +1487,7 @@ spec:
                   type: string
                 type: array
               health:
-                description: "What showed the kubelet to be healthy: `process`, `healthz`, `containerManager`, `lease`, `pods`, `devices`, `identity`."
+                description: "What showed the kubelet to be healthy: `process`, `healthz`, `containerManager`, `lease`, `pods`, `devices`, `identity`, `newPod`."
                 items:
                   type: string
                 type: array
@@ -1184,6 +1501,7 @@ spec:
                       enum:
                       - Interrupted
                       - RepairsStopped
+                      - NotUndone
                       nullable: true
                       type: string
                     message:
@@ -1231,6 +1549,11 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              newPod:
+                description: Names the new pod that the agent asks the controller to start on its node.
+                nullable: true
+                pattern: ^[0-9a-f]{16}$
+                type: string
               observedGeneration:
                 default: 0
                 description: The generation that this status describes.
@@ -1259,6 +1582,11 @@ spec:
                   - name
                   type: object
                 type: array
+              unchecked:
+                description: What the new pod of the last change could not show, and why.
+                items:
+                  type: string
+                type: array
               volumeFailures:
                 description: Up to ten pods that have failed to mount a volume since the last change or the kubelet's start.
                 items:
@@ -1280,6 +1608,11 @@ spec:
                 items:
                   type: string
                 type: array
+              watchedUntil:
+                description: Until when a failure counts against the last change, by the node's clock.
+                format: date-time
+                nullable: true
+                type: string
             type: object
         required:
         - spec

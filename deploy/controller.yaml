@@ -12,6 +12,11 @@ apiVersion: v1
 kind: ServiceAccount
 metadata: {name: nodeconfig-controller, namespace: "nodeconfig-system" }
 ---
+# For the pods that prove nodes. It has no permission.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: nodeconfig-check, namespace: "nodeconfig-system" }
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: nodeconfig-controller}
@@ -38,8 +43,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: nodeconfig-controller, namespace: "nodeconfig-system" }
 rules:
-  # The agents' pods, to notice one that has died.
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  # The agents' pods, to notice one that has died, and the pods that prove nodes.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [create, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodeconfig-controller], verbs: [update]}
 ---

@@ -13,6 +13,7 @@ use crate::testing::simulated::{Fault, Simulated, WRONG_DNS};
 const DIES_LATER: &str = "config: {podPidsLimit: 6}";
 const SOFT: &str = "config: {evictionSoft: {memory.available: 1Gi}, evictionSoftGracePeriod: {memory.available: 5m}}";
 
+type Meddling = fn(&Simulated);
 type Agent<'a> = Worker<&'a Simulated, &'a Simulated, &'a Api<'a>>;
 
 async fn step<'a>(agent: &mut Agent<'a>, api: &'a Api<'a>) -> (Reason, String) {
@@ -95,7 +96,7 @@ async fn the_guard_undoes_a_change_that_ends_the_kubelet_later_with_no_agent_and
 
 #[tokio::test(start_paused = true)]
 async fn a_kubelet_that_keeps_restarting_is_blamed_on_the_change_and_two_restarts_a_stop_or_an_edit_are_not() {
-    let meddlings: [(fn(&Simulated), u32, bool); 4] = [
+    let meddlings: [(Meddling, u32, bool); 4] = [
         (|host| drop(host.start()), 3, true),
         (|host| drop(host.start()), 2, false),
         (|host| host.stopped.set(true), 1, false),

@@ -20,6 +20,7 @@ const FOUGHT_OVER: &str =
     "something keeps undoing the settings, so repairs have stopped; find it, then edit the NodeConfig";
 pub const INTERRUPTED: &str = "the change was interrupted and has been undone";
 
+#[allow(clippy::large_enum_variant, reason = "there is one at a time")]
 pub enum Finding {
     Working,
     /// No NodeConfig concerns the node.

@@ -2,12 +2,14 @@
 
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use anyhow::Result;
 use futures::StreamExt;
 use jiff::Timestamp;
 use kube::runtime::{WatchStreamExt, watcher};
 use nodeconfig::NodeConfigState;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::api::{Api, STATES};
@@ -22,7 +24,13 @@ pub static REPORTED: AtomicUsize = AtomicUsize::new(0);
 fn inventory(node: &str) -> String {
     let numbers = node.split(['-', '.']).filter_map(|part| part.parse::<u8>().ok()).take(4);
     let address = numbers.map(|number| number.to_string()).collect::<Vec<String>>().join(".");
-    include_str!("inventory.json").trim().replace("NODE", node).replace("ADDRESS", &address)
+    let versions = ["1.34.3", "1.34.1", "1.33.4"];
+    let version = versions[address.bytes().map(usize::from).sum::<usize>() % versions.len()];
+    include_str!("inventory.json")
+        .trim()
+        .replace(versions[0], version)
+        .replace("NODE", node)
+        .replace("ADDRESS", &address)
 }
 
 fn status(generation: i64, release: i64, reason: &str) -> Value {
@@ -53,8 +61,37 @@ async fn report(api: &Api, node: &str, mut status: Value) -> Result<()> {
     api.patch(&format!("{STATES}/{node}/status"), Some(node), &patch).await
 }
 
-pub async fn take_turn(api: &Api, node: &str, generation: i64, release: i64) -> Result<()> {
-    report(api, node, status(generation, release - 1, "RollingOut")).await?;
+const PODS: &str = "/api/v1/namespaces/nodeconfig-system/pods";
+
+/// Asks for a new pod, and waits until the controller has made it. With no controller, it makes the same writes itself.
+async fn new_pod(api: &Api, node: &str, mut status: Value) -> Result<()> {
+    let request = format!("{:016x}", fastrand::u64(..));
+    status["newPod"] = request.clone().into();
+    report(api, node, status).await?;
+    if MUTE.load(Ordering::Relaxed) {
+        let spec = json!({"nodeName": node, "serviceAccountName": "nodeconfig-check", "containers": [{"name": "c", "image": "c"}]});
+        api.create(PODS, &json!({"metadata": {"name": request}, "spec": spec})).await?;
+        let path = format!("{PODS}/{request}?gracePeriodSeconds=0");
+        return api.send(http::Method::DELETE, &path, None, "application/json", None).await.map(|IgnoredAny| ());
+    }
+    let path = format!(
+        "{PODS}?resourceVersion=0&fieldSelector=spec.nodeName%3D{node}&labelSelector=nodeconfig.dev/check%3D{request}"
+    );
+    while api.get(&path).await?["items"][0].is_null() {
+        // Thousands of real agents have a core each, and these share two with the API server.
+        tokio::time::sleep(Duration::from_secs(5)).await;
+    }
+    Ok(())
+}
+
+pub async fn take_turn(api: &Api, node: &str, (generation, release): (i64, i64), has_new_pods: bool) -> Result<()> {
+    let working = status(generation, release - 1, "RollingOut");
+    if has_new_pods {
+        new_pod(api, node, working.clone()).await?;
+        new_pod(api, node, working).await?;
+    } else {
+        report(api, node, working).await?;
+    }
     let reason = if FAILING.load(Ordering::Relaxed) { "RolledBack" } else { "Verified" };
     report(api, node, status(generation, release, reason)).await
 }
@@ -69,8 +106,11 @@ pub async fn run(api: Api, node: String) -> Result<()> {
             continue;
         }
         match release > answered.1 {
-            true => take_turn(&api, &node, generation, release).await?,
-            false => report(&api, &node, status(generation, release, "Unmanaged")).await?,
+            true => take_turn(&api, &node, (generation, release), state.spec.turn.new_pod.is_some()).await?,
+            false if state.spec.sources.is_empty() => {
+                report(&api, &node, status(generation, release, "Unmanaged")).await?
+            }
+            false => report(&api, &node, status(generation, release, "Verified")).await?,
         }
         REPORTED.fetch_add((answered.0 == 0).into(), Ordering::Relaxed);
         answered = (generation, release);

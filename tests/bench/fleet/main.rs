@@ -23,7 +23,7 @@ async fn until(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Resu
     eprintln!("==> Waiting for {what}");
     let began = Instant::now();
     while !holds().await? {
-        ensure!(began.elapsed() < Duration::from_mins(15), "waited in vain for {what}");
+        ensure!(began.elapsed() < Duration::from_mins(45), "waited in vain for {what}");
         sleep(Duration::from_millis(200)).await;
     }
     Ok(())
@@ -44,7 +44,7 @@ async fn roll_out(api: &Api, pods: u8, pace: Value, outcome: &str, count: usize)
     Ok(status)
 }
 
-/// The release and the two reports for each node, for a tenth of them at a time, waiting for nothing else.
+/// The release, the reports and the new pods of each node, for a tenth of them at a time, waiting for nothing else.
 async fn write_bare(api: &Api, count: usize) -> Result<Duration> {
     let mut state = api.get(&format!("{STATES}/{}", node::name(0))).await?;
     let next = |number: &Value| number.as_i64().map(|number| number + 1).context("no number");
@@ -53,7 +53,7 @@ async fn write_bare(api: &Api, count: usize) -> Result<Duration> {
     let (patch, began) = (&json!([{"op": "replace", "path": "/spec", "value": state["spec"]}]), Instant::now());
     let turn = async |node: String| {
         api.patch(&format!("{STATES}/{node}"), None, patch).await?;
-        agent::take_turn(api, &node, generation, release).await
+        agent::take_turn(api, &node, (generation, release), true).await
     };
     stream::iter(0..count).map(node::name).map(Ok).try_for_each_concurrent((count / 10).max(1), turn).await?;
     Ok(began.elapsed())
@@ -74,6 +74,11 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
     eprintln!("==> Creating {count} Nodes");
     let create = async |number: usize| api.create("/api/v1/nodes", &node::object(number)).await.map(drop);
     stream::iter(0..count).map(Ok).try_for_each_concurrent(16, create).await?;
+    eprintln!("==> Creating their pods");
+    api.create("/api/v1/namespaces/default/serviceaccounts", &json!({"metadata": {"name": "default"}})).await?;
+    let create =
+        async |number: usize| api.create("/api/v1/namespaces/default/pods", &node::pod(number)).await.map(drop);
+    stream::iter(0..count * node::PODS_EACH).map(Ok).try_for_each_concurrent(16, create).await?;
     let size = api.get(&format!("/api/v1/nodes/{}", node::name(0))).await?.to_string().len();
     spawn(node::beat(api.clone(), count));
 
@@ -83,8 +88,15 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
         until_few_are_waiting(number).await;
     }
     until("the agents", async || Ok(agent::REPORTED.load(Relaxed) == count)).await?;
-    let tenth = || json!({"maxUnavailable": "10%"});
-    roll_out(api, 120, tenth(), "ready", count).await?;
+    let no_pod = || json!({"newPod": {"enabled": false}});
+    let reckless = || json!({"maxUnavailable": "100%", "maxFailures": "100%", "canary": 0, "checks": no_pod()});
+    for pool in (0..node::POOLS).map(node::pool) {
+        let kubelet = json!({"config": {"podPidsLimit": 4000 + pool.len(), "containerLogMaxFiles": 7}});
+        let spec = json!({"nodeSelector": {"matchLabels": {"pool": pool}}, "kubelet": kubelet, "rollout": reckless()});
+        let config = json!({"apiVersion": "nodeconfig.dev/v1alpha1", "kind": "NodeConfig", "metadata": {"name": pool}, "spec": spec});
+        api.apply(&CONFIG.replace("/fleet", &format!("/{pool}")), &config).await?;
+    }
+    roll_out(api, 120, reckless(), "ready", count).await?;
     // A leader that dies within one renewal of a release leaves its successor something to fence off.
     sleep(Duration::from_secs(7)).await;
     let first_peak = first.peak_mebibytes()?;
@@ -97,7 +109,8 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
     let idle_writes = audit.count().1;
 
     let (audit, cpu, began) = (Audit::begin()?, controller.cpu_milliseconds()?, Instant::now());
-    roll_out(api, 121, tenth(), "ready", count).await?;
+    let tenth = json!({"maxUnavailable": "10%", "canarySeconds": 0, "checks": {"newPod": {"image": "nodeconfig"}}});
+    roll_out(api, 121, tenth, "ready", count).await?;
     let (took, cpu) = (began.elapsed().as_secs_f64(), controller.cpu_milliseconds()? - cpu);
     sleep(Duration::from_secs(2)).await;
     let (leases, writes) = audit.count();
@@ -106,8 +119,7 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
     let commands = commands::measure(binary).await?;
 
     agent::FAILING.store(true, Relaxed);
-    let reckless = json!({"maxUnavailable": "100%", "maxFailures": "100%", "canary": 0});
-    let status = roll_out(api, 122, reckless, "failed", count).await?.to_string().len();
+    let status = roll_out(api, 122, reckless(), "failed", count).await?.to_string().len();
     let peak = controller.peak_mebibytes()?.max(first_peak);
     drop(controller);
 
@@ -121,8 +133,9 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
         ("a Node, KiB", size as f64 / 1024.0, ""),
         ("controller's peak resident memory, MiB", peak, "(target: at most 64)"),
         ("writes while idle, its Lease aside", idle_writes, "(target: 0)"),
-        ("writes per node per rollout", (leases + writes) / nodes, "(target: at most 6)"),
+        ("writes per node per rollout", (leases + writes) / nodes, "(target: at most 8)"),
         ("controller CPU per node, ms", cpu / nodes, ""),
+        ("controller memory per node, KiB", 1024.0 * peak / nodes, ""),
         ("rollout, s", took, ""),
         ("bare client, s", bare, ""),
         ("rollout / bare client", took / bare, "(target: at most 1.5)"),
