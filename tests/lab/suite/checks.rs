@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::*;
 
-fn new_pods() -> String {
+pub fn new_pods() -> String {
     lab("kubectl -n nodeconfig-system get pods -l app.kubernetes.io/name=nodeconfig-check -o name")
 }
 

@@ -22,13 +22,36 @@ const STEPS: [(&str, bool); 12] = [
     ("put_back", true),
     ("restarted_back", true),
 ];
+/// The same for a change with a new pod and a watch. A bad one is a `clusterDNS` that nothing answers at.
+const POD_STEPS: [(&str, bool); 4] = [("pod_before", false), ("pod_after", false), ("pod_after", true), ("watched", false)];
+const FIRST_POD_RUN: usize = 100;
 const FAULTS: [&str; 6] = ["kill", "power", "network", "api", "disk", "hang"];
 /// An agent that hangs is waited for until its deadline, so only these runs of that fault are made.
 const HANGS: std::ops::Range<usize> = 66..69;
-const TIMEOUT_SECONDS: u64 = 40;
 /// It passes preflight and `/healthz`, and ends the kubelet when the container manager looks for a slice of that name.
 const POISON: &str =
     "kubeReservedCgroup: /init.scope, kubeReserved: {memory: 9Mi}, enforceNodeAllocatable: [pods, kube-reserved]";
+
+struct Run {
+    step: &'static str,
+    is_bad: bool,
+    fault: &'static str,
+    has_a_pod: bool,
+    timeout_seconds: u64,
+    outage: Duration,
+}
+
+impl Run {
+    fn numbered(number: usize) -> Self {
+        let has_a_pod = number >= FIRST_POD_RUN;
+        let (steps, index, timeout_seconds) =
+            if has_a_pod { (&POD_STEPS[..], number - FIRST_POD_RUN, 80) } else { (&STEPS[..], number, 40) };
+        let ((step, is_bad), fault) = (steps[index % steps.len()], FAULTS[index / steps.len()]);
+        // Some outages end in time for the change, and some do not.
+        let outage = Duration::from_secs(if (number / 2).is_multiple_of(2) { timeout_seconds + 10 } else { 8 });
+        Self { step, is_bad, fault, has_a_pod, timeout_seconds, outage }
+    }
+}
 
 /// A full disk must not cost the node its images, since the lab has no registry. One start uses up systemd's limit.
 fn ready_for_faults(node: &str) {
@@ -44,11 +67,9 @@ fn ready_for_faults(node: &str) {
     sh(node, "sync");
 }
 
-fn strike(node: &str, agent: &str, run: usize, together: &Barrier) {
+fn strike(node: &str, agent: &str, &Run { fault, outage, .. }: &Run, together: &Barrier) {
     let go_on = format!("kill -CONT {agent}");
-    // Some outages end in time for the change, and some do not.
-    let outage = Duration::from_secs(if (run / 2).is_multiple_of(2) { TIMEOUT_SECONDS + 10 } else { 8 });
-    match FAULTS[run / STEPS.len()] {
+    match fault {
         "kill" => _ = sh(node, &format!("kill -KILL {agent}")),
         "hang" => {}
         "power" => _ = (lab(&format!("crash {node}")), lab(&format!("boot {node}"))),
@@ -86,7 +107,7 @@ fn standing(node: &str) -> (serde_json::Value, Vec<String>, String) {
 
 /// Returns the ending.
 fn run_one(node: &str, run: usize, together: &Barrier) -> String {
-    let (step, is_bad) = STEPS[run % STEPS.len()];
+    let terms @ Run { step, is_bad, fault, has_a_pod, timeout_seconds, .. } = Run::numbered(run);
     let (old, limit) = (standing(node), 5000 + run);
     let mut trap = command(&["exec", node, "timeout", "300", "chrt", "1", "bash", "/usr/local/bin/trap.bash", step])
         .stdout(Stdio::piped())
@@ -94,22 +115,21 @@ fn run_one(node: &str, run: usize, together: &Barrier) -> String {
         .unwrap();
     let mut lines = BufReader::new(trap.stdout.take().unwrap()).lines().map(Result::unwrap);
     lines.next().unwrap();
-    let kubelet = format!(
-        "{{args: {{max-open-files: '{limit}0'}}, config: {{podPidsLimit: {limit}, {}}}}}",
-        if is_bad { POISON } else { "" }
-    );
-    apply(node, &format!("{}, kubelet: {kubelet}, rollout: {{timeoutSeconds: {TIMEOUT_SECONDS}}}", on(node)));
+    let harm = match (is_bad, has_a_pod) {
+        (false, _) => "",
+        (true, false) => POISON,
+        (true, true) => "clusterDNS: [198.51.100.53]",
+    };
+    let kubelet = format!("{{args: {{max-open-files: '{limit}0'}}, config: {{podPidsLimit: {limit}, {harm}}}}}");
+    let spec = format!("{}, kubelet: {kubelet}, rollout: {{timeoutSeconds: {timeout_seconds}}}", on(node));
+    if has_a_pod { apply_as_it_is(node, &spec) } else { apply(node, &spec) }
     let agent = lines.next().unwrap_or_else(|| panic!("run {run} never came to {step}"));
     trap.wait().unwrap();
-    strike(node, &agent, run, together);
+    strike(node, &agent, &terms, together);
 
     let config = reaches(&format!("nc/{node}"), "Verified|RolledBack|RollbackFailed");
     let ending = condition(&config, "Ready")["reason"].as_str().unwrap().to_owned();
-    let story = format!(
-        "run {run}: {} at {step} of a {} change: {ending}",
-        FAULTS[run / STEPS.len()],
-        if is_bad { "bad" } else { "good" }
-    );
+    let story = format!("run {run}: {fault} at {step} of a {} change: {ending}", if is_bad { "bad" } else { "good" });
     println!("{story}: {}", message(&config));
     let new = standing(node);
     if ending == "Verified" {
@@ -120,6 +140,7 @@ fn run_one(node: &str, run: usize, together: &Barrier) -> String {
         );
     } else {
         assert_eq!((ending.as_str(), new), ("RolledBack", old), "{story}");
+        assert_ne!(step, "watched", "{story}, for a fault that is not the change's");
     }
     sh(
         node,
@@ -151,12 +172,16 @@ fn move_the_controller_out() {
     crate::controller::start(0);
 }
 
+/// Those that `RUN` names, if it is set.
+fn chosen(all: impl Iterator<Item = usize>) -> Vec<usize> {
+    let is_named = |run: &usize| std::env::var("RUN").map_or(true, |runs| runs.split(',').any(|it| it == run.to_string()));
+    all.filter(is_named).collect()
+}
+
 #[test]
 fn at_length_every_fault_at_every_step() {
     let _lab = fresh();
-    let all = (0..STEPS.len() * (FAULTS.len() - 1)).chain(HANGS);
-    let runs: Vec<usize> =
-        std::env::var("RUN").map_or(all.collect(), |runs| runs.split(',').map(|run| run.parse().unwrap()).collect());
+    let runs = chosen((0..STEPS.len() * (FAULTS.len() - 1)).chain(HANGS));
     // Every node is struck, and a third guest would starve the others on two cores.
     move_the_controller_out();
     let nodes = NODES;
@@ -173,4 +198,19 @@ fn at_length_every_fault_at_every_step() {
         });
     }
     println!("{} runs, no node lost, no untrue Ready: {endings:?}", runs.len());
+}
+
+/// Only n1 is struck, since n2 has the resolver.
+#[test]
+fn at_length_every_fault_at_each_new_pod_and_in_the_watch() {
+    let _lab = networked();
+    let runs = chosen(FIRST_POD_RUN..FIRST_POD_RUN + POD_STEPS.len() * (FAULTS.len() - 1));
+    move_the_controller_out();
+    ready_for_faults("n1");
+    let mut endings = std::collections::BTreeMap::new();
+    for run in &runs {
+        *endings.entry(run_one("n1", *run, &Barrier::new(1))).or_insert(0) += 1;
+        eventually("the new pods to go", || crate::checks::new_pods().is_empty().then_some(()));
+    }
+    println!("{} runs, no node lost, no untrue Ready, no pod left: {endings:?}", runs.len());
 }

@@ -20,12 +20,25 @@ healthy() { { : <>/dev/tcp/127.0.0.1/10248; } 2>/dev/null; }
 rolling_back() { [[ $text == *rollingBack* ]] && old_kubelet=$kubelet; }
 put_back() { ! written; }
 restarted_back() { restarted; }
+pod_before() {
+  local pod
+  for pod in /var/log/pods/*_nodeconfig-check-*; do
+    [[ -d $pod && $old_pods != *"$pod"* ]] && old_pods+=" $pod" && return
+  done
+}
+pod_after() { pod_before; }
+watched() { ! journalled; }
+
+case $1 in
+  pod_* | watched) steps=(pod_before journalled restarted pod_after watched) ;;
+  *) steps=(journalled armed written restarted healthy rolling_back put_back restarted_back) ;;
+esac
 
 until agent=$(pgrep -f '^/nodeconfig agent'); do sleep 1; done
 look
-old_flags=$flags old_kubelet=$kubelet
+old_flags=$flags old_kubelet=$kubelet old_pods=$(echo /var/log/pods/*)
 echo waiting
-for step in journalled armed written restarted healthy rolling_back put_back restarted_back; do
+for step in "${steps[@]}"; do
   until look; $step; do read -rt 0.01 -u 3; done
   [[ $step != "$1" ]] || break
 done
