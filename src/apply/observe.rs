@@ -27,6 +27,8 @@ use crate::plan::{ApplyOptions, NodeSnapshot, Plan, Request, step};
 use crate::workloads::new_pod::Outcome;
 
 const BEFORE_ASKING_AGAIN: Duration = Duration::from_secs(2);
+/// What fails before a change is left out of its proof, and a passing outage must not earn it that.
+const OUTAGE: &str = "the API server was out of reach, so no new pod could show what works before the change";
 
 pub fn snapshot(disk: &impl Disk) -> Result<NodeSnapshot<'_>> {
     NodeSnapshot::take(disk, Journal::read(disk)?.record)
@@ -50,6 +52,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         let (until, mut new_pod) = for_real.unzip();
         loop {
             let before = new_pod.as_deref().cloned().flatten();
+            self.lost_the_api.set(false);
             let (plan, facts) = Box::pin(self.draft(request, options, before)).await?;
             let restarts = plan.restarts() && !matches!(facts.cluster, Cluster::Unreachable(_));
             let has_answered = plan.kubelet.is_healthy && self.until_asked_again().is_none();
@@ -66,24 +69,33 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
             let Some((place, check)) = lacks_a_pod.zip(options.new_pod.as_ref()) else {
                 return trial.await.map(|()| plan);
             };
-            let pod = async {
-                match self.new_pod_before(&plan, check, options).await {
-                    Outcome::Unseen(why) => Err(Failure::Inconclusive(format!("no new pod was seen: {why}"))),
-                    outcome => Ok(outcome),
-                }
-            };
+            match (plan.kubelet.is_healthy, self.lost_the_api.get()) {
+                (true, _) => {}
+                (false, false) => return trial.await.map(|()| plan),
+                (false, true) => return Err(Failure::Inconclusive(OUTAGE.to_owned())),
+            }
+            let pod = self.new_pod_before(&plan, check, options);
             // Pods come and go meanwhile, so the node is planned for again. The kubelet's judgement is remembered.
             *place = Some(tokio::try_join!(trial, pod)?.1);
         }
     }
 
-    async fn new_pod_before(&self, plan: &Plan, check: &NewPodCheck, options: &ApplyOptions) -> Outcome {
+    async fn new_pod_before(
+        &self,
+        plan: &Plan,
+        check: &NewPodCheck,
+        options: &ApplyOptions,
+    ) -> Result<Outcome, Failure> {
         if self.machine.disk().os() == Os::Windows && check.image.is_none() {
-            Outcome::Refused("it needs rollout.checks.newPod.image on Windows".to_owned())
-        } else if !plan.kubelet.is_healthy {
-            Outcome::Failed("the kubelet was unhealthy".to_owned())
-        } else {
-            Box::pin(self.run_a_new_pod(plan.kubelet.present(), Instant::now() + options.timeout / 2)).await
+            return Ok(Outcome::Refused("it needs rollout.checks.newPod.image on Windows".to_owned()));
+        }
+        self.lost_the_api.set(false);
+        match Box::pin(self.run_a_new_pod(plan.kubelet.present(), Instant::now() + options.timeout / 2)).await {
+            Outcome::Unseen(why) => Err(Failure::Inconclusive(format!("no new pod was seen: {why}"))),
+            outcome if self.lost_the_api.get() && !outcome.unchecked().is_empty() => {
+                Err(Failure::Inconclusive(OUTAGE.to_owned()))
+            }
+            outcome => Ok(outcome),
         }
     }
 

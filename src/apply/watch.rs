@@ -115,14 +115,13 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
                 let cause = self.with_its_last_words(&fault, &vigil.watch, &kubelet).await;
                 info!("rolling back: {cause}");
                 transaction.reopen();
-                let outcome =
-                    self.roll_back(&mut transaction, Some(&cause), |it| Some(recovery(Some(&cause), it))).await;
-                // On a full disk the journal still says that the change stands.
-                while self.watch().as_ref() == Some(&vigil.watch) {
+                loop {
+                    let _ = self.roll_back(&mut transaction, Some(&cause), |it| Some(recovery(Some(&cause), it))).await;
+                    // On a full disk the journal still says that the change stands.
+                    if self.watch().as_ref() != Some(&vigil.watch) {
+                        break;
+                    }
                     sleep(GRACE).await;
-                    let _ = transaction.put_back(Some(&cause)).inspect_err(|fault| warn!("{fault}"));
-                    let (kubelet, note) = (self.files_now().await.ok(), recovery(Some(&cause), &outcome));
-                    self.close(&mut transaction, kubelet.as_ref(), Some(note)).await;
                 }
             }
             _ => match transaction.stop_watching() {

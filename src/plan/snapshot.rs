@@ -216,7 +216,9 @@ impl Plan {
         }
         // It comes last, since the pods that it needs, such as a resolver's, may be on this node.
         let new_pod = facts.live().and_then(|live| live.for_preflight.new_pod.as_ref());
-        if let Some(before) = new_pod.filter(|_| self.need >= Need::Change) {
+        let none_can_run = (options.new_pod.is_some() && !self.kubelet.is_healthy)
+            .then(|| Outcome::Failed("the kubelet was unhealthy".to_owned()));
+        if let Some(before) = new_pod.or(none_can_run.as_ref()).filter(|_| self.need >= Need::Change) {
             self.unchecked = before.unchecked();
             if let Outcome::Ran(before) = before.clone() {
                 self.check(Subject::NewPod { before }, Deadline::Timeout(options.timeout / 2));

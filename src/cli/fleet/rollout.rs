@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::{read, show};
 use crate::api::history::{PROMOTE, RevisionEntry};
 use crate::api::node_config::{NodeConfig, NodeConfigSpec};
+use crate::api::nulls::LAST_APPLIED;
 use crate::cli::arguments::{Format, Rollout, Steer};
 use crate::cli::output;
 use crate::cluster::promptly;
@@ -127,7 +128,9 @@ impl Subject {
         let params = PostParams { field_manager: Some(MANAGER.to_owned()), ..PostParams::default() };
         // A merge patch cannot set a null, which means something under `kubelet.config`. The version guards the rest.
         let mut undone = NodeConfig { spec, ..config.clone() };
-        undone.annotations_mut().remove(crate::api::nulls::LAST_APPLIED);
+        // A later `kubectl apply` takes out what this says was applied and its own file lacks.
+        let applied = history::manifest(config, &undone.spec).to_string();
+        undone.annotations_mut().entry(LAST_APPLIED.to_owned()).and_modify(|text| *text = applied);
         let written = promptly(self.api().replace(name, &params, &undone)).await;
         self.say(written, &format!("goes back to revision {number}{paused}"))
     }

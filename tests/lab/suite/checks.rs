@@ -58,13 +58,17 @@ fn a_node_that_runs_the_only_resolver_is_proven_too_and_status_says_what_could_n
     reaches("nc/pids", "Verified");
     assert!(has_evidence("n2"));
 
-    let is_warned = |words: &str| reaches("nc/pids", "Verified")["status"]["warnings"].to_string().contains(words);
+    let expect_warning = |words: &str| {
+        let status = reaches("nc/pids", "Verified")["status"].take();
+        assert!(status["warnings"].to_string().contains(words), "{status}\n{}", get("ncs/n2")["status"]["unchecked"]);
+    };
     lab("kubectl -n kube-system delete deployment/coredns --cascade=foreground");
     change(901);
-    assert!(is_warned("could not resolve kubernetes.default.svc before the change either"));
+    expect_warning("could not resolve kubernetes.default.svc before the change either");
     lab("kubectl -n nodeconfig-system create quota none --hard=pods=0");
     change(902);
-    assert!(is_warned("the API server refuses it") && new_pods().is_empty());
+    expect_warning("the API server refuses it");
+    assert!(new_pods().is_empty());
 }
 
 #[test]

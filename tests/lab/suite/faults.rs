@@ -23,7 +23,8 @@ const STEPS: [(&str, bool); 12] = [
     ("restarted_back", true),
 ];
 /// The same for a change with a new pod and a watch. A bad one is a `clusterDNS` that nothing answers at.
-const POD_STEPS: [(&str, bool); 4] = [("pod_before", false), ("pod_after", false), ("pod_after", true), ("watched", false)];
+const POD_STEPS: [(&str, bool); 4] =
+    [("pod_before", false), ("pod_after", false), ("pod_after", true), ("watched", false)];
 const FIRST_POD_RUN: usize = 100;
 const FAULTS: [&str; 6] = ["kill", "power", "network", "api", "disk", "hang"];
 /// An agent that hangs is waited for until its deadline, so only these runs of that fault are made.
@@ -122,7 +123,11 @@ fn run_one(node: &str, run: usize, together: &Barrier) -> String {
     };
     let kubelet = format!("{{args: {{max-open-files: '{limit}0'}}, config: {{podPidsLimit: {limit}, {harm}}}}}");
     let spec = format!("{}, kubelet: {kubelet}, rollout: {{timeoutSeconds: {timeout_seconds}}}", on(node));
-    if has_a_pod { apply_as_it_is(node, &spec) } else { apply(node, &spec) }
+    if has_a_pod {
+        apply_as_it_is(node, &spec)
+    } else {
+        apply(node, &spec)
+    }
     let agent = lines.next().unwrap_or_else(|| panic!("run {run} never came to {step}"));
     trap.wait().unwrap();
     strike(node, &agent, &terms, together);
@@ -174,7 +179,8 @@ fn move_the_controller_out() {
 
 /// Those that `RUN` names, if it is set.
 fn chosen(all: impl Iterator<Item = usize>) -> Vec<usize> {
-    let is_named = |run: &usize| std::env::var("RUN").map_or(true, |runs| runs.split(',').any(|it| it == run.to_string()));
+    let is_named =
+        |run: &usize| std::env::var("RUN").map_or(true, |runs| runs.split(',').any(|it| it == run.to_string()));
     all.filter(is_named).collect()
 }
 

@@ -11,14 +11,14 @@ fn at_length_an_upgrade_restarts_no_kubelet_and_a_later_deletion_gives_the_origi
     NODES.iter().for_each(|node| _ = lab(&format!("load {node} {released}/target/nodeconfig-image.tar")));
     lab(&format!("kubectl apply --server-side -k {released}/deploy"));
     lab("kubectl wait crd --all --for=condition=Established");
-    apply(
+    apply_as_it_is(
         "all",
         &format!(
             "{ALL}, allowUnsafe: [readOnlyPort], kubelet: {{args: {{v: '3'}}, removeArgs: [node-ip],
              featureGates: {{KubeletPSI: false}}, config: {{readOnlyPort: 10255, evictionHard: {{memory.available: 123Mi}}}}}}"
         ),
     );
-    apply("one", &format!("{N1}, priority: 1, kubelet: {{args: {{v: '4'}}, config: {{maxPods: 99}}}}"));
+    apply_as_it_is("one", &format!("{N1}, priority: 1, kubelet: {{args: {{v: '4'}}, config: {{maxPods: 99}}}}"));
     ["nc/all", "nc/one"].iter().for_each(|config| _ = reaches(config, "Verified"));
     assert!(get("ncs/n1")["status"]["agent"]["pod"].is_null(), "this is not the released agent");
     let kubelets_files = |node| files(node).lines().filter(|line| !line.contains("journal")).collect::<String>();

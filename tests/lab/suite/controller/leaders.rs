@@ -1,5 +1,7 @@
 //! Two controllers, and what may befall them.
 
+use std::process::Stdio;
+
 use serde_json::Value;
 
 use super::simulated::Fleet;
@@ -127,8 +129,14 @@ fn a_rollout_outlives_an_api_restart_lost_watches_and_throttling() {
     // A new API server has no history, so watches that resume get 410 Gone.
     lab("api stop");
     lab("api start");
+    // Even a level with no seat serves one request at a time, so one whose body never comes takes that place.
+    let line = "kubectl --as system:serviceaccount:nodeconfig-system:nodeconfig-controller \
+                create --raw /apis/nodeconfig.dev/v1alpha1/nodeconfigstates -f -";
+    let mut slow = command(&line.split(' ').collect::<Vec<_>>());
+    let mut slow = slow.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     apply("pods", &format!("{N1}, kubelet: {{config: {{maxPods: 145}}}}"));
     eventually("throttling", || (count("429") > throttled).then_some(()));
+    slow.wait().unwrap();
     lab("kubectl delete flowschema/jail prioritylevelconfiguration/jail");
     reaches("nc/pods", "Verified");
     assert_eq!(fleet.config("n1")["maxPods"], 145);

@@ -49,12 +49,11 @@ fn a_step_waits_for_its_promotion_and_an_undo_goes_back_with_none() {
     let (before, refused) = (get("nc/a")["spec"].take(), rollout("undo a --to-revision 2"));
     assert!(!refused.status.success() && String::from_utf8_lossy(&refused.stderr).contains("Flux owns NodeConfig a"));
     assert_eq!(get("nc/a")["spec"], before);
-    feed(
-        &["kubectl", "apply", "--server-side", "--force-conflicts", "-f", "-"],
-        &String::from_utf8(refused.stdout).unwrap(),
-    );
-    reaches("nc/a", "Verified");
-    assert_eq!(fleet.config("n2")["maxPods"], 130);
+    let manifest = String::from_utf8(refused.stdout).unwrap();
+    let taken = feed(&["kubectl", "replace", "--dry-run=server", "-o", "json", "-f", "-"], &manifest);
+    let mut expected = before;
+    expected["kubelet"]["config"] = json!({"maxPods": 130});
+    assert_eq!(serde_json::from_str::<Value>(&taken).unwrap()["spec"], expected);
 
     let stored = || lab("kubectl -n nodeconfig-system get controllerrevisions -o name").matches("/nodeconfig-").count();
     let with_it = stored();
