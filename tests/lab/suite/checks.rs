@@ -150,7 +150,7 @@ const HARMFUL: [&str; 13] = [
     "config: {systemReserved: {pid: '4194000'}}",
     "config: {evictionHard: {memory.available: 99%}}",
     "config: {containerLogMaxSize: '50'}",
-    "config: {kubeAPIQPS: 1, kubeAPIBurst: 1, podPidsLimit: 3}",
+    "config: {evictionHard: {pid.available: '4194000'}}",
     "config: {evictionSoft: {memory.available: 900Mi}, evictionSoftGracePeriod: {memory.available: 10m}}",
 ];
 
