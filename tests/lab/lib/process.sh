@@ -20,9 +20,16 @@ start_daemon() { # name command...
 # Process ids get reused, so a recorded one counts only while it is in the lab's namespace.
 is_stopped() { [[ ! -f $STATE/$1.pid || ! /proc/$(<"$STATE/$1.pid")/ns/net -ef /run/netns/$NETNS ]]; }
 
+# Its first thread leaves the namespace while the others may still hold its ports and the lock on its disk.
+has_ended() { ! grep -qs $'^State:\t[^ZX]' /proc/"$1"/task/*/status; } # pid
+
 stop_daemon() {
-  is_stopped "$1" || kill -KILL "$(<"$STATE/$1.pid")"
-  is_stopped "$1" || sleep 0.05
-  await is_stopped "$1"
+  local pid
+  if ! is_stopped "$1"; then
+    pid=$(<"$STATE/$1.pid")
+    kill -KILL "$pid"
+    has_ended "$pid" || sleep 0.05
+    await has_ended "$pid"
+  fi
   rm -f "$STATE/$1.pid"
 }
