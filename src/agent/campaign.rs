@@ -262,6 +262,22 @@ fn seeded_faults_lose_no_node_and_make_no_ready_untrue() {
     assert!(tally.keys().all(Result::is_ok), "{tally:?}");
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_late_rollback_on_a_full_disk_outlives_its_guard_and_a_power_cut_at_every_point() {
+    for (fault, after) in (1..45).flat_map(|after| [(Fault::Kill, after), (Fault::CutPower(0), after)]) {
+        let host = Simulated::new();
+        let api = Api::of(&host);
+        api.release_with_checks(CHANGES.last().copied());
+        let mut worker = Worker::new(host.node(), &api);
+        worker.follow(Some(api.state.borrow().clone()));
+        worker.step().await;
+        let now = host.operations.get();
+        host.faults.borrow_mut().extend([(now, Fault::FillDisk(400)), (now + after, fault)]);
+        assert!(live(&api).await && host.is_healthy(), "{fault:?} after {after}");
+        assert_eq!(api.verdict(), Some(Reason::RolledBack), "{fault:?} after {after}: {}", api.status().message());
+    }
+}
+
 #[test]
 fn without_the_guard_or_the_journals_sync_nodes_are_lost() {
     for host in [Simulated::without_guard, Simulated::without_journal_sync] {

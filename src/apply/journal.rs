@@ -54,6 +54,8 @@ pub struct Watch {
     pub pressures: Vec<String>,
     /// A digest of the kubelet's version and settings at the commit.
     pub kubelet: String,
+    /// 1 once its rollback has begun. A full disk has no room for a new journal, but takes one digit in place of another.
+    pub failed: u8,
 }
 
 impl Watch {
@@ -152,7 +154,7 @@ impl Journal {
         let Version { format } = serde_json::from_slice(&bytes).map_err(damaged)?;
         match format {
             1 => serde_json::from_slice(&bytes).map(|old| format1::migrate(old, disk.os())).map_err(damaged),
-            FORMAT => serde_json::from_slice(&bytes).map_err(damaged),
+            FORMAT => serde_json::from_slice(&bytes).map(Self::with_a_failed_watch_reopened).map_err(damaged),
             _ => refuse!(
                 "{path}: has format {format}, and this nodeconfig reads {FORMAT}; use the version that wrote it"
             ),
@@ -165,12 +167,34 @@ impl Journal {
         if self.record.files.is_empty() && self.transaction.is_none() && self.note.is_none() {
             return disk.remove(&path);
         }
+        disk.write(&path, self.text(&path)?.as_bytes(), 0o600)
+    }
+
+    fn text(&self, path: &str) -> Result<String> {
         let stored = Stored { format: FORMAT, content: self };
         let text = serde_json::to_string_pretty(&stored).map_err(|error| refusal!("{path}: {error}"))?;
         if text.len() as u64 >= MAX_BYTES {
             refuse!("{path}: would grow past the {} MiB that nodeconfig reads; change fewer files", MAX_BYTES >> 20);
         }
-        disk.write(&path, format!("{text}\n").as_bytes(), 0o600)
+        Ok(text + "\n")
+    }
+
+    /// Changes one byte of the file, so no crash can leave it half written.
+    pub fn mark_the_watch_failed(&self, disk: &impl Disk) -> Result<()> {
+        let path = path(disk);
+        let marked = Self { watch: self.watch.clone().map(|watch| Watch { failed: 1, ..watch }), ..self.clone() };
+        match disk.read_up_to(&path, MAX_BYTES)? == Some(self.text(&path)?.into_bytes()) {
+            true => disk.overwrite(&path, marked.text(&path)?.as_bytes()),
+            false => marked.write(disk),
+        }
+    }
+
+    fn with_a_failed_watch_reopened(mut self) -> Self {
+        if let Some(Watch { change, before, .. }) = self.watch.take_if(|watch| watch.failed > 0) {
+            let phase = Phase::RollingBack { cause: Some("the kubelet failed after the change".to_owned()) };
+            (self.record, self.transaction) = (before, Some(PendingTransaction { phase, ..change }));
+        }
+        self
     }
 }
 

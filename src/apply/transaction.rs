@@ -4,6 +4,7 @@ mod undo;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
+use tracing::warn;
 
 use super::Failure;
 use super::journal::{self, Journal, Lock, PendingTransaction, Phase, Recovery, Watch};
@@ -115,6 +116,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
 
     /// Makes a watched change one that was never committed, so that it can be put back.
     pub fn reopen(&mut self) {
+        self.journal.mark_the_watch_failed(self.disk).unwrap_or_else(|fault| warn!("{fault}"));
         self.journal.watch.take().into_iter().for_each(|watch| self.journal.record = watch.before);
     }
 

@@ -86,6 +86,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
             seconds: terms.span.as_secs(),
             pressures: terms.pressures,
             kubelet: self.fingerprint().await?,
+            failed: 0,
         })
     }
 
@@ -117,7 +118,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
                 transaction.reopen();
                 loop {
                     let _ = self.roll_back(&mut transaction, Some(&cause), |it| Some(recovery(Some(&cause), it))).await;
-                    // On a full disk the journal still says that the change stands.
+                    // A full disk that copies on write takes not even the mark, and the journal still has the watch.
                     if self.watch().as_ref() != Some(&vigil.watch) {
                         break;
                     }
