@@ -11,6 +11,9 @@ use crate::kubelet::view::View;
 
 pub const MEMORY: &str = "memory.available";
 const IMAGES: &str = "imagefs.available";
+const PIDS: &str = "pid.available";
+/// For all of a node's pods together. Each thread takes one, so a few ordinary pods use so many.
+const LEAST_PIDS: f64 = 1024.0;
 const RESERVATIONS: [Key; 2] = keys!["kubeReserved", "systemReserved"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,6 +47,10 @@ pub fn threshold(view: &View, map: Key, signal: &str, capacity: f64) -> f64 {
     view.entry(map, signal).flatten().and_then(amount).unwrap_or_default()
 }
 
+fn reserved(view: &View, resource: &str) -> f64 {
+    RESERVATIONS.iter().filter_map(|map| quantity(view.entry(*map, resource)??)).sum()
+}
+
 fn mebibytes(bytes: f64) -> String {
     format!("{:.0}Mi", bytes.max(0.0) / 1_048_576.0)
 }
@@ -63,6 +70,16 @@ pub fn check(usage: &Usage, before: &View, after: &View, node: Option<&NodeRecor
                 );
             }
         }
+    }
+    let [old, new] = [before, after].map(|view| reserved(view, "pid"));
+    // The kubelet ignores a reservation of more than the node has, and starts.
+    if let Some(Level { capacity, .. }) =
+        usage.signals.get(PIDS).filter(|it| new > old && it.capacity - new < LEAST_PIDS)
+    {
+        refuse!(
+            "kubeReserved and systemReserved: this node has {capacity:.0} process ids, so reserving {new:.0} would leave \
+             its pods fewer than {LEAST_PIDS}; reserve fewer"
+        );
     }
     usage.signals.get(IMAGES).zip(node).map_or(Ok(()), |(disk, node)| image_cleanup(*disk, node, before, after))
 }
@@ -90,8 +107,7 @@ fn image_cleanup(disk: Level, node: &NodeRecord, before: &View, after: &View) ->
 pub fn squeeze(usage: &Usage, before: &View, after: &View) -> Option<String> {
     let (capacity, used) = (usage.signals.get(MEMORY)?.capacity, usage.pods_memory?);
     let room = |view: &View| {
-        let reserved = RESERVATIONS.iter().filter_map(|map| quantity(view.entry(*map, "memory")??));
-        let limit = capacity - reserved.sum::<f64>();
+        let limit = capacity - reserved(view, "memory");
         let is_enforced =
             view.list(key!("enforceNodeAllocatable")).is_some_and(|all| all.iter().any(|it| it == "pods"));
         if is_enforced { limit - threshold(view, key!("evictionHard"), MEMORY, limit) } else { f64::MAX }
@@ -105,16 +121,13 @@ pub fn squeeze(usage: &Usage, before: &View, after: &View) -> Option<String> {
 pub fn explained(usage: &Usage, before: &View, after: &View, node: &NodeRecord) -> Vec<String> {
     const CONDITIONS: [(&str, &str, &[&str]); 3] = [
         ("MemoryPressure", "memory", &[MEMORY]),
-        ("PIDPressure", "pid", &["pid.available"]),
+        ("PIDPressure", "pid", &[PIDS]),
         ("DiskPressure", "", &["nodefs.available", "nodefs.inodesFree", IMAGES, "imagefs.inodesFree"]),
     ];
     let is_raised = |signal: &&str| {
         let capacity = usage.signals.get(*signal).map_or(1.0, |level| level.capacity);
         let level = |view: &View, map: &Key| threshold(view, *map, signal, capacity);
         keys!["evictionHard", "evictionSoft"].iter().any(|map| level(after, map) > level(before, map))
-    };
-    let reserved = |view: &View, resource: &str| -> f64 {
-        RESERVATIONS.iter().filter_map(|map| quantity(view.entry(*map, resource)??)).sum()
     };
     let is_nearer = |(kind, resource, signals): &&(&str, &str, &[&str])| {
         let has_it = node.conditions.get(*kind).is_some_and(|status| status == "True");

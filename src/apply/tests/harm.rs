@@ -104,6 +104,7 @@ fn with_usage() -> Simulated {
         (name.to_owned(), Level { available: available * GIB, capacity: capacity * GIB })
     };
     host.usage.replace(Usage { signals: signals.map(level).into(), pods_memory: Some(5.0 * GIB) });
+    host.usage.borrow_mut().signals.insert("pid.available".to_owned(), Level { available: 32000.0, capacity: 32768.0 });
     host.node.set(Some(|_| json!({"status": {"images": [{"sizeBytes": 20.0 * GIB}]}})));
     host
 }
@@ -115,6 +116,7 @@ async fn a_threshold_that_the_node_is_already_past_is_refused_and_one_short_of_i
     };
     let cleanup = |low: u8| format!("imageGCHighThresholdPercent: 65, imageGCLowThresholdPercent: {low}");
     for (past, short, cause) in [
+        ("systemReserved: {pid: '32000'}".into(), "systemReserved: {pid: '2000'}".into(), "fewer than 1024"),
         (
             "evictionHard: {nodefs.available: 31%}".into(),
             "evictionHard: {nodefs.available: 29%}".into(),

@@ -13,9 +13,7 @@ fn rollout(arguments: &str) -> Output {
 }
 
 fn said(arguments: &str) -> String {
-    let output = rollout(arguments);
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+    crate::commands::text(&format!("rollout {arguments}"), "", 0)
 }
 
 fn spec(config: &str) -> String {
