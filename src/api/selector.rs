@@ -55,6 +55,10 @@ pub enum SelectorOperator {
 }
 
 impl NodeSelector {
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.match_labels.keys().chain(self.match_expressions.iter().map(|term| &term.key)).map(String::as_str)
+    }
+
     pub(crate) fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.match_labels.iter().all(|(key, value)| label(key) == Some(value))
             && self.match_expressions.iter().all(|term| {

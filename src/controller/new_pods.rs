@@ -22,6 +22,8 @@ use crate::workloads::APP_LABEL;
 use crate::workloads::new_pod::{APP, CONTAINER, REFUSAL, REQUEST_LABEL, SCRATCH};
 
 const AT_ONCE: usize = 8;
+/// A turn has two pods made and deleted. With fewer writes, releases would outrun them until agents gave up waiting.
+const PER_ROUND: usize = 4 * MAX_BATCH;
 
 pub struct NewPods<'a> {
     client: &'a Client,
@@ -94,8 +96,8 @@ impl<'a> NewPods<'a> {
         let unwanted = present.iter().filter(|name| !orders.contains_key(*name)).map(|name| (name, None));
         let missing = orders.iter().filter(|(name, _)| !present.contains(*name)).map(|(name, it)| (name, Some(it)));
         let mut work: Vec<_> = missing.chain(unwanted).filter(|(name, _)| !self.done.contains(*name)).collect();
-        let has_more = work.len() > MAX_BATCH;
-        work.truncate(MAX_BATCH);
+        let has_more = work.len() > PER_ROUND;
+        work.truncate(PER_ROUND);
         let write = async |&(name, order): &(&String, Option<&NewPodOrder>)| match order {
             Some(order) => self.create(cluster, name, order).await,
             None => self.delete(name).await.map(|()| None),

@@ -54,6 +54,7 @@ struct Pool<'a> {
 
 pub struct DisruptionBudget<'a> {
     pub configs: &'a [Config<'a>],
+    by_uid: BTreeMap<&'a str, &'a Config<'a>>,
     revisions: &'a Revisions<'a>,
     /// By NodeConfig's uid.
     pools: BTreeMap<String, Pool<'a>>,
@@ -145,6 +146,7 @@ impl<'a> DisruptionBudget<'a> {
     pub fn new(steps: &[Step<'a>], configs: &'a [Config<'a>], revisions: &'a Revisions<'a>, now: Timestamp) -> Self {
         let mut budget = Self {
             configs,
+            by_uid: configs.iter().map(|config| (config.uid, config)).collect(),
             revisions,
             pools: BTreeMap::new(),
             trials: BTreeMap::new(),
@@ -193,7 +195,7 @@ impl<'a> DisruptionBudget<'a> {
     }
 
     pub fn config(&self, uid: &str) -> Option<&'a Config<'a>> {
-        self.configs.iter().find(|config| config.uid == uid)
+        self.by_uid.get(uid).copied()
     }
 
     /// Whether the node is down, and is only to go back to revisions that have been on every node before. That costs

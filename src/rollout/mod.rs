@@ -21,6 +21,7 @@ mod node_status;
 mod release;
 mod report;
 mod revisions;
+mod selection;
 mod stage;
 mod status;
 mod step;
@@ -46,6 +47,7 @@ use self::disruption::{HeldTurn, Restart};
 use self::facts::{NodeFacts, StateFacts};
 use self::node::{NOTHING, NodeView};
 use self::revisions::{Revisions, Stop};
+use self::selection::Selection;
 use self::step::{Need, Step, Wait};
 use crate::api::node_config::{NodeConfig, NodeConfigStatus};
 use crate::api::rollout::FailurePolicy;
@@ -123,7 +125,9 @@ pub fn decide(world: &World) -> Decision {
     let given =
         world.nodes.iter().map(|it| (|key: &str| it.node.labels.get(key), it.state.map_or(&*NOTHING, |it| &it.spec)));
     let configs: Vec<Config> = configs.map(|config| config.among(given.clone())).collect();
-    let views: Vec<NodeView> = world.nodes.iter().map(|member| NodeView::new(member, world, &configs)).collect();
+    let mut selection = Selection::new(&configs);
+    let views: Vec<NodeView> =
+        world.nodes.iter().map(|it| NodeView::new(it, world, &configs, &mut selection)).collect();
     let revisions = Revisions::new(&views, &configs, now);
     let mut desired = DesiredSpecs::new(&configs, &revisions);
     let step = |view| Step::new(view, desired.of(view, &revisions, now), |lease| world.leases.contains(lease));
@@ -131,7 +135,9 @@ pub fn decide(world: &World) -> Decision {
     release::release(&mut steps, &configs, &revisions, now);
 
     let mut decision = Decision::default();
+    let mut concerned = BTreeMap::<&str, Vec<&Step>>::new();
     for step in &steps {
+        step.view.uids().for_each(|uid| concerned.entry(uid).or_default().push(step));
         let name = || step.view.name.to_owned();
         decision.specs.extend(step.write.clone().map(|write| (name(), write)));
         decision.cordons.extend(step.cordon().map(|on| (name(), on)));
@@ -154,11 +160,12 @@ pub fn decide(world: &World) -> Decision {
     }
     for config in &configs {
         let name = || config.name.to_owned();
+        let own = concerned.get(config.uid).map_or(&[][..], Vec::as_slice);
         let parting = deletion::parting(config, &steps, now);
         if let Parting::NotYet = parting {
             decision.finalizers.extend((!config.has_finalizer() && !config.is_deleted()).then(|| (name(), true)));
-            decision.statuses.insert(name(), status::of(config, &steps, &revisions, world));
-            decision.last_good.extend(new_last_good(config, &views, &revisions, now).map(|text| (name(), text)));
+            decision.statuses.insert(name(), status::of(config, own, &revisions, world));
+            decision.last_good.extend(new_last_good(config, own, &revisions, now).map(|text| (name(), text)));
         } else if config.has_finalizer() {
             decision.finalizers.insert(name(), false);
             if let Parting::Unfinished(message) = parting {
@@ -169,19 +176,19 @@ pub fn decide(world: &World) -> Decision {
     decision
 }
 
-fn new_last_good(config: &Config, views: &[NodeView], revisions: &Revisions, now: Timestamp) -> Option<Option<String>> {
+fn new_last_good(config: &Config, steps: &[&Step], revisions: &Revisions, now: Timestamp) -> Option<Option<String>> {
     match revisions.stop(Some(config), &config.revision) {
         Some(Stop::At(view)) if config.is_good(&config.revision) && view.was_changed_for(config.uid) => {
             last_good::demoted(config, now)
         }
-        _ if config.is_recorded_as_good() || !has_proven_good(config, views, revisions) => None,
+        _ if config.is_recorded_as_good() || !has_proven_good(config, steps, revisions) => None,
         _ => last_good::promoted(config, now).map(Some),
     }
 }
 
 /// Whether the rollout has been through every node that it can reach, and has not halted.
-fn has_proven_good(config: &Config, views: &[NodeView], revisions: &Revisions) -> bool {
-    let members = || views.iter().filter(|view| view.is_selected_by(config.uid));
+fn has_proven_good(config: &Config, steps: &[&Step], revisions: &Revisions) -> bool {
+    let members = || steps.iter().map(|step| step.view).filter(|view| view.is_selected_by(config.uid));
     let has_proven = |view: &NodeView| view.has(&config.revision) && view.has_passed();
     let is_through = |view: &NodeView| match view.has(&config.revision) {
         true => view.has_passed() || view.has_failed(),

@@ -10,6 +10,7 @@ use super::disruption::HeldTurn;
 use super::eviction::Progress;
 use super::facts::{Answer, NodeFacts, Readiness, StateFacts};
 use super::report::Report;
+use super::selection::Selection;
 use super::{Drain, Member, World};
 use crate::api::conditions::Reason;
 use crate::api::state::{ConfigSource, NodeConfigStateSpec};
@@ -33,16 +34,20 @@ pub struct NodeView<'a> {
 }
 
 impl<'a> NodeView<'a> {
-    pub fn new(member: &Member<'a>, world: &World<'a>, configs: &'a [Config<'a>]) -> Self {
+    pub fn new(
+        member: &Member<'a>,
+        world: &World<'a>,
+        configs: &'a [Config<'a>],
+        selection: &mut Selection<'a>,
+    ) -> Self {
         let Member { name, node, state } = *member;
         let spec = state.map_or(&*NOTHING, |state| &state.spec);
-        let selects = |config: &&Config| config.selects(|key| node.labels.get(key), spec);
         let view = Self {
             name,
             node,
             state,
             spec,
-            selected: configs.iter().filter(selects).collect(),
+            selected: selection.of(&node.labels, spec),
             report: Report::of(state, world.now),
             busy: state.is_some_and(StateFacts::is_busy),
             drain: world.drains.get(name).filter(|drain| drain.release == spec.release),
@@ -153,10 +158,6 @@ impl<'a> NodeView<'a> {
 
     pub fn is_selected_by(&self, uid: &str) -> bool {
         self.selected.iter().any(|config| config.uid == uid)
-    }
-
-    pub fn concerns(&self, uid: &str) -> bool {
-        self.is_selected_by(uid) || self.source(uid).is_some()
     }
 
     /// The uid of each NodeConfig that selects it, or that it has yet to let go of.

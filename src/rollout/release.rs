@@ -161,19 +161,19 @@ fn advance<'a>(
     if let Some(shortfall) = shortfall.filter(|shortfall| drained || !shortfall.is_passing) {
         return Err(Wait::PodBudget(shortfall));
     }
-    let turn = turn(step, wanted, budget.configs, revisions);
+    let turn = turn(step, wanted, budget, revisions);
     if !drained {
         budget.take(step, &wanted.sources, wanted.migrator().filter(|_| turn.min_ready_seconds > 0))?;
     }
     shortfall.map_or(Ok(Some(Write { release: Some((turn, drained)), ..note() })), |_| Err(Wait::InLine))
 }
 
-fn turn(step: &Step, wanted: &NodeConfigStateSpec, configs: &[Config], revisions: &Revisions) -> Turn {
+fn turn(step: &Step, wanted: &NodeConfigStateSpec, budget: &DisruptionBudget, revisions: &Revisions) -> Turn {
     let given: Vec<String> = wanted.sources.iter().map(|source| source.revision.clone()).collect();
     let migrator = wanted.migrator().filter(|uid| revisions.first_migrated(uid).is_none());
-    let migrator = configs.iter().find(|config| Some(config.uid) == migrator);
+    let migrator = migrator.and_then(|uid| budget.config(uid));
     let changes = changes_of_a_turn(step.view, wanted);
-    let config = |source: &ConfigSource| configs.iter().find(|config| config.uid == source.uid);
+    let config = |source: &ConfigSource| budget.config(&source.uid);
     let by_default = Rollout::default();
     let causes = wanted.sources.iter().filter(|source| changes.is_empty() || changes.contains(&source.uid));
     let rollouts: Vec<&Rollout> =
@@ -182,7 +182,8 @@ fn turn(step: &Step, wanted: &NodeConfigStateSpec, configs: &[Config], revisions
     let is_untried = |source: &ConfigSource| {
         config(source).is_some_and(|it| it.revision == source.revision && !it.is_good(&source.revision))
     };
-    let is_checked = wanted.sources.iter().any(is_untried) && !checks::of_a_node(&wanted.sources, configs).is_empty();
+    let is_checked =
+        wanted.sources.iter().any(is_untried) && !checks::of_a_node(&wanted.sources, budget.configs).is_empty();
     Turn {
         watch_seconds: rollouts.iter().map(|rollout| rollout.watch_seconds).max().unwrap_or_default(),
         new_pod: new_pod(&rollouts),

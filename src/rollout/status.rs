@@ -22,13 +22,10 @@ const MAX_NAME: usize = 200;
 /// Of the status as JSON. Every client that watches NodeConfigs gets all of it at every change.
 const MAX_BYTES: usize = 15 << 10;
 
-pub fn of(config: &Config, steps: &[Step], revisions: &Revisions, world: &World) -> NodeConfigStatus {
+/// `steps` are those of the nodes that it concerns.
+pub fn of(config: &Config, steps: &[&Step], revisions: &Revisions, world: &World) -> NodeConfigStatus {
     let now = world.now;
-    let nodes: Vec<NodeRolloutStatus> = steps
-        .iter()
-        .filter(|step| step.view.concerns(config.uid))
-        .map(|step| NodeRolloutStatus::of(config, step))
-        .collect();
+    let nodes: Vec<NodeRolloutStatus> = steps.iter().map(|step| NodeRolloutStatus::of(config, step)).collect();
     let count = |test: fn(&NodeRolloutStatus) -> bool| {
         i32::try_from(nodes.iter().filter(|node| test(node)).count()).unwrap_or(i32::MAX)
     };
