@@ -5,6 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::proofs::changed;
 use super::worker::{StatusSink, Worker};
 use crate::api::conditions::Reason;
 use crate::api::service::Service;
@@ -267,15 +268,23 @@ async fn a_late_rollback_on_a_full_disk_outlives_its_guard_and_a_power_cut_at_ev
     for (fault, after) in (1..45).flat_map(|after| [(Fault::Kill, after), (Fault::CutPower(0), after)]) {
         let host = Simulated::new();
         let api = Api::of(&host);
-        api.release_with_checks(CHANGES.last().copied());
-        let mut worker = Worker::new(host.node(), &api);
-        worker.follow(Some(api.state.borrow().clone()));
-        worker.step().await;
+        changed(&api, CHANGES[CHANGES.len() - 1]).await;
         let now = host.operations.get();
         host.faults.borrow_mut().extend([(now, Fault::FillDisk(400)), (now + after, fault)]);
         assert!(live(&api).await && host.is_healthy(), "{fault:?} after {after}");
         assert_eq!(api.verdict(), Some(Reason::RolledBack), "{fault:?} after {after}: {}", api.status().message());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_rollback_on_a_full_disk_that_copies_on_write_ends_once_there_is_room() {
+    let host = Simulated::new();
+    let (api, original) = (Api::of(&host), host.disk.all());
+    changed(&api, "config: {podPidsLimit: 6}").await;
+    host.copies_on_write.set(true);
+    host.faults.borrow_mut().insert(host.operations.get(), Fault::FillDisk(400));
+    assert!(live(&api).await && host.is_healthy());
+    assert_eq!((api.verdict(), host.disk.all()), (Some(Reason::RolledBack), original));
 }
 
 #[test]

@@ -23,7 +23,7 @@ async fn step<'a>(agent: &mut Agent<'a>, api: &'a Api<'a>) -> (Reason, String) {
     (status.reason().unwrap(), status.message().to_owned())
 }
 
-async fn changed<'a>(api: &'a Api<'a>, kubelet: &str) -> Agent<'a> {
+pub(super) async fn changed<'a>(api: &'a Api<'a>, kubelet: &str) -> Agent<'a> {
     let mut agent = Worker::new(api.host.node(), api);
     api.release_with_checks(Some(kubelet));
     step(&mut agent, api).await;
@@ -60,6 +60,22 @@ async fn what_failed_before_says_nothing_and_what_fails_without_the_change_too_i
         host.dns_fails_from_pod.set(Some(pods_until_the_outage));
         let mut agent = changed(&api, "args: {v: '3'}").await;
         assert_eq!((step(&mut agent, &api).await.0, api.status().unchecked.len()), (reason, unchecked));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_whose_pods_are_slow_to_start_is_checked_like_any_other() {
+    for (change, reason) in [(wrong_dns(), Reason::RolledBack), ("args: {v: '3'}".to_owned(), Reason::Verified)] {
+        let host = Simulated::new();
+        let api = Api::of(&host);
+        // Nine tenths of the timeout before the change, and twice as long after it.
+        host.a_new_pod_takes.set(Duration::from_secs(9));
+        let slow_down = async {
+            sleep(Duration::from_secs(5)).await;
+            host.a_new_pod_takes.set(Duration::from_secs(18));
+        };
+        tokio::join!(changed(&api, &change), slow_down);
+        assert_eq!((api.verdict(), api.status().unchecked), (Some(reason), Vec::new()), "{}", api.status().message());
     }
 }
 

@@ -189,7 +189,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
             .checks
             .iter()
             .find_map(|it| if let Subject::NewPod { before } = &it.subject { Some(before) } else { None });
-        let now = self.run_a_new_pod(plan.kubelet.present(), Instant::now() + plan.timeout / 2).await;
+        let now = self.run_a_new_pod(plan.kubelet.present(), Instant::now() + plan.timeout).await;
         // A pod that cannot run at all may owe that to something that the change has left behind.
         now.has_run() && before.is_some_and(|before| now.loss(before).is_some())
     }

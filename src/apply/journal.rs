@@ -189,10 +189,17 @@ impl Journal {
         }
     }
 
+    /// Takes the commit of the watched change back, and returns that change.
+    pub fn reopen(&mut self) -> Option<PendingTransaction> {
+        let Watch { change, before, .. } = self.watch.take()?;
+        self.record = before;
+        let phase = Phase::RollingBack { cause: Some("the kubelet failed after the change".to_owned()) };
+        Some(PendingTransaction { phase, ..change })
+    }
+
     fn with_a_failed_watch_reopened(mut self) -> Self {
-        if let Some(Watch { change, before, .. }) = self.watch.take_if(|watch| watch.failed > 0) {
-            let phase = Phase::RollingBack { cause: Some("the kubelet failed after the change".to_owned()) };
-            (self.record, self.transaction) = (before, Some(PendingTransaction { phase, ..change }));
+        if self.watch.as_ref().is_some_and(|watch| watch.failed > 0) {
+            self.transaction = self.reopen();
         }
         self
     }

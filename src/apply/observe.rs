@@ -20,7 +20,7 @@ use crate::kubelet::evidence::ObservedKubelet;
 use crate::kubelet::launch::Launch;
 use crate::kubelet::settings::{PathSetting, Setting, cloud_provider};
 use crate::kubelet::version::KubeletVersion;
-use crate::plan::facts::{Cluster, LiveFacts, NodeFacts, Origin, PreflightFacts};
+use crate::plan::facts::{Cluster, FirstPod, LiveFacts, NodeFacts, Origin, PreflightFacts};
 use crate::plan::mounts::{MountViews, SOCKET};
 use crate::plan::preflight::owners;
 use crate::plan::{ApplyOptions, NodeSnapshot, Plan, Request, step};
@@ -47,13 +47,13 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         &self,
         request: &Request,
         options: &ApplyOptions,
-        for_real: Option<(Instant, &mut Option<Outcome>)>,
+        for_real: Option<(Instant, &mut Option<FirstPod>)>,
     ) -> Result<Plan, Failure> {
         let (until, mut new_pod) = for_real.unzip();
         loop {
             let before = new_pod.as_deref().cloned().flatten();
             self.lost_the_api.set(false);
-            let (plan, facts) = Box::pin(self.draft(request, options, before)).await?;
+            let (mut plan, facts) = Box::pin(self.draft(request, options, before)).await?;
             let restarts = plan.restarts() && !matches!(facts.cluster, Cluster::Unreachable(_));
             let has_answered = plan.kubelet.is_healthy && self.until_asked_again().is_none();
             if restarts && !has_answered && facts.seen.is_some() && until.is_some_and(|until| Instant::now() < until) {
@@ -71,10 +71,17 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
             };
             match (plan.kubelet.is_healthy, self.lost_the_api.get()) {
                 (true, _) => {}
-                (false, false) => return trial.await.map(|()| plan),
+                (false, false) => {
+                    trial.await?;
+                    plan.unchecked = Outcome::Failed("the kubelet was unhealthy".to_owned()).unchecked();
+                    return Ok(plan);
+                }
                 (false, true) => return Err(Failure::Inconclusive(OUTAGE.to_owned())),
             }
-            let pod = self.new_pod_before(&plan, check, options);
+            let pod = async {
+                let (began, outcome) = (Instant::now(), self.new_pod_before(&plan, check, options).await?);
+                Ok(FirstPod { outcome, took: began.elapsed() })
+            };
             // Pods come and go meanwhile, so the node is planned for again. The kubelet's judgement is remembered.
             *place = Some(tokio::try_join!(trial, pod)?.1);
         }
@@ -90,7 +97,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
             return Ok(Outcome::Refused("it needs rollout.checks.newPod.image on Windows".to_owned()));
         }
         self.lost_the_api.set(false);
-        match Box::pin(self.run_a_new_pod(plan.kubelet.present(), Instant::now() + options.timeout / 2)).await {
+        match Box::pin(self.run_a_new_pod(plan.kubelet.present(), Instant::now() + options.timeout)).await {
             Outcome::Unseen(why) => Err(Failure::Inconclusive(format!("no new pod was seen: {why}"))),
             outcome if self.lost_the_api.get() && !outcome.unchecked().is_empty() => {
                 Err(Failure::Inconclusive(OUTAGE.to_owned()))
@@ -103,7 +110,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         &self,
         request: &Request,
         options: &ApplyOptions,
-        new_pod: Option<Outcome>,
+        new_pod: Option<FirstPod>,
     ) -> Result<(Plan, NodeFacts), Failure> {
         let disk = self.machine.disk();
         let journal = Journal::read(disk)?;
@@ -161,7 +168,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         Ok(NodeFacts { origin: Origin::Live(Box::new(live)), version, node_name, hostname, seen, cluster })
     }
 
-    async fn observe_for_preflight(&self, plan: &Plan, facts: &mut NodeFacts, new_pod: Option<Outcome>) {
+    async fn observe_for_preflight(&self, plan: &Plan, facts: &mut NodeFacts, new_pod: Option<FirstPod>) {
         if matches!(facts.cluster, Cluster::NotAsked) && plan.concerns_the_cluster() {
             facts.cluster = self.cluster().await;
         }

@@ -117,7 +117,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
     /// Makes a watched change one that was never committed, so that it can be put back.
     pub fn reopen(&mut self) {
         self.journal.mark_the_watch_failed(self.disk).unwrap_or_else(|fault| warn!("{fault}"));
-        self.journal.watch.take().into_iter().for_each(|watch| self.journal.record = watch.before);
+        self.journal.reopen().into_iter().for_each(|change| self.pending = change);
     }
 
     fn save(&self) -> Result<()> {

@@ -1,7 +1,7 @@
 //! What is known of a node beyond its files.
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::mounts::MountViews;
 use crate::kubelet::effects::Effect;
@@ -67,10 +67,16 @@ pub struct PreflightFacts {
     /// The first of the plan's preconditions that does not hold.
     pub unmet: Option<Effect>,
     pub usage: Usage,
-    /// What became of a pod that was started before the change.
-    pub new_pod: Option<Outcome>,
+    pub new_pod: Option<FirstPod>,
     /// Where there is no cluster to ask, as the kubelet's own credentials show them.
     pub workloads: Option<Result<Workloads, String>>,
+}
+
+/// What became of a pod that was started before the change.
+#[derive(Clone)]
+pub struct FirstPod {
+    pub outcome: Outcome,
+    pub took: Duration,
 }
 
 impl NodeFacts {

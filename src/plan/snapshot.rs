@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::check::{Deadline, Subject};
-use super::facts::NodeFacts;
+use super::facts::{FirstPod, NodeFacts};
 use super::kubelet::{self, KubeletPlan};
 use super::preflight::{self, Findings};
 use super::step::{self, Step};
@@ -216,12 +216,11 @@ impl Plan {
         }
         // It comes last, since the pods that it needs, such as a resolver's, may be on this node.
         let new_pod = facts.live().and_then(|live| live.for_preflight.new_pod.as_ref());
-        let none_can_run = (options.new_pod.is_some() && !self.kubelet.is_healthy)
-            .then(|| Outcome::Failed("the kubelet was unhealthy".to_owned()));
-        if let Some(before) = new_pod.or(none_can_run.as_ref()).filter(|_| self.need >= Need::Change) {
-            self.unchecked = before.unchecked();
-            if let Outcome::Ran(before) = before.clone() {
-                self.check(Subject::NewPod { before }, Deadline::Timeout(options.timeout / 2));
+        if let Some(FirstPod { outcome, took }) = new_pod.filter(|_| self.need >= Need::Change) {
+            self.unchecked = outcome.unchecked();
+            if let Outcome::Ran(before) = outcome.clone() {
+                // A node that was slow before must not have that held against the change.
+                self.check(Subject::NewPod { before }, Deadline::Timeout((options.timeout / 2).max(3 * *took)));
             }
         }
     }

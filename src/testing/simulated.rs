@@ -105,8 +105,12 @@ pub struct Simulated {
     pub more_pods: Cell<usize>,
     /// The requests of the new pods so far.
     pub new_pods: RefCell<Vec<String>>,
+    pub a_new_pod_takes: Cell<Duration>,
+    new_pod_ends: Cell<Option<Instant>>,
     /// The cluster's DNS is down for the new pod of this number, and those after it.
     pub dns_fails_from_pod: Cell<Option<usize>>,
+    /// When it is full, its disk takes no byte in place of another either.
+    pub copies_on_write: Cell<bool>,
     without_guard: bool,
     without_journal_sync: bool,
     /// What each path held before a write that is not yet synced.
@@ -299,6 +303,9 @@ impl Disk for Simulated {
     }
 
     fn overwrite(&self, path: &str, content: &[u8]) -> Result<()> {
+        if self.copies_on_write.get() {
+            return self.write(path, content, 0);
+        }
         let Some(old) = self.read(path)? else { return Err(io_error!("{path}: no space left")) };
         self.put(path, Some(&[content, old.get(content.len()..).unwrap_or_default()].concat()))?;
         self.put(path, Some(content))
@@ -498,6 +505,7 @@ impl Probe for &Simulated {
         let mut earlier = self.new_pods.borrow_mut();
         if earlier.last().is_none_or(|last| last != request) {
             earlier.push(request.to_owned());
+            self.new_pod_ends.set(Some(Instant::now() + self.a_new_pod_takes.get()));
             return Ok(Sighting::NotYet);
         }
         let dns = self.running.borrow().as_ref().and_then(|(_, files, _)| files.get(&["clusterDNS"]).cloned());
@@ -505,7 +513,8 @@ impl Probe for &Simulated {
         let fault = (is_down || dns == Some(json!([WRONG_DNS]))).then_some("no answer");
         let message = json!({"resolve kubernetes.default.svc": fault}).to_string();
         let container = json!({"name": "check", "state": {"terminated": {"message": message}}});
-        let status = if self.process().is_some() { json!({"containerStatuses": [container]}) } else { json!({}) };
+        let has_ended = self.process().is_some() && self.new_pod_ends.get() <= Some(Instant::now());
+        let status = if has_ended { json!({"containerStatuses": [container]}) } else { json!({}) };
         Ok(Sighting::Pod(serde_json::from_value(json!({"status": status})).unwrap()))
     }
 
