@@ -49,6 +49,15 @@ impl Drop for Controller {
     }
 }
 
+#[derive(Default)]
+pub struct Writes {
+    pub leases: f64,
+    /// To a Node, its state and its new pods.
+    pub for_nodes: f64,
+    /// To a NodeConfig, its Events and its revisions.
+    pub for_configs: f64,
+}
+
 /// Every write that the controller or an agent attempts from now on.
 pub struct Audit(File);
 
@@ -59,16 +68,20 @@ impl Audit {
         Ok(Self(file))
     }
 
-    /// Those to Leases, and the rest.
-    pub fn count(self) -> (f64, f64) {
+    /// By the kind of object.
+    pub fn count(self) -> Writes {
         let entries = BufReader::new(self.0).lines().filter_map(|line| serde_json::from_str::<Value>(&line.ok()?).ok());
         let ours = entries.filter(|it| {
             it["user"]["username"].as_str().is_some_and(|name| name.ends_with("nodeconfig-controller"))
                 || it["impersonatedUser"].is_object()
         });
-        ours.fold((0.0, 0.0), |(leases, rest), it| match it["objectRef"]["resource"] == "leases" {
-            true => (leases + 1.0, rest),
-            false => (leases, rest + 1.0),
+        ours.fold(Writes::default(), |mut writes, it| {
+            *match it["objectRef"]["resource"].as_str() {
+                Some("leases") => &mut writes.leases,
+                Some("nodeconfigstates" | "pods" | "nodes") => &mut writes.for_nodes,
+                _ => &mut writes.for_configs,
+            } += 1.0;
+            writes
         })
     }
 }

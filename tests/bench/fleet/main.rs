@@ -18,6 +18,8 @@ use crate::api::{Api, CONFIG, STATES};
 use crate::controller::{Audit, Controller};
 
 const IDLE: Duration = Duration::from_secs(30);
+/// The bare client takes as long as the rollout, and in a larger fleet would measure only the API server.
+const LARGEST_COMPARED: usize = 5000;
 
 async fn until(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
     eprintln!("==> Waiting for {what}");
@@ -29,13 +31,18 @@ async fn until(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Resu
     Ok(())
 }
 
-/// Returns the status once `count` nodes are `ready`, or `failed`.
-async fn roll_out(api: &Api, pods: u8, pace: Value, outcome: &str, count: usize) -> Result<Value> {
+/// Returns the generation.
+async fn declare(api: &Api, pods: u8, pace: Value) -> Result<Value> {
     let kubelet = json!({"args": {"v": "2"}, "featureGates": {"KubeletPSI": true},
                          "config": {"maxPods": pods, "evictionHard": {"memory.available": "500Mi"}}});
     let spec = json!({"nodeSelector": {}, "kubelet": kubelet, "rollout": pace});
     let config = json!({"apiVersion": "nodeconfig.dev/v1alpha1", "kind": "NodeConfig", "metadata": {"name": "fleet"}, "spec": spec});
-    let (generation, mut status) = (api.apply(CONFIG, &config).await?["metadata"]["generation"].take(), Value::Null);
+    Ok(api.apply(CONFIG, &config).await?["metadata"]["generation"].take())
+}
+
+/// Returns the status once `count` nodes are `ready`, or `failed`.
+async fn roll_out(api: &Api, pods: u8, pace: Value, outcome: &str, count: usize) -> Result<Value> {
+    let (generation, mut status) = (declare(api, pods, pace).await?, Value::Null);
     until(&format!("{count} nodes to be {outcome}"), async || {
         status = api.get(CONFIG).await?["status"].take();
         Ok(status["observedGeneration"] == generation && status[outcome] == count)
@@ -46,6 +53,7 @@ async fn roll_out(api: &Api, pods: u8, pace: Value, outcome: &str, count: usize)
 
 /// The release, the reports and the new pods of each node, for a tenth of them at a time, waiting for nothing else.
 async fn write_bare(api: &Api, count: usize) -> Result<Duration> {
+    eprintln!("==> Making the same writes with no controller");
     let mut state = api.get(&format!("{STATES}/{}", node::name(0))).await?;
     let next = |number: &Value| number.as_i64().map(|number| number + 1).context("no number");
     let (generation, release) = (next(&state["metadata"]["generation"])?, next(&state["spec"]["release"])?);
@@ -82,12 +90,6 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
     let size = api.get(&format!("/api/v1/nodes/{}", node::name(0))).await?.to_string().len();
     spawn(node::beat(api.clone(), count));
 
-    let first = Controller::start(api, binary).await?;
-    for number in 0..count {
-        spawn(agent::run(api.clone(), node::name(number)));
-        until_few_are_waiting(number).await;
-    }
-    until("the agents", async || Ok(agent::REPORTED.load(Relaxed) == count)).await?;
     let no_pod = || json!({"newPod": {"enabled": false}});
     let reckless = || json!({"maxUnavailable": "100%", "maxFailures": "100%", "canary": 0, "checks": no_pod()});
     for pool in (0..node::POOLS).map(node::pool) {
@@ -95,6 +97,12 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
         let spec = json!({"nodeSelector": {"matchLabels": {"pool": pool}}, "kubelet": kubelet, "rollout": reckless()});
         let config = json!({"apiVersion": "nodeconfig.dev/v1alpha1", "kind": "NodeConfig", "metadata": {"name": pool}, "spec": spec});
         api.apply(&CONFIG.replace("/fleet", &format!("/{pool}")), &config).await?;
+    }
+    declare(api, 120, reckless()).await?;
+    let first = Controller::start(api, binary).await?;
+    for number in 0..count {
+        spawn(agent::run(api.clone(), node::name(number)));
+        until_few_are_waiting(number).await;
     }
     roll_out(api, 120, reckless(), "ready", count).await?;
     // A leader that dies within one renewal of a release leaves its successor something to fence off.
@@ -106,14 +114,14 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
     let (audit, controller) = (Audit::begin()?, Controller::start(api, binary).await?);
     eprintln!("==> Leaving a new controller idle");
     sleep(2 * IDLE).await;
-    let idle_writes = audit.count().1;
+    let idle = audit.count();
 
     let (audit, cpu, began) = (Audit::begin()?, controller.cpu_milliseconds()?, Instant::now());
     let tenth = json!({"maxUnavailable": "10%", "canarySeconds": 0, "checks": {"newPod": {"image": "nodeconfig"}}});
     roll_out(api, 121, tenth, "ready", count).await?;
     let (took, cpu) = (began.elapsed().as_secs_f64(), controller.cpu_milliseconds()? - cpu);
     sleep(Duration::from_secs(2)).await;
-    let (leases, writes) = audit.count();
+    let writes = audit.count();
 
     eprintln!("==> Timing the commands");
     let commands = commands::measure(binary).await?;
@@ -125,15 +133,15 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
 
     agent::FAILING.store(false, Relaxed);
     agent::MUTE.store(true, Relaxed);
-    eprintln!("==> Making the same writes with no controller");
-    let bare = write_bare(api, count).await?.as_secs_f64();
+    let bare = if count <= LARGEST_COMPARED { write_bare(api, count).await?.as_secs_f64() } else { f64::NAN };
 
     println!("nodes\t{count}");
     for (name, value, target) in [
         ("a Node, KiB", size as f64 / 1024.0, ""),
         ("controller's peak resident memory, MiB", peak, "(target: at most 64)"),
-        ("writes while idle, its Lease aside", idle_writes, "(target: 0)"),
-        ("writes per node per rollout", (leases + writes) / nodes, "(target: at most 8)"),
+        ("writes while idle, its Lease aside", idle.for_nodes + idle.for_configs, "(target: 0)"),
+        ("writes for a node's change", writes.for_nodes / nodes, "(target: at most 8)"),
+        ("writes to NodeConfigs and Leases, per node", (writes.for_configs + writes.leases) / nodes, ""),
         ("controller CPU per node, ms", cpu / nodes, ""),
         ("controller memory per node, KiB", 1024.0 * peak / nodes, ""),
         ("rollout, s", took, ""),

@@ -63,7 +63,7 @@ YAML
 
 start_etcd() {
   start_daemon etcd etcd --data-dir "$STATE/etcd" --listen-client-urls http://127.0.0.1:2379 \
-    --advertise-client-urls http://127.0.0.1:2379
+    --advertise-client-urls http://127.0.0.1:2379 --quota-backend-bytes $((8 << 30))
 }
 
 start_controllers() {

@@ -170,10 +170,7 @@ fn at_length_harm_to_pods_is_refused_or_reaches_only_its_canary() {
     }
 }
 
-#[test]
-fn at_length_no_harmless_change_is_rolled_back() {
-    let _lab = networked();
-    let count: usize = std::env::var("CHANGES").map_or(100, |count| count.parse().unwrap());
+fn start_restless_pods() {
     for node in NODES {
         for (name, policy, script) in [
             ("busy", "Always", "while :; do i=0; while [ $i -lt 3000 ]; do i=$((i+1)); done; sleep 1; done"),
@@ -186,11 +183,22 @@ fn at_length_no_harmless_change_is_rolled_back() {
             ));
         }
     }
-    let mut endings = BTreeMap::new();
-    for round in 0..count / NODES.len() {
-        // The last fifth have no DNS to begin with.
-        if round == count / NODES.len() * 4 / 5 {
-            lab("kubectl -n kube-system delete deployment/coredns --cascade=foreground");
+}
+
+#[test]
+fn at_length_no_harmless_change_is_rolled_back() {
+    // An emulated guest slows down as it ages.
+    const ROUNDS_PER_LAB: usize = 10;
+    let rounds = std::env::var("CHANGES").map_or(100, |count| count.parse().unwrap()) / NODES.len();
+    let (mut endings, mut turn) = (BTreeMap::new(), None);
+    for round in 0..rounds {
+        if round % ROUNDS_PER_LAB == 0 {
+            drop(turn.take());
+            turn = Some(networked());
+            start_restless_pods();
+            if round > 0 && round + ROUNDS_PER_LAB >= rounds {
+                lab("kubectl -n kube-system delete deployment/coredns --cascade=foreground");
+            }
         }
         let kubelet = match round % 4 {
             0 => format!("config: {{podPidsLimit: {}}}", 1000 + round),

@@ -47,7 +47,8 @@ impl Run {
         let has_a_pod = number >= FIRST_POD_RUN;
         let (steps, index, timeout_seconds) =
             if has_a_pod { (&POD_STEPS[..], number - FIRST_POD_RUN, 80) } else { (&STEPS[..], number, 40) };
-        let ((step, is_bad), fault) = (steps[index % steps.len()], FAULTS[index / steps.len()]);
+        let (step, is_bad) = steps[index % steps.len()];
+        let fault = FAULTS.get(index / steps.len()).unwrap_or_else(|| panic!("there is no run {number}"));
         // Some outages end in time for the change, and some do not.
         let outage = Duration::from_secs(if (number / 2).is_multiple_of(2) { timeout_seconds + 10 } else { 8 });
         Self { step, is_bad, fault, has_a_pod, timeout_seconds, outage }
@@ -177,11 +178,12 @@ fn move_the_controller_out() {
     crate::controller::start(0);
 }
 
-/// Those that `RUN` names, if it is set.
-fn chosen(all: impl Iterator<Item = usize>) -> Vec<usize> {
-    let is_named =
-        |run: &usize| std::env::var("RUN").map_or(true, |runs| runs.split(',').any(|it| it == run.to_string()));
-    all.filter(is_named).collect()
+/// The `usual` runs. If `RUN` is set, those of its runs that are like them in having a new pod or none.
+fn chosen(usual: impl Iterator<Item = usize>) -> Vec<usize> {
+    let usual: Vec<usize> = usual.collect();
+    let Ok(named) = std::env::var("RUN") else { return usual };
+    let named = named.split(',').map(|run| run.parse().expect("RUN is numbers with commas between them"));
+    named.filter(|run| Run::numbered(*run).has_a_pod == Run::numbered(usual[0]).has_a_pod).collect()
 }
 
 #[test]
