@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::api::history::{RevisionEntry, RevisionOutcome};
 use crate::api::node_config::{NodeConfig, NodeConfigSpec};
+use crate::api::nulls::LAST_APPLIED;
 use crate::error::{Result, refusal, refuse};
 use crate::kubelet::secrets::mask;
 use crate::kubelet::settings::{Setting, flatten};
@@ -109,6 +111,39 @@ pub fn owner(config: &NodeConfig) -> Option<&'static str> {
     let has_mark = |mark: &&str| config.labels().contains_key(*mark) || config.annotations().contains_key(*mark);
     let manages = |name: &&str| config.managed_fields().iter().any(|entry| entry.manager.as_deref() == Some(name));
     OWNERS.iter().find(|(_, managers, marks)| managers.iter().any(manages) || marks.iter().any(has_mark)).map(|it| it.0)
+}
+
+/// kubectl's note of what was applied client-side, with what an undo to `spec` changes. The next such apply takes out
+/// whatever the note has and its own file lacks, so a pause must stay out of it.
+pub fn last_applied(config: &NodeConfig, spec: &NodeConfigSpec) -> Option<String> {
+    let mut applied: Value = serde_json::from_str(config.annotations().get(LAST_APPLIED)?).ok()?;
+    let (noted, old, new) = (applied.get_mut("spec")?.as_object_mut()?, json!(config.spec), json!(spec));
+    let is_kept = |key: &String| old.get(key) == new.get(key);
+    noted.retain(|key, _| is_kept(key));
+    noted.extend(new.as_object()?.clone().into_iter().filter(|(key, _)| !is_kept(key)));
+    Some(applied.to_string())
+}
+
+/// The field managers, once what an undo by `manager` has written belongs to whoever applies the spec server-side. Else
+/// their next apply would meet a conflict, and take nothing of it out. `None` if nobody applies it that way.
+pub fn handed_back(config: &NodeConfig, manager: &str) -> Option<Vec<ManagedFieldsEntry>> {
+    fn spec_of(entry: &mut ManagedFieldsEntry) -> Option<&mut Value> {
+        entry.fields_v1.as_mut()?.0.get_mut("f:spec")
+    }
+    let mut entries = config.managed_fields().to_vec();
+    let ours = entries.iter_mut().find(|entry| entry.manager.as_deref() == Some(manager)).and_then(spec_of)?;
+    let mut restored = std::mem::take(ours.as_object_mut()?);
+    // No apply is to end a pause, or to undo a retry.
+    *ours = ["f:suspend", "f:rollout"].into_iter().filter_map(|key| restored.remove_entry(key)).collect();
+    for entry in &mut entries {
+        let fields = entry.fields_v1.as_mut().and_then(|fields| fields.0.as_object_mut());
+        // An empty set would claim the spec itself.
+        fields.into_iter().for_each(|fields| fields.retain(|_, set| *set != json!({})));
+    }
+    let appliers = entries.iter_mut().filter(|entry| entry.operation.as_deref() == Some("Apply"));
+    let theirs = appliers.filter_map(spec_of).find(|spec| spec.get("f:nodeSelector").is_some())?;
+    json_patch::merge(theirs, &Value::Object(restored));
+    Some(entries)
 }
 
 /// What is to be committed: nothing that the cluster or a tool has added, and no default.

@@ -1,11 +1,14 @@
 //! `rollout`: steers one NodeConfig, and tells of its revisions.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::try_join_all;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
 
 use super::{read, show};
 use crate::api::history::{PROMOTE, RevisionEntry};
@@ -19,6 +22,7 @@ use crate::rollout::revision;
 use crate::yaml;
 
 const MANAGER: &str = "nodeconfig-rollout";
+const TO_BE_RECORDED: Duration = Duration::from_secs(5);
 
 struct Subject {
     client: Client,
@@ -128,10 +132,31 @@ impl Subject {
         let params = PostParams { field_manager: Some(MANAGER.to_owned()), ..PostParams::default() };
         // A merge patch cannot set a null, which means something under `kubelet.config`. The version guards the rest.
         let mut undone = NodeConfig { spec, ..config.clone() };
-        // A later `kubectl apply` takes out what this says was applied and its own file lacks.
-        let applied = history::manifest(config, &undone.spec).to_string();
-        undone.annotations_mut().entry(LAST_APPLIED.to_owned()).and_modify(|text| *text = applied);
+        let applied = history::last_applied(config, &undone.spec);
+        undone.annotations_mut().extend(applied.map(|text| (LAST_APPLIED.to_owned(), text)));
         let written = promptly(self.api().replace(name, &params, &undone)).await;
-        self.say(written, &format!("goes back to revision {number}{paused}"))
+        self.say(written, &format!("goes back to revision {number}{paused}"))?;
+        self.hand_back()
+            .await
+            .map_err(|error| read::explain(&format!("give NodeConfig {name} back to its field manager"), &error))
+    }
+
+    async fn hand_back(&self) -> kube::Result<()> {
+        let (api, deadline) = (self.api(), Instant::now() + TO_BE_RECORDED);
+        loop {
+            let config = promptly(api.get(&self.name)).await?;
+            let Some(managers) = history::handed_back(&config, MANAGER) else { return Ok(()) };
+            let is_late = Instant::now() > deadline;
+            // The history names whoever owns the change when the controller first sees it.
+            if is_late || config.status.as_ref().map(|it| it.observed_generation) == config.metadata.generation {
+                let patch =
+                    json!({"metadata": {"resourceVersion": config.resource_version(), "managedFields": managers}});
+                match promptly(api.patch(&self.name, &PatchParams::default(), &Patch::Merge(patch))).await {
+                    Err(kube::Error::Api(status)) if status.code == 409 && !is_late => {}
+                    outcome => return outcome.map(drop),
+                }
+            }
+            sleep(Duration::from_millis(200)).await;
+        }
     }
 }

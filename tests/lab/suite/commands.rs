@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::*;
 
-fn nodeconfig(line: &str, input: &str) -> Output {
+pub fn nodeconfig(line: &str, input: &str) -> Output {
     let binary = std::env::var("NODECONFIG_BINARY").unwrap();
     attempt(&["run", &binary].into_iter().chain(line.split(' ')).collect::<Vec<_>>(), input)
 }

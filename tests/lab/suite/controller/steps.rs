@@ -1,19 +1,13 @@
 //! Steps, promotion, the history and undo, as the command line drives them.
 
-use std::process::Output;
-
 use serde_json::{Value, json};
 
 use super::simulated::Fleet;
 use crate::cluster::*;
-
-fn rollout(arguments: &str) -> Output {
-    let binary = std::env::var("NODECONFIG_BINARY").unwrap();
-    attempt(&[&["run", &binary, "rollout"], &arguments.split(' ').collect::<Vec<_>>()[..]].concat(), "")
-}
+use crate::commands::{nodeconfig, text};
 
 fn said(arguments: &str) -> String {
-    crate::commands::text(&format!("rollout {arguments}"), "", 0)
+    text(&format!("rollout {arguments}"), "", 0)
 }
 
 fn spec(config: &str) -> String {
@@ -33,7 +27,7 @@ fn a_step_waits_for_its_promotion_and_an_undo_goes_back_with_none() {
                 && it["status"]["history"].as_array().unwrap().last().unwrap()["outcome"] == "Completed"
         });
     }
-    assert!(!rollout("promote a").status.success());
+    assert!(!nodeconfig("rollout promote a", "").status.success());
     let history = said("history a");
     assert!(history.contains("by kubectl\n  config.maxPods       120 -> 130\n"), "{history}");
 
@@ -44,17 +38,39 @@ fn a_step_waits_for_its_promotion_and_an_undo_goes_back_with_none() {
     assert_eq!(history["revisions"][2]["manager"], "nodeconfig-rollout");
 
     lab("kubectl label nodeconfig a kustomize.toolkit.fluxcd.io/name=nodes");
-    let (before, refused) = (get("nc/a")["spec"].take(), rollout("undo a --to-revision 2"));
+    let (before, refused) = (get("nc/a")["spec"].take(), nodeconfig("rollout undo a --to-revision 2", ""));
     assert!(!refused.status.success() && String::from_utf8_lossy(&refused.stderr).contains("Flux owns NodeConfig a"));
     assert_eq!(get("nc/a")["spec"], before);
-    let manifest = String::from_utf8(refused.stdout).unwrap();
-    let taken = feed(&["kubectl", "replace", "--dry-run=server", "-o", "json", "-f", "-"], &manifest);
-    let mut expected = before;
-    expected["kubelet"]["config"] = json!({"maxPods": 130});
-    assert_eq!(serde_json::from_str::<Value>(&taken).unwrap()["spec"], expected);
+    create(&String::from_utf8(refused.stdout).unwrap());
+    reaches("nc/a", "Verified");
+    assert_eq!(fleet.config("n2"), json!({"maxPods": 130}));
 
     let stored = || lab("kubectl -n nodeconfig-system get controllerrevisions -o name").matches("/nodeconfig-").count();
     let with_it = stored();
     lab("kubectl delete nodeconfig a --timeout=120s");
     eventually("its revisions to go", || (stored() == with_it - 2).then_some(()));
+}
+
+#[test]
+fn after_an_undo_either_kind_of_apply_takes_out_what_its_file_lacks_and_leaves_a_pause() {
+    let _fleet = Fleet::start();
+    for (name, how) in [("a", "--server-side=false"), ("b", "--server-side=true")] {
+        let apply = |args: &str| {
+            let file =
+                manifest(name, &format!("nodeSelector: {{matchLabels: {{pool: none}}}}, allowEmpty: true, {args}"));
+            feed(&["kubectl", "apply", how, "-f", "-"], &format!("---\n{file}"));
+            becomes(&format!("nc/{name}"), "seen", |it| {
+                it["status"]["observedGeneration"] == it["metadata"]["generation"]
+            })
+        };
+        apply("kubelet: {args: {v: '1', max-pods: '120'}}, sysctls: {vm.swappiness: '1'}");
+        apply("kubelet: {args: {v: '2'}}");
+        said(&format!("pause {name}"));
+        said(&format!("undo {name}"));
+        let spec = apply("kubelet: {args: {v: '3'}}")["spec"].take();
+        assert_eq!(
+            json!([spec["kubelet"], spec["sysctls"], spec["suspend"]]),
+            json!([{"args": {"v": "3"}}, null, true])
+        );
+    }
 }
