@@ -105,6 +105,11 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
         until_few_are_waiting(number).await;
     }
     roll_out(api, 120, reckless(), "ready", count).await?;
+    until("every revision to be recorded", async || {
+        let configs = api.get(&CONFIG.replace("/fleet", "")).await?["items"].take();
+        Ok(configs.as_array().into_iter().flatten().all(|it| it["status"]["history"][0]["outcome"] == "Completed"))
+    })
+    .await?;
     // A leader that dies within one renewal of a release leaves its successor something to fence off.
     sleep(Duration::from_secs(7)).await;
     let first_peak = first.peak_mebibytes()?;
