@@ -78,12 +78,8 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
                 }
                 (false, true) => return Err(Failure::Inconclusive(OUTAGE.to_owned())),
             }
-            let pod = async {
-                let (began, outcome) = (Instant::now(), self.new_pod_before(&plan, check, options).await?);
-                Ok(FirstPod { outcome, took: began.elapsed() })
-            };
             // Pods come and go meanwhile, so the node is planned for again. The kubelet's judgement is remembered.
-            *place = Some(tokio::try_join!(trial, pod)?.1);
+            *place = Some(tokio::try_join!(trial, self.new_pod_before(&plan, check, options))?.1);
         }
     }
 
@@ -92,17 +88,20 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         plan: &Plan,
         check: &NewPodCheck,
         options: &ApplyOptions,
-    ) -> Result<Outcome, Failure> {
-        if self.machine.disk().os() == Os::Windows && check.image.is_none() {
-            return Ok(Outcome::Refused("it needs rollout.checks.newPod.image on Windows".to_owned()));
-        }
+    ) -> Result<FirstPod, Failure> {
+        let began = Instant::now();
         self.lost_the_api.set(false);
-        match Box::pin(self.run_a_new_pod(plan.kubelet.present(), Instant::now() + options.timeout)).await {
+        let outcome = if self.machine.disk().os() == Os::Windows && check.image.is_none() {
+            Outcome::Refused("it needs rollout.checks.newPod.image on Windows".to_owned())
+        } else {
+            Box::pin(self.run_a_new_pod(plan.kubelet.present(), began + options.timeout)).await
+        };
+        match outcome {
             Outcome::Unseen(why) => Err(Failure::Inconclusive(format!("no new pod was seen: {why}"))),
             outcome if self.lost_the_api.get() && !outcome.unchecked().is_empty() => {
                 Err(Failure::Inconclusive(OUTAGE.to_owned()))
             }
-            outcome => Ok(outcome),
+            outcome => Ok(FirstPod { outcome, took: began.elapsed() }),
         }
     }
 

@@ -131,15 +131,13 @@ pub fn handed_back(config: &NodeConfig, manager: &str) -> Option<Vec<ManagedFiel
         entry.fields_v1.as_mut()?.0.get_mut("f:spec")
     }
     let mut entries = config.managed_fields().to_vec();
-    let ours = entries.iter_mut().find(|entry| entry.manager.as_deref() == Some(manager)).and_then(spec_of)?;
-    let mut restored = std::mem::take(ours.as_object_mut()?);
+    let ours = entries.iter_mut().find(|entry| entry.manager.as_deref() == Some(manager))?;
+    let ours = ours.fields_v1.as_mut()?.0.as_object_mut()?;
+    let mut restored = std::mem::take(ours.remove("f:spec")?.as_object_mut()?);
     // No apply is to end a pause, or to undo a retry.
-    *ours = ["f:suspend", "f:rollout"].into_iter().filter_map(|key| restored.remove_entry(key)).collect();
-    for entry in &mut entries {
-        let fields = entry.fields_v1.as_mut().and_then(|fields| fields.0.as_object_mut());
-        // An empty set would claim the spec itself.
-        fields.into_iter().for_each(|fields| fields.retain(|_, set| *set != json!({})));
-    }
+    let kept: Value = ["f:suspend", "f:rollout"].into_iter().filter_map(|key| restored.remove_entry(key)).collect();
+    // An empty set would claim the spec itself.
+    ours.extend((kept != json!({})).then(|| ("f:spec".to_owned(), kept)));
     let appliers = entries.iter_mut().filter(|entry| entry.operation.as_deref() == Some("Apply"));
     let theirs = appliers.filter_map(spec_of).find(|spec| spec.get("f:nodeSelector").is_some())?;
     json_patch::merge(theirs, &Value::Object(restored));

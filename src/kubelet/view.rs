@@ -9,7 +9,7 @@ use crate::kubelet::defaults::reads_as_unset;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::evidence::Difference;
 use crate::kubelet::fields::Kind;
-use crate::kubelet::key::{Key, key};
+use crate::kubelet::key::{Key, key, keys};
 use crate::kubelet::settings::{GATES, Setting};
 use crate::kubelet::values::{self, Path};
 use crate::kubelet::{defaults, fields, flags, tables};
@@ -159,6 +159,12 @@ impl View {
                 .filter_map(|item| Some(item.as_str()?.to_owned()))
                 .collect(),
         )
+    }
+
+    /// What `kubeReserved` and `systemReserved` take together, in the resource's own unit.
+    pub fn reserved(&self, resource: &str) -> f64 {
+        let maps = keys!["kubeReserved", "systemReserved"].into_iter();
+        maps.filter_map(|map| values::quantity(self.entry(map, resource)??)).sum()
     }
 
     /// How many `reservedSystemCPUs` names, if any. It may name one twice.

@@ -14,9 +14,10 @@ pub enum Parting {
     Unfinished(String),
 }
 
-pub fn parting(config: &Config, steps: &[Step], now: Timestamp) -> Parting {
+/// `steps` are those of the nodes that it concerns.
+pub fn parting(config: &Config, steps: &[&Step], now: Timestamp) -> Parting {
     let Some(deleted) = config.deleted_at() else { return Parting::NotYet };
-    let holders: Vec<&Step> = steps.iter().filter(|step| step.view.source(config.uid).is_some()).collect();
+    let holders: Vec<&Step> = steps.iter().copied().filter(|step| step.view.source(config.uid).is_some()).collect();
     let is_active = |step: &&Step| step.write.is_some() || step.is_moving();
     let would_restore = |step: &&Step| {
         step.view.source(config.uid).is_some_and(|source| source.deletion_policy == DeletionPolicy::Restore)

@@ -51,7 +51,7 @@ use self::selection::Selection;
 use self::step::{Need, Step, Wait};
 use crate::api::node_config::{NodeConfig, NodeConfigStatus};
 use crate::api::rollout::FailurePolicy;
-use crate::api::state::Turn;
+use crate::api::state::{NodeConfigStateSpec, Turn};
 
 /// How many of the nodes in line a decision names.
 const LOOK_AHEAD: usize = 100;
@@ -61,6 +61,12 @@ pub struct Member<'a> {
     pub name: &'a str,
     pub node: &'a NodeFacts,
     pub state: Option<&'a StateFacts>,
+}
+
+impl<'a> Member<'a> {
+    fn spec(&self) -> &'a NodeConfigStateSpec {
+        self.state.map_or(&*NOTHING, |state| &state.spec)
+    }
 }
 
 pub struct World<'a> {
@@ -122,12 +128,14 @@ pub fn decide(world: &World) -> Decision {
     let configs = world.configs.iter().zip(good.iter().zip(&blank));
     let configs =
         configs.map(|(it, (good, blank))| Config::new(it).with_good(good.as_ref()).with_blank(blank.as_ref()));
-    let given =
-        world.nodes.iter().map(|it| (|key: &str| it.node.labels.get(key), it.state.map_or(&*NOTHING, |it| &it.spec)));
+    let given = world.nodes.iter().map(|it| (|key: &str| it.node.labels.get(key), it.spec()));
     let configs: Vec<Config> = configs.map(|config| config.among(given.clone())).collect();
     let mut selection = Selection::new(&configs);
-    let views: Vec<NodeView> =
-        world.nodes.iter().map(|it| NodeView::new(it, world, &configs, &mut selection)).collect();
+    let views: Vec<NodeView> = world
+        .nodes
+        .iter()
+        .map(|it| NodeView::new(it, world, &configs, selection.of(&it.node.labels, it.spec())))
+        .collect();
     let revisions = Revisions::new(&views, &configs, now);
     let mut desired = DesiredSpecs::new(&configs, &revisions);
     let step = |view| Step::new(view, desired.of(view, &revisions, now), |lease| world.leases.contains(lease));
@@ -161,7 +169,7 @@ pub fn decide(world: &World) -> Decision {
     for config in &configs {
         let name = || config.name.to_owned();
         let own = concerned.get(config.uid).map_or(&[][..], Vec::as_slice);
-        let parting = deletion::parting(config, &steps, now);
+        let parting = deletion::parting(config, own, now);
         if let Parting::NotYet = parting {
             decision.finalizers.extend((!config.has_finalizer() && !config.is_deleted()).then(|| (name(), true)));
             decision.statuses.insert(name(), status::of(config, own, &revisions, world));

@@ -10,7 +10,6 @@ use super::disruption::HeldTurn;
 use super::eviction::Progress;
 use super::facts::{Answer, NodeFacts, Readiness, StateFacts};
 use super::report::Report;
-use super::selection::Selection;
 use super::{Drain, Member, World};
 use crate::api::conditions::Reason;
 use crate::api::state::{ConfigSource, NodeConfigStateSpec};
@@ -38,16 +37,16 @@ impl<'a> NodeView<'a> {
         member: &Member<'a>,
         world: &World<'a>,
         configs: &'a [Config<'a>],
-        selection: &mut Selection<'a>,
+        selected: Vec<&'a Config<'a>>,
     ) -> Self {
         let Member { name, node, state } = *member;
-        let spec = state.map_or(&*NOTHING, |state| &state.spec);
+        let spec = member.spec();
         let view = Self {
             name,
             node,
             state,
             spec,
-            selected: selection.of(&node.labels, spec),
+            selected,
             report: Report::of(state, world.now),
             busy: state.is_some_and(StateFacts::is_busy),
             drain: world.drains.get(name).filter(|drain| drain.release == spec.release),

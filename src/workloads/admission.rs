@@ -6,7 +6,6 @@ use std::ops::RangeInclusive;
 use super::pod::Container;
 use super::{NodeRecord, Pod, Workloads, amount, is_extended, pressure};
 use crate::kubelet::key::{key, keys};
-use crate::kubelet::values::quantity;
 use crate::kubelet::version::KubeletVersion;
 use crate::kubelet::view::View;
 
@@ -211,8 +210,5 @@ fn held_back(view: &View, resource: &str, signal: &str, capacity: f64) -> f64 {
     if let Some(count) = view.reserved_cpus().filter(|_| resource == "cpu") {
         return count as f64;
     }
-    let threshold = Some(pressure::threshold(view, key!("evictionHard"), signal, capacity));
-    let reserved =
-        keys!["kubeReserved", "systemReserved"].map(|map| view.entry(map, resource).flatten().and_then(quantity));
-    reserved.into_iter().chain([threshold]).flatten().sum()
+    view.reserved(resource) + pressure::threshold(view, key!("evictionHard"), signal, capacity)
 }

@@ -47,10 +47,6 @@ pub fn threshold(view: &View, map: Key, signal: &str, capacity: f64) -> f64 {
     view.entry(map, signal).flatten().and_then(amount).unwrap_or_default()
 }
 
-fn reserved(view: &View, resource: &str) -> f64 {
-    RESERVATIONS.iter().filter_map(|map| quantity(view.entry(*map, resource)??)).sum()
-}
-
 fn mebibytes(bytes: f64) -> String {
     format!("{:.0}Mi", bytes.max(0.0) / 1_048_576.0)
 }
@@ -71,7 +67,7 @@ pub fn check(usage: &Usage, before: &View, after: &View, node: Option<&NodeRecor
             }
         }
     }
-    let [old, new] = [before, after].map(|view| reserved(view, "pid"));
+    let [old, new] = [before, after].map(|view| view.reserved("pid"));
     // The kubelet ignores a reservation of more than the node has, and starts.
     if let Some(Level { capacity, .. }) =
         usage.signals.get(PIDS).filter(|it| new > old && it.capacity - new < LEAST_PIDS)
@@ -107,7 +103,7 @@ fn image_cleanup(disk: Level, node: &NodeRecord, before: &View, after: &View) ->
 pub fn squeeze(usage: &Usage, before: &View, after: &View) -> Option<String> {
     let (capacity, used) = (usage.signals.get(MEMORY)?.capacity, usage.pods_memory?);
     let room = |view: &View| {
-        let limit = capacity - reserved(view, "memory");
+        let limit = capacity - view.reserved("memory");
         let is_enforced =
             view.list(key!("enforceNodeAllocatable")).is_some_and(|all| all.iter().any(|it| it == "pods"));
         if is_enforced { limit - threshold(view, key!("evictionHard"), MEMORY, limit) } else { f64::MAX }
@@ -131,7 +127,7 @@ pub fn explained(usage: &Usage, before: &View, after: &View, node: &NodeRecord) 
     };
     let is_nearer = |(kind, resource, signals): &&(&str, &str, &[&str])| {
         let has_it = node.conditions.get(*kind).is_some_and(|status| status == "True");
-        !has_it && (signals.iter().any(is_raised) || reserved(after, resource) > reserved(before, resource))
+        !has_it && (signals.iter().any(is_raised) || after.reserved(resource) > before.reserved(resource))
     };
     CONDITIONS.iter().filter(is_nearer).map(|(kind, ..)| (*kind).to_owned()).collect()
 }

@@ -4,8 +4,8 @@
 use super::combinations::IDS_PER_POD_SINCE;
 use super::structures;
 use crate::files::{self, Files};
-use crate::kubelet::key::{key, keys};
-use crate::kubelet::values::{self, quantity};
+use crate::kubelet::key::key;
+use crate::kubelet::values;
 use crate::kubelet::view::View;
 
 const CGROUPS: &str = "/sys/fs/cgroup";
@@ -51,10 +51,7 @@ impl Machine<'_> {
     }
 
     fn capacity(&self) -> Option<String> {
-        let reserved = |resource| {
-            let maps = keys!["kubeReserved", "systemReserved"].into_iter();
-            maps.filter_map(|map| quantity(self.view.entry(map, resource)??)).sum::<f64>()
-        };
+        let reserved = |resource| self.view.reserved(resource);
         let online = values::cpu_list(self.text("/sys/devices/system/cpu/online")?.trim())?;
         let cpus: f64 = online.iter().map(|cpus| f64::from(cpus.end() - cpus.start()) + 1.0).sum();
         if reserved("cpu") > cpus && !self.view.is_set(key!("reservedSystemCPUs"))? {
