@@ -41,8 +41,8 @@ async fn declare(api: &Api, pods: u8, pace: Value) -> Result<Value> {
 }
 
 /// Returns the status once `count` nodes are `ready`, or `failed`.
-async fn roll_out(api: &Api, pods: u8, pace: Value, outcome: &str, count: usize) -> Result<Value> {
-    let (generation, mut status) = (declare(api, pods, pace).await?, Value::Null);
+async fn reach(api: &Api, generation: Value, outcome: &str, count: usize) -> Result<Value> {
+    let mut status = Value::Null;
     until(&format!("{count} nodes to be {outcome}"), async || {
         status = api.get(CONFIG).await?["status"].take();
         Ok(status["observedGeneration"] == generation && status[outcome] == count)
@@ -98,13 +98,13 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
         let config = json!({"apiVersion": "nodeconfig.dev/v1alpha1", "kind": "NodeConfig", "metadata": {"name": pool}, "spec": spec});
         api.apply(&CONFIG.replace("/fleet", &format!("/{pool}")), &config).await?;
     }
-    declare(api, 120, reckless()).await?;
+    let generation = declare(api, 120, reckless()).await?;
     let first = Controller::start(api, binary).await?;
     for number in 0..count {
         spawn(agent::run(api.clone(), node::name(number)));
         until_few_are_waiting(number).await;
     }
-    roll_out(api, 120, reckless(), "ready", count).await?;
+    reach(api, generation, "ready", count).await?;
     until("every revision to be recorded", async || {
         let configs = api.get(&CONFIG.replace("/fleet", "")).await?["items"].take();
         Ok(configs.as_array().into_iter().flatten().all(|it| it["status"]["history"][0]["outcome"] == "Completed"))
@@ -123,7 +123,7 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
 
     let (audit, cpu, began) = (Audit::begin()?, controller.cpu_milliseconds()?, Instant::now());
     let tenth = json!({"maxUnavailable": "10%", "canarySeconds": 0, "checks": {"newPod": {"image": "nodeconfig"}}});
-    roll_out(api, 121, tenth, "ready", count).await?;
+    reach(api, declare(api, 121, tenth).await?, "ready", count).await?;
     let (took, cpu) = (began.elapsed().as_secs_f64(), controller.cpu_milliseconds()? - cpu);
     sleep(Duration::from_secs(2)).await;
     let writes = audit.count();
@@ -132,31 +132,30 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
     let commands = commands::measure(binary).await?;
 
     agent::FAILING.store(true, Relaxed);
-    let status = roll_out(api, 122, reckless(), "failed", count).await?.to_string().len();
+    let status = reach(api, declare(api, 122, reckless()).await?, "failed", count).await?.to_string().len();
     let peak = controller.peak_mebibytes()?.max(first_peak);
     drop(controller);
 
     agent::FAILING.store(false, Relaxed);
     agent::MUTE.store(true, Relaxed);
-    let bare = if count <= LARGEST_COMPARED { write_bare(api, count).await?.as_secs_f64() } else { f64::NAN };
+    let bare = if count <= LARGEST_COMPARED { Some(write_bare(api, count).await?.as_secs_f64()) } else { None };
 
     println!("nodes\t{count}");
     for (name, value, target) in [
         ("a Node, KiB", size as f64 / 1024.0, ""),
         ("controller's peak resident memory, MiB", peak, "(target: at most 64)"),
         ("writes while idle, its Lease aside", idle.for_nodes + idle.for_configs, "(target: 0)"),
-        ("writes for a node's change", writes.for_nodes / nodes, "(target: at most 8)"),
-        ("writes to NodeConfigs and Leases, per node", (writes.for_configs + writes.leases) / nodes, ""),
+        ("writes per node", (writes.for_nodes + writes.for_configs + writes.leases) / nodes, "(target: at most 8)"),
+        ("of those, to its own objects", writes.for_nodes / nodes, ""),
         ("controller CPU per node, ms", cpu / nodes, ""),
         ("controller memory per node, KiB", 1024.0 * peak / nodes, ""),
         ("rollout, s", took, ""),
-        ("bare client, s", bare, ""),
-        ("rollout / bare client", took / bare, "(target: at most 1.5)"),
         ("status with every node failed, KiB", status as f64 / 1024.0, "(target: under 16)"),
     ] {
         println!("{name}\t{value:.2}\t{target}");
     }
-    print!("{commands}");
+    let [bare, ratio] = [bare, bare.map(|bare| took / bare)].map(|it| it.map_or("-".into(), |it| format!("{it:.2}")));
+    print!("bare client, s\t{bare}\nrollout / bare client\t{ratio}\t(target: at most 1.5)\n{commands}");
     Ok(())
 }
 

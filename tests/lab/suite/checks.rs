@@ -138,7 +138,7 @@ fn a_query_that_cannot_be_made_holds_the_rollout_and_one_that_returns_a_series_p
 }
 
 /// Each leaves the kubelet healthy, and harms pods at once or later.
-const HARMFUL: [&str; 12] = [
+const HARMFUL: [&str; 13] = [
     "config: {clusterDNS: [198.51.100.53]}",
     "config: {clusterDNS: null}",
     "config: {clusterDomain: cluster.example}",
@@ -146,6 +146,7 @@ const HARMFUL: [&str; 12] = [
     "config: {podPidsLimit: 12}",
     "config: {resolvConf: /etc}",
     "config: {resolvConf: /etc/resolve.conf}",
+    "config: {runtimeRequestTimeout: 50ms}",
     "config: {systemReserved: {pid: '15600'}}",
     "config: {evictionHard: {memory.available: 99%}}",
     "config: {containerLogMaxSize: '50'}",
@@ -187,7 +188,6 @@ fn start_restless_pods() {
 
 #[test]
 fn at_length_no_harmless_change_is_rolled_back() {
-    // An emulated guest slows down as it ages.
     const ROUNDS_PER_LAB: usize = 10;
     let rounds = std::env::var("CHANGES").map_or(100, |count| count.parse().unwrap()) / NODES.len();
     let (mut endings, mut turn) = (BTreeMap::new(), None);
@@ -196,9 +196,9 @@ fn at_length_no_harmless_change_is_rolled_back() {
             drop(turn.take());
             turn = Some(networked());
             start_restless_pods();
-            if round > 0 && round + ROUNDS_PER_LAB >= rounds {
-                lab("kubectl -n kube-system delete deployment/coredns --cascade=foreground");
-            }
+        }
+        if round >= rounds * 4 / 5 {
+            lab("kubectl -n kube-system delete deployment/coredns --cascade=foreground --ignore-not-found");
         }
         let kubelet = match round % 4 {
             0 => format!("config: {{podPidsLimit: {}}}", 1000 + round),

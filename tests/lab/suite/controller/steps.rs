@@ -41,7 +41,11 @@ fn a_step_waits_for_its_promotion_and_an_undo_goes_back_with_none() {
     let (before, refused) = (get("nc/a")["spec"].take(), nodeconfig("rollout undo a --to-revision 2", ""));
     assert!(!refused.status.success() && String::from_utf8_lossy(&refused.stderr).contains("Flux owns NodeConfig a"));
     assert_eq!(get("nc/a")["spec"], before);
-    create(&String::from_utf8(refused.stdout).unwrap());
+    let (manifest, mut expected) = (String::from_utf8(refused.stdout).unwrap(), before);
+    expected["kubelet"]["config"] = json!({"maxPods": 130});
+    let taken = feed(&["kubectl", "replace", "--dry-run=server", "-o", "json", "-f", "-"], &manifest);
+    assert_eq!(serde_json::from_str::<Value>(&taken).unwrap()["spec"], expected);
+    create(&manifest);
     reaches("nc/a", "Verified");
     assert_eq!(fleet.config("n2"), json!({"maxPods": 130}));
 
