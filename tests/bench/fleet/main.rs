@@ -18,14 +18,15 @@ use crate::api::{Api, CONFIG, STATES};
 use crate::controller::{Audit, Controller};
 
 const IDLE: Duration = Duration::from_secs(30);
-/// The bare client takes as long as the rollout, and in a larger fleet would measure only the API server.
+/// A larger fleet has the pods of one this size, and only its rollout is measured. The rest would take an hour more of the
+/// API server's time.
 const LARGEST_COMPARED: usize = 5000;
 
 async fn until(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
     eprintln!("==> Waiting for {what}");
     let began = Instant::now();
     while !holds().await? {
-        ensure!(began.elapsed() < Duration::from_mins(45), "waited in vain for {what}");
+        ensure!(began.elapsed() < Duration::from_mins(90), "waited in vain for {what}");
         sleep(Duration::from_millis(200)).await;
     }
     Ok(())
@@ -86,7 +87,7 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
     api.create("/api/v1/namespaces/default/serviceaccounts", &json!({"metadata": {"name": "default"}})).await?;
     let create =
         async |number: usize| api.create("/api/v1/namespaces/default/pods", &node::pod(number)).await.map(drop);
-    stream::iter(0..count * node::PODS_EACH).map(Ok).try_for_each_concurrent(16, create).await?;
+    stream::iter(0..count.min(LARGEST_COMPARED) * node::PODS_EACH).map(Ok).try_for_each_concurrent(16, create).await?;
     let size = api.get(&format!("/api/v1/nodes/{}", node::name(0))).await?.to_string().len();
     spawn(node::beat(api.clone(), count));
 
@@ -128,34 +129,36 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
     sleep(Duration::from_secs(2)).await;
     let writes = audit.count();
 
-    eprintln!("==> Timing the commands");
-    let commands = commands::measure(binary).await?;
-
-    agent::FAILING.store(true, Relaxed);
-    let status = reach(api, declare(api, 122, reckless()).await?, "failed", count).await?.to_string().len();
-    let peak = controller.peak_mebibytes()?.max(first_peak);
-    drop(controller);
-
-    agent::FAILING.store(false, Relaxed);
-    agent::MUTE.store(true, Relaxed);
-    let bare = if count <= LARGEST_COMPARED { Some(write_bare(api, count).await?.as_secs_f64()) } else { None };
-
-    println!("nodes\t{count}");
-    for (name, value, target) in [
+    let peak = |controller: &Controller| controller.peak_mebibytes().map(|peak| peak.max(first_peak));
+    let mut figures = vec![
         ("a Node, KiB", size as f64 / 1024.0, ""),
-        ("controller's peak resident memory, MiB", peak, "(target: at most 64)"),
         ("writes while idle, its Lease aside", idle.for_nodes + idle.for_configs, "(target: 0)"),
         ("writes per node", (writes.for_nodes + writes.for_configs + writes.leases) / nodes, "(target: at most 8)"),
         ("of those, to its own objects", writes.for_nodes / nodes, ""),
         ("controller CPU per node, ms", cpu / nodes, ""),
-        ("controller memory per node, KiB", 1024.0 * peak / nodes, ""),
+        ("controller memory per node, KiB", 1024.0 * peak(&controller)? / nodes, ""),
         ("rollout, s", took, ""),
-        ("status with every node failed, KiB", status as f64 / 1024.0, "(target: under 16)"),
-    ] {
-        println!("{name}\t{value:.2}\t{target}");
+    ];
+    let mut commands = String::new();
+    if count <= LARGEST_COMPARED {
+        eprintln!("==> Timing the commands");
+        commands = commands::measure(binary).await?;
+
+        agent::FAILING.store(true, Relaxed);
+        let status = reach(api, declare(api, 122, reckless()).await?, "failed", count).await?.to_string().len();
+        figures.push(("status with every node failed, KiB", status as f64 / 1024.0, "(target: under 16)"));
+        figures.push(("controller's peak resident memory, MiB", peak(&controller)?, "(target: at most 64)"));
+        drop(controller);
+
+        agent::FAILING.store(false, Relaxed);
+        agent::MUTE.store(true, Relaxed);
+        let bare = write_bare(api, count).await?.as_secs_f64();
+        figures.extend([("bare client, s", bare, ""), ("rollout / bare client", took / bare, "(target: at most 1.5)")]);
     }
-    let [bare, ratio] = [bare, bare.map(|bare| took / bare)].map(|it| it.map_or("-".into(), |it| format!("{it:.2}")));
-    print!("bare client, s\t{bare}\nrollout / bare client\t{ratio}\t(target: at most 1.5)\n{commands}");
+
+    println!("nodes\t{count}");
+    figures.iter().for_each(|(name, value, target)| println!("{name}\t{value:.2}\t{target}"));
+    print!("{commands}");
     Ok(())
 }
 

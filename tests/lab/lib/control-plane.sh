@@ -76,7 +76,9 @@ start_controllers() {
 
 start_apiserver() {
   is_stopped apiserver || return 0
-  start_daemon apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
+  # Go lets its heap double, and with 15,000 nodes that would take all of 24 GiB.
+  GOMEMLIMIT=$(awk '/^MemTotal/ {printf "%dKiB", $2 * 0.55}' /proc/meminfo) \
+    start_daemon apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
     --advertise-address="$NODE_NET.1" --secure-port=443 \
     --service-cluster-ip-range="$SERVICE_NET.0/24" --allow-privileged \
     --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
