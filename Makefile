@@ -111,7 +111,7 @@ image: binary ## Build the container image, with no container engine; IMAGE=name
 	scripts/pack-image $(BUILD)/image $(IMAGE) '["/nodeconfig"]' $(ARCHIVE)
 
 manifests: compiler ## Generate crds/ and docs/api.md from the Rust types, and the manifests in deploy/ from the chart
-	cargo run --locked --quiet -- crds >$(BUILD)/crds.yaml && mv $(BUILD)/crds.yaml crds/nodeconfig.yaml
+	mkdir -p $(BUILD) && cargo run --locked --quiet -- crds >$(BUILD)/crds.yaml && mv $(BUILD)/crds.yaml crds/nodeconfig.yaml
 	@scripts/manifests write
 	BLESS=1 cargo test --locked --quiet --test schema
 

@@ -149,6 +149,14 @@ spec:
                 x-kubernetes-list-map-keys:
                 - path
                 x-kubernetes-list-type: map
+              kernelModules:
+                description: "Modules that the kernel of a Linux host must have, such as `br_netfilter`: now, and at every boot."
+                items:
+                  maxLength: 55
+                  pattern: ^[A-Za-z0-9][-A-Za-z0-9_]*$
+                  type: string
+                maxItems: 64
+                type: array
               kubelet:
                 description: The kubelet's settings. Anything not named here stays as the node has it.
                 properties:
@@ -1109,6 +1117,11 @@ spec:
                   - type
                   type: object
                 type: array
+              kernelModules:
+                description: All their kernel modules.
+                items:
+                  type: string
+                type: array
               kubelet:
                 description: The settings of every NodeConfig that selects the node, merged by priority.
                 properties:
@@ -1570,7 +1583,7 @@ spec:
                   description: The proof of one setting.
                   properties:
                     evidence:
-                      description: "Where the running kubelet was seen to have it: `commandLine`, `configz` or `metrics`. The weakest is `files`: the kubelet could not be asked, but started after its files last changed. A service has `process`, `commandLine` and `checksum`. A mount has `mountTable`, a host path `fileType`, and the device-plugin socket `connection`. A sysctl has `kernel` and `boot`."
+                      description: "Where the running kubelet was seen to have it: `commandLine`, `configz` or `metrics`. The weakest is `files`: the kubelet could not be asked, but started after its files last changed. A service has `process`, `commandLine` and `checksum`. A mount has `mountTable`, a host path `fileType`, and the device-plugin socket `connection`. A sysctl or a module has `kernel` and `boot`."
                       items:
                         type: string
                       type: array

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::proofs::changed;
 use super::worker::{StatusSink, Worker};
 use crate::api::conditions::Reason;
+use crate::api::rollout::DrainPolicy;
 use crate::api::service::Service;
 use crate::api::state::{ConfigSource, NodeConfigState, NodeConfigStateSpec, NodeConfigStateStatus};
 use crate::kubelet::settings::{Setting, flatten};
@@ -15,16 +16,19 @@ use crate::testing::simulated::{Fault, Simulated, limit};
 use crate::testing::{Memory, from_yaml};
 
 const FIXTURES: [&str; 3] = ["kubeadm", "flags-only", "config-dir"];
-const EARLIER: &str =
-    "{args: {v: '5'}, config: {podPidsLimit: 800}, services: [{name: helper, command: [/opt/helper, old]}]}";
+const EARLIER: &str = "{args: {v: '5'}, config: {podPidsLimit: 800}, kernelModules: [old],
+                        services: [{name: helper, command: [/opt/helper, old]}]}";
 /// So many of the changes are good. `Simulated` says how each of the others fails.
-const GOOD: usize = 3;
+const GOOD: usize = 5;
 /// So many of them fail even with no new pod and no watch.
-const AT_ONCE: usize = 9;
-const CHANGES: [&str; 11] = [
+const AT_ONCE: usize = 12;
+const CHANGES: [&str; 15] = [
     "{args: {v: '3'}, services: [{name: helper, command: [/opt/helper, new]}]}",
     "{cloudProvider: {mode: None}, args: {v: '3'}, config: {podPidsLimit: 900}}",
     "{args: {v: '4'}}",
+    "{config: {cpuManagerPolicy: static, reservedSystemCPUs: '0'}}",
+    "{config: {protectKernelDefaults: true, shutdownGracePeriod: 1m}, kernelModules: [new]}",
+    "{config: {cpuManagerPolicy: static, reservedSystemCPUs: '0', podPidsLimit: 1}, kernelModules: [new]}",
     "{cloudProvider: {mode: None}, args: {v: '3'}, config: {podPidsLimit: 1}}",
     "{args: {v: '3', pod-max-pids: '1'}}",
     "{args: {v: '3'}, services: [{name: helper, command: [/opt/helper, crash]}]}",
@@ -32,6 +36,7 @@ const CHANGES: [&str; 11] = [
     "{config: {podPidsLimit: 3}}",
     "{config: {podPidsLimit: 5}}",
     "{config: {clusterDNS: [192.0.2.53]}}",
+    "{config: {cpuManagerPolicy: static, reservedSystemCPUs: '0', podPidsLimit: 6}, kernelModules: [new]}",
     "{args: {v: '3'}, config: {podPidsLimit: 6}}",
 ];
 
@@ -77,6 +82,9 @@ impl<'a> Api<'a> {
             release,
             kubelet: declared.kubelet,
             services: declared.services,
+            sysctls: declared.sysctls,
+            kernel_modules: declared.kernel_modules,
+            drain: state.spec.drain,
             sources: vec![source],
             timeout_seconds: Some(10),
             turn: state.spec.turn.clone(),
@@ -100,6 +108,7 @@ impl<'a> Api<'a> {
             self.host.services.borrow().get(&service.name).is_some_and(|it| it.argv == service.command[1..])
         };
         wanted.iter().filter_map(Setting::service).all(runs)
+            && wanted.iter().filter_map(Setting::module).all(|name| self.host.has_module(name))
             && self
                 .host
                 .running
@@ -147,7 +156,7 @@ async fn live(api: &Api<'_>) -> bool {
         }
     };
     let is_watched = || host.guard_runs.get() && host.node().watch().is_some();
-    while host.survives(agent()).await.is_none() || is_watched() {
+    while host.survives(Box::pin(agent())).await.is_none() || is_watched() {
         while host.is_off.get() || host.guard_runs.get() {
             if host.is_off.replace(false) {
                 for _ in 0..2 {
@@ -171,8 +180,11 @@ async fn live(api: &Api<'_>) -> bool {
 async fn starting_points() -> Vec<Memory> {
     let mut disks = Vec::new();
     for fixture in FIXTURES {
-        let host = Simulated::default().with(Memory::fixture(fixture));
+        let host = Simulated::default().saving_its_state().with(Memory::fixture(fixture));
         host.disk.set("/opt/helper", "");
+        for module in ["old", "new"] {
+            host.disk.set(&format!("/usr/lib/modules/{module}"), &format!("insmod /{module}.ko"));
+        }
         disks.push(host.disk.clone());
         let api = Api::of(&host);
         api.release(Some(EARLIER));
@@ -187,17 +199,19 @@ async fn starting_points() -> Vec<Memory> {
 async fn run(seed: u64, host: Simulated, disks: &[Memory]) -> Result<Reason, &'static str> {
     let mut dice = fastrand::Rng::with_seed(seed);
     let (disk, change) = (dice.usize(..disks.len()), dice.usize(..CHANGES.len()));
-    let host = host.with(disks[disk].clone());
+    let host = host.saving_its_state().with(disks[disk].clone());
     host.run_service("helper");
     // As before 1.33, where an agent may not read /configz.
     host.has_closed_pages.set(dice.usize(..4) == 0);
     let helper = || host.services.borrow().get("helper").map(|process| process.argv.clone());
     let (api, old_helper) = (Api::of(&host), helper());
     let mut old = host.disk.all();
+    // No controller is there to drain it.
+    api.state.borrow_mut().spec.drain = DrainPolicy::Never;
 
-    // A change takes about 25 operations, and one that is rolled back about 45. New pods and a watch take 40 more.
+    // A change takes about 30 operations, and one that is rolled back about 55. New pods and a watch take 40 more.
     let is_proven = change >= AT_ONCE || dice.bool();
-    let operations = if change < GOOD { 30 } else { 50 } + if is_proven { 40 } else { 0 };
+    let operations = if change < GOOD { 35 } else { 60 } + if is_proven { 40 } else { 0 };
     let mut at = host.operations.get() + dice.usize(..operations) as u32;
     if is_proven {
         api.state.borrow_mut().spec.turn = from_yaml("{newPod: {}, watchSeconds: 70}");
@@ -265,10 +279,12 @@ fn seeded_faults_lose_no_node_and_make_no_ready_untrue() {
 
 #[tokio::test(start_paused = true)]
 async fn a_late_rollback_on_a_full_disk_outlives_its_guard_and_a_power_cut_at_every_point() {
-    for (fault, after) in (1..45).flat_map(|after| [(Fault::Kill, after), (Fault::CutPower(0), after)]) {
-        let host = Simulated::new();
+    for (fault, after) in (1..55).flat_map(|after| [(Fault::Kill, after), (Fault::CutPower(0), after)]) {
+        let host = Simulated::default().saving_its_state().with(Memory::fixture("kubeadm"));
         let api = Api::of(&host);
-        changed(&api, CHANGES[CHANGES.len() - 1]).await;
+        api.state.borrow_mut().spec.drain = DrainPolicy::Never;
+        let policy = "cpuManagerPolicy: static, reservedSystemCPUs: '0'";
+        changed(&api, &format!("{{args: {{v: '3'}}, config: {{podPidsLimit: 6, {policy}}}}}")).await;
         let now = host.operations.get();
         host.faults.borrow_mut().extend([(now, Fault::FillDisk(400)), (now + after, fault)]);
         assert!(live(&api).await && host.is_healthy(), "{fault:?} after {after}");

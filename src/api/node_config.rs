@@ -86,6 +86,10 @@ pub struct NodeConfigSpec {
         }],
     ))]
     pub sysctls: BTreeMap<String, String>,
+    /// Modules that the kernel of a Linux host must have, such as `br_netfilter`: now, and at every boot.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 55), regex(pattern = "^[A-Za-z0-9][-A-Za-z0-9_]*$")))]
+    pub kernel_modules: Vec<String>,
     /// How fast a change spreads, and how long a node gets to prove it.
     #[serde(default)]
     pub rollout: Rollout,

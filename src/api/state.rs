@@ -76,6 +76,9 @@ pub struct NodeConfigStateSpec {
     /// Their kernel settings, merged by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sysctls: BTreeMap<String, String>,
+    /// All their kernel modules.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kernel_modules: Vec<String>,
     /// The shortest `rollout.timeoutSeconds` among the sources.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 10, max = 3600))]
@@ -297,7 +300,7 @@ pub struct SettingEvidence {
     /// Where the running kubelet was seen to have it: `commandLine`, `configz` or `metrics`. The
     /// weakest is `files`: the kubelet could not be asked, but started after its files last changed.
     /// A service has `process`, `commandLine` and `checksum`. A mount has `mountTable`, a host
-    /// path `fileType`, and the device-plugin socket `connection`. A sysctl has `kernel` and `boot`.
+    /// path `fileType`, and the device-plugin socket `connection`. A sysctl or a module has `kernel` and `boot`.
     pub evidence: Vec<String>,
 }
 

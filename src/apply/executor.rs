@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use tokio::time::{Instant, timeout_at};
 use tracing::{Instrument, debug, debug_span, info};
 
-use super::checks::VerifyError;
+use super::checks::{VerifyError, until};
 use super::journal::{PendingTransaction, Phase};
 use super::rollback::{recovery, report};
 use super::transaction::{self, Transaction};
-use super::{Failure, NodeReconciler};
+use super::{Failure, NodeReconciler, saved_state};
 use crate::error::{Result, io_error};
 use crate::files::Files;
 use crate::host::machine::{Machine, Process};
@@ -27,6 +27,7 @@ use crate::text::one_line;
 
 /// The journal dates a line when it reads it, which for a kubelet's last may be after the exit.
 const LOG_LAG: Duration = Duration::from_secs(2);
+const TO_RECONNECT: Duration = Duration::from_secs(15);
 
 /// How far a plan has come.
 pub struct Run<'a> {
@@ -104,7 +105,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         let mut run = Run { kubelet, deadline: Instant::now() + plan.timeout, proof, started: BTreeMap::new() };
         for step in &plan.steps {
             debug!("{step}");
-            self.take(step, &plan.steps, &mut run).await?;
+            Box::pin(self.take(step, &plan.steps, &mut run)).await?;
         }
         for (number, check) in plan.checks.iter().enumerate() {
             Box::pin(self.verify(check, &mut run)).instrument(debug_span!("check", number)).await?;
@@ -125,8 +126,14 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
                 }
             }
             Step::Write(write) => transaction::put(disk, write)?,
+            Step::Load { module } => self.machine.load_module(module).await?,
+            Step::Unload { module } => self.machine.unload_module(module).await,
             Step::Reload => self.reload(launch, all, run.deadline).await?,
-            Step::RestartKubelet { dependents } => {
+            Step::RestartKubelet { dependents, states } => {
+                if !states.is_empty() {
+                    self.stop_the_kubelet(launch, run.deadline).await?;
+                    saved_state::set_aside(disk, states)?;
+                }
                 let process = self.restart(launch, run.deadline).await?;
                 if !launch.gives(&process.argv) {
                     let fault = "the kubelet started with other arguments than its files give";
@@ -178,6 +185,11 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         timeout_at(deadline, self.machine.reload(launch, &changed)).await.map_err(late)?
     }
 
+    pub(super) async fn stop_the_kubelet(&self, launch: &Launch, deadline: Instant) -> Result<()> {
+        let late = |_| io_error!("{} did not stop in time", launch.service);
+        timeout_at(deadline, self.machine.stop_kubelet(launch)).await.map_err(late)?
+    }
+
     pub(super) async fn restart(&self, launch: &Launch, deadline: Instant) -> Result<Process, VerifyError> {
         let late = |_| VerifyError::Failed(format!("{} did not restart in time", launch.service));
         timeout_at(deadline, self.machine.restart(launch)).await.map_err(late)??.ok_or(VerifyError::Exited)
@@ -194,6 +206,13 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         now.has_run() && before.is_some_and(|before| now.loss(before).is_some())
     }
 
+    /// Whether the API server is back with the rollback, as it was the last time. Once may be chance.
+    async fn has_cut_it_off_twice(&self, plan: &Plan) -> bool {
+        let is_back = until(|| true, Instant::now() + TO_RECONNECT, async || self.probe.lease_renewed().await).await;
+        let suspect = is_back.is_ok().then(|| plan.after.intent.clone());
+        self.suspect.replace(suspect.clone()).is_some_and(|earlier| Some(earlier) == suspect)
+    }
+
     async fn give_up(
         &self,
         plan: &Plan,
@@ -207,12 +226,18 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         info!("rolling back: {cause}");
         // The request that the deadline cut short may have been the first to meet an outage.
         let is_lost = matches!(error, VerifyError::Lost(_));
-        let had_an_outage =
-            (is_late || is_lost) && (self.lost_the_api.get() || self.probe.lease_renewed().await.is_err());
+        let is_cut_off = (is_late || is_lost) && self.probe.lease_renewed().await.is_err();
+        let had_an_outage = is_cut_off || (is_late || is_lost) && self.lost_the_api.get();
         let unproven = had_an_outage || matches!(error, VerifyError::Unproven(_));
         // An agent that dies before it has reported this must not try the change again.
         let verdict = |outcome: &_| (self.turn.is_some() && !unproven).then(|| recovery(Some(&cause), outcome));
-        let outcome = self.roll_back(&mut transaction, Some(&cause), verdict).await;
+        let outcome = Box::pin(self.roll_back(&mut transaction, Some(&cause), verdict)).await;
+        if is_cut_off && outcome.is_ok() && self.has_cut_it_off_twice(plan).await {
+            return report(
+                &format!("twice the node lost the API server until the change was undone: {cause}"),
+                outcome,
+            );
+        }
         if unproven && outcome.is_ok() {
             let outage = if had_an_outage { "the API server was out of reach, so " } else { "" };
             return Failure::Inconclusive(format!("{outage}the change was undone unproven: {cause}"));

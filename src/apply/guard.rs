@@ -111,11 +111,13 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         };
         let cause = transaction.pending.cause();
         info!("putting the files back: {}", cause.as_deref().unwrap_or("the change was interrupted"));
-        if let Err(fault) = transaction.put_back(cause.as_deref()) {
+        self.load_again(&transaction.pending.steps).await.unwrap_or_else(|fault| warn!("{fault}"));
+        if let Err(fault) = transaction.put_all_back(cause.as_deref()) {
             // The kubelet may not start on these files, and then no agent will either.
             self.machine.resume_guard().await;
             return Err(fault.into());
         }
+        self.unload_again(&transaction.pending.steps).await;
         let kubelet = snapshot(self.machine.disk())?.effective(None)?;
         let deadline = Instant::now() + transaction.pending.allowance();
         self.reload(&kubelet.launch, &transaction.pending.steps, deadline).await?;

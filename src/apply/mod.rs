@@ -9,6 +9,7 @@ mod kubelet;
 mod new_pod;
 mod observe;
 mod rollback;
+mod saved_state;
 #[cfg(test)]
 mod tests;
 mod transaction;
@@ -32,7 +33,7 @@ use crate::host::probe::Probe;
 use crate::kubelet::launch::Launch;
 use crate::kubelet::version::KubeletVersion;
 use crate::plan::check::Proof;
-use crate::plan::{ApplyOptions, Need, Obstacle, Plan, Request};
+use crate::plan::{ApplyOptions, Intent, Need, Obstacle, Plan, Request};
 use crate::workloads::Workloads;
 
 /// A kubelet takes up to 45 s to notice a dead connection to the API server, and 10 s to renew its Lease.
@@ -112,12 +113,14 @@ pub struct NodeReconciler<M, P> {
     cache: RefCell<kubelet::Cache>,
     /// Whether a request to the API server has failed during this change.
     lost_the_api: Cell<bool>,
+    /// The settings under which the node last lost the API server, and got it back without them.
+    suspect: RefCell<Option<Intent>>,
 }
 
 impl<M: Machine, P: Probe> NodeReconciler<M, P> {
     pub fn new(machine: M, probe: P) -> Self {
-        let (name, assumed_version, turn, wanted_pod, cache, lost_the_api) = Default::default();
-        Self { machine, probe, name, assumed_version, turn, wanted_pod, cache, lost_the_api }
+        let (name, assumed_version, turn, wanted_pod, cache, lost_the_api, suspect) = Default::default();
+        Self { machine, probe, name, assumed_version, turn, wanted_pod, cache, lost_the_api, suspect }
     }
 
     pub fn named(self, name: Option<String>) -> Self {

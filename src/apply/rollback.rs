@@ -9,14 +9,14 @@ use tracing::warn;
 use super::journal::{PendingTransaction, Phase, Recovery};
 use super::kubelet::Lease;
 use super::transaction::Transaction;
-use super::{Failure, NodeReconciler, snapshot};
+use super::{Failure, NodeReconciler, saved_state, snapshot};
 use crate::error::{Error, Result};
 use crate::host::machine::{Machine, Process, ServiceState};
 use crate::host::probe::Probe;
 use crate::host::root::Disk;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::settings::flatten;
-use crate::plan::step;
+use crate::plan::step::{self, Step};
 
 /// A short timeout may be why the change failed, and must not fail its rollback too.
 const LEAST_FOR_ROLLBACK: Duration = Duration::from_secs(120);
@@ -82,9 +82,11 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         for unit in step::started(&transaction.pending.steps) {
             services = services.and(self.stop(unit, deadline).await);
         }
+        services = services.and(self.load_again(&transaction.pending.steps).await);
         let rewritten = transaction.put_back(cause).map_err(|error| error.to_string())?;
+        self.unload_again(&transaction.pending.steps).await;
         let kubelet = self.files_now().await;
-        let outcome = match self.revive(&transaction.pending, kubelet.as_ref(), rewritten).await {
+        let outcome = match Box::pin(self.revive(&transaction.pending, kubelet.as_ref(), rewritten)).await {
             Err(_) if !transaction.pending.was_healthy => {
                 Ok("The change was undone; the kubelet is unhealthy, as it was before")
             }
@@ -98,6 +100,25 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         let outcome = outcome.and_then(|state| services.map(|()| state).map_err(|fault| fault.to_string()));
         self.close(transaction, kubelet.as_ref().ok(), note(&outcome)).await;
         outcome
+    }
+
+    /// Before the writes are undone, since some are of the module's own settings.
+    pub(super) async fn load_again(&self, steps: &[Step]) -> Result<()> {
+        let mut outcome = Ok(());
+        for step in steps.iter().rev() {
+            if let Step::Unload { module } = step {
+                outcome = outcome.and(self.machine.load_module(module).await);
+            }
+        }
+        outcome
+    }
+
+    pub(super) async fn unload_again(&self, steps: &[Step]) {
+        for step in steps.iter().rev() {
+            if let Step::Load { module } = step {
+                self.machine.unload_module(module).await;
+            }
+        }
     }
 
     /// On a full disk the transaction stays open, and is undone again, to no effect, until there is room.
@@ -123,19 +144,29 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         let kubelet = kubelet.map_err(ToString::to_string)?;
         let (launch, deadline) = (&kubelet.launch, Instant::now() + pending.allowance());
         let state = self.machine.service_state(launch).await;
-        if state == Ok(ServiceState::Stopped) && pending.instance.is_none() {
+        let may_have_stopped_it = step::saved_states(&pending.steps).next().is_some();
+        if state == Ok(ServiceState::Stopped) && pending.instance.is_none() && !may_have_stopped_it {
             return Ok("The files were put back, and the kubelet is stopped");
         }
         self.reload(launch, &pending.steps, deadline).await.map_err(|error| error.to_string())?;
+        let lacks_its_state = !saved_state::displaced(self.machine.disk(), &pending.steps).is_empty();
         let has_the_old_files = |process: &&Process| {
             let was_never_restarted = Some(&process.instance) == pending.instance.as_ref();
             let started_on_them =
                 || launch.gives(&process.argv) && self.glance(kubelet, process).newer_files.is_empty();
-            was_never_restarted || !rewritten && started_on_them()
+            was_never_restarted || !rewritten && !lacks_its_state && started_on_them()
         };
         let process = match state.as_ref().ok().and_then(ServiceState::process).filter(has_the_old_files) {
             Some(process) => process.clone(),
-            None => self.restart(launch, deadline).await.map_err(|error| error.to_string())?,
+            None => {
+                if lacks_its_state {
+                    // Whatever fails here, a start is worth trying.
+                    let stopped = self.stop_the_kubelet(launch, deadline).await;
+                    let put_back = saved_state::put_back(self.machine.disk(), &pending.steps);
+                    stopped.and(put_back).unwrap_or_else(|fault| warn!("{fault}"));
+                }
+                self.restart(launch, deadline).await.map_err(|error| error.to_string())?
+            }
         };
         let healthy = self.await_health(kubelet, &process, &[], Lease::Ignored, deadline).await;
         let (_, seen) = healthy.map_err(|error| error.to_string())?;

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::Failure;
 use super::journal::{self, Journal, Lock, PendingTransaction, Phase, Recovery, Watch};
+use super::{Failure, saved_state};
 use crate::error::{Error, Result};
 use crate::host::root::Disk;
 use crate::kubelet::effective::Effective;
@@ -111,7 +111,8 @@ impl<'a, D: Disk> Transaction<'a, D> {
 
     pub fn stop_watching(&mut self) -> Result<()> {
         self.lock.directories.clone_from(&self.journal.directories);
-        Journal { watch: None, ..self.journal.clone() }.write(self.disk)
+        Journal { watch: None, ..self.journal.clone() }.write(self.disk)?;
+        step::saved_states(&self.pending.steps).try_for_each(|state| self.disk.remove(&state.aside))
     }
 
     /// Makes a watched change one that was never committed, so that it can be put back.
@@ -133,6 +134,7 @@ impl<'a, D: Disk> Transaction<'a, D> {
         for done in step::writes(&self.pending.steps).filter(|done| writes.iter().all(|it| it.path != done.path)) {
             self.disk.sync(&done.path);
         }
+        step::saved_states(&self.pending.steps).for_each(|state| self.disk.sync(&state.path));
         self.unfinished = None;
         for write in &writes {
             let in_place = || write.edit.after.as_ref().and_then(|bytes| self.disk.overwrite(&write.path, bytes).ok());
@@ -143,6 +145,12 @@ impl<'a, D: Disk> Transaction<'a, D> {
             }
         }
         Ok(writes.iter().any(|write| write.for_kubelet))
+    }
+
+    /// The same where no kubelet runs, as at boot.
+    pub fn put_all_back(&mut self, cause: Option<&str>) -> Result<()> {
+        self.put_back(cause)?;
+        saved_state::put_back(self.disk, &self.pending.steps)
     }
 
     /// An earlier change stays watched where this one leaves nodeconfig's part in the files as it was.
@@ -171,6 +179,10 @@ impl<'a, D: Disk> Transaction<'a, D> {
         self.lock.directories.clone_from(&journal.directories);
         journal.write(self.disk)?;
         self.disk.forget_programs();
+        if let Some(kubelet) = kubelet {
+            let watched = journal.watch.as_ref().map(|watch| &watch.change.steps[..]);
+            saved_state::discard(self.disk, &kubelet.root_directory(), watched.unwrap_or_default());
+        }
         Ok(())
     }
 }

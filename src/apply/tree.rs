@@ -28,7 +28,7 @@ pub async fn apply_to_tree(
 ) -> Result<Plan, Failure> {
     let effective = || snapshot(disk).and_then(|snapshot| snapshot.effective(facts.version.as_ref())).ok();
     if let Some(mut abandoned) = Transaction::abandoned(disk)? {
-        abandoned.put_back(None)?;
+        abandoned.put_all_back(None)?;
         abandoned.close(effective().as_ref(), None)?;
     }
     transaction::take_note(disk)?;

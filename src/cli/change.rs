@@ -20,7 +20,7 @@ use crate::launch::windows;
 use crate::plan::check::Proof;
 use crate::plan::facts::NodeFacts;
 use crate::plan::preflight::Target;
-use crate::plan::step::{self, FileWrite};
+use crate::plan::step::{self, FileWrite, Step};
 use crate::plan::undo::leftovers;
 use crate::plan::{ApplyOptions, Edit, Plan, Request};
 use crate::rollout::{Config, merge};
@@ -176,6 +176,13 @@ impl Outcome {
         Ok(self)
     }
 
+    /// Those that are about no service, and have no diff.
+    fn other_steps(&self) -> impl Iterator<Item = String> {
+        let modules = self.plan.steps.iter().filter(|step| matches!(step, Step::Load { .. } | Step::Unload { .. }));
+        let states = step::saved_states(&self.plan.steps).map(|state| format!("set {} aside", state.path));
+        modules.map(ToString::to_string).chain(states)
+    }
+
     fn changed(&self) -> bool {
         !self.plan.steps.is_empty()
     }
@@ -199,6 +206,7 @@ impl Outcome {
             let fate = if step::started(&plan.steps).any(|started| started == unit) { "starts anew" } else { "goes" };
             text += &format!("{}{}: {fate}\n", if unit.has_process { "services." } else { "" }, unit.name);
         }
+        text.extend(self.other_steps().map(|step| step + "\n"));
         for FileWrite { path, edit, .. } in self.writes() {
             text += &format!("\n{} {path}\n{}", action(edit), self.diff(edit).replace("\r\n", "\n"));
         }
@@ -231,6 +239,7 @@ impl Outcome {
             "changes": changes.collect::<Value>(),
             "files": files.collect::<Value>(),
             "services": step::stopped(&plan.steps).map(|unit| unit.name.as_str()).collect::<Value>(),
+            "steps": self.other_steps().collect::<Value>(),
             "warnings": plan.warnings,
             "irreversible": self.plan.kubelet.irreversible(),
             "verified": self.proof,

@@ -55,6 +55,18 @@ pub trait Machine: ServiceControl + GuardControl {
     /// The standard output of one of the node's programs, if it succeeds.
     async fn output_of(&self, program: &str, arguments: &[String], environment: &[(String, String)]) -> Option<String>;
 
+    /// What `modprobe` would do for a module at boot, or nothing if it finds none.
+    async fn find_module(&self, _name: &str) -> Option<String> {
+        None
+    }
+
+    async fn load_module(&self, name: &str) -> Result<()> {
+        refuse!("kernelModules.{name}: works only on Linux; select nodes by the label kubernetes.io/os")
+    }
+
+    /// One that may be in use stays.
+    async fn unload_module(&self, _name: &str) {}
+
     fn usage(&self, kubelet_directory: &str) -> Usage;
 
     /// Without a `kubelet`, only an effect that is the host's can be seen.
@@ -82,6 +94,15 @@ pub trait ServiceControl {
 
     /// Whether a daemon of this name runs, as a service or in a pod.
     fn runs(&self, daemon: &str) -> bool;
+
+    /// The running services that `stop_kubelet` stops, beyond its `dependents`.
+    async fn bound_to(&self, _launch: &Launch) -> Vec<String> {
+        Vec::new()
+    }
+
+    async fn stop_kubelet(&self, launch: &Launch) -> Result<()> {
+        self.stop_service(&launch.service).await
+    }
 
     /// The new kubelet, or `None` if it has died already.
     async fn restart(&self, launch: &Launch) -> Result<Option<Process>>;

@@ -88,6 +88,10 @@ impl Effective {
         self.managed.as_ref().map(|managed| managed.directory.as_str()).or(self.config_dir.as_deref())
     }
 
+    pub fn root_directory(&self) -> String {
+        self.launch.locate(self.command_line.value("root-dir").as_deref().unwrap_or("/var/lib/kubelet"))
+    }
+
     pub fn certificate_directory(&self) -> String {
         self.path_flag("cert-dir").unwrap_or_else(|| self.launch.locate("/var/lib/kubelet/pki"))
     }

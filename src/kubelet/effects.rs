@@ -36,8 +36,8 @@ impl Effect {
     pub fn fault(self) -> String {
         match self {
             Self::DelaysShutdown(period) => format!(
-                "shutdownGracePeriod is not in effect: the kubelet holds no inhibitor that logind honours for {0} s; \
-                 see `systemd-inhibit --list`, and put InhibitDelayMaxSec={0} into the last file of logind.conf.d",
+                "shutdownGracePeriod is not in effect: the kubelet holds no inhibitor that logind honours for {} s; \
+                 see `systemd-inhibit --list`, and check that systemd-logind runs",
                 period.as_secs()
             ),
             Self::OpensFiles(count) => format!(
@@ -76,7 +76,7 @@ pub fn of(asked: &[Setting], kubelet: &Effective) -> Vec<Effect> {
         .collect()
 }
 
-fn shutdown_period(kubelet: &Effective) -> Option<Duration> {
+pub fn shutdown_period(kubelet: &Effective) -> Option<Duration> {
     let groups = kubelet.get(&["shutdownGracePeriodByPodPriority"]).and_then(Value::as_array);
     let seconds = match groups.filter(|groups| !groups.is_empty()) {
         Some(groups) => groups

@@ -1,6 +1,6 @@
 //! What a NodeConfig declares, as a list of single settings: the unit that is merged, planned and proven.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -33,6 +33,8 @@ pub struct Declared {
     pub services: Vec<Service>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sysctls: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kernel_modules: Vec<String>,
 }
 
 /// Both specs have the fields of `Declared`, by the same names.
@@ -64,7 +66,7 @@ macro_rules! declared_in_both_specs {
     };
 }
 
-declared_in_both_specs!(kubelet, device_plugins, bind_mounts, host_paths, services, sysctls);
+declared_in_both_specs!(kubelet, device_plugins, bind_mounts, host_paths, services, sysctls, kernel_modules);
 
 /// Something that the kubelet must see of its host's files. Its paths are clean.
 #[derive(Clone, Debug, PartialEq)]
@@ -97,6 +99,8 @@ pub enum Setting {
         name: String,
         value: String,
     },
+    /// By its name with underscores, as the kernel has it.
+    Module(String),
     Path(PathSetting),
     CloudProvider(CloudProvider),
     /// `None` removes the flag.
@@ -112,7 +116,8 @@ pub enum Setting {
 }
 
 pub fn flatten(declared: &Declared) -> Vec<Setting> {
-    let Declared { kubelet: spec, device_plugins, bind_mounts, host_paths, services, sysctls } = declared;
+    let Declared { kubelet: spec, device_plugins, bind_mounts, host_paths, services, sysctls, kernel_modules } =
+        declared;
     let flag = |name: &String, value: Option<&String>| Setting::Flag { name: name.clone(), value: value.cloned() };
     let gates = spec.feature_gates.iter().map(|(name, on)| (values::path(&[GATES, name]), (*on).into()));
     let mut config = values::leaves(&spec.config);
@@ -133,16 +138,20 @@ pub fn flatten(declared: &Declared) -> Vec<Setting> {
     settings.extend(socket.chain(binds).chain(typed).map(Setting::Path));
     settings.extend(services.iter().cloned().map(Setting::Service));
     settings.extend(sysctls.clone().into_iter().map(|(name, value)| Setting::Sysctl { name, value }));
+    let modules: BTreeSet<String> = kernel_modules.iter().map(|name| name.replace('-', "_")).collect();
+    settings.extend(modules.into_iter().map(Setting::Module));
     settings
 }
 
 pub fn assemble<'a>(settings: impl IntoIterator<Item = &'a Setting>) -> Declared {
     let mut declared = Declared::default();
-    let Declared { kubelet: spec, device_plugins, bind_mounts, host_paths, services, sysctls } = &mut declared;
+    let Declared { kubelet: spec, device_plugins, bind_mounts, host_paths, services, sysctls, kernel_modules } =
+        &mut declared;
     for setting in settings {
         match setting.clone() {
             Setting::Service(service) => services.push(service),
             Setting::Sysctl { name, value } => drop(sysctls.insert(name, value)),
+            Setting::Module(name) => kernel_modules.push(name),
             Setting::Path(PathSetting::Socket { exposed }) => {
                 *device_plugins = Some(DevicePlugins { expose_socket: exposed });
             }
@@ -164,6 +173,8 @@ pub fn assemble<'a>(settings: impl IntoIterator<Item = &'a Setting>) -> Declared
     bind_mounts.dedup();
     host_paths.sort_by(|a, b| a.path.cmp(&b.path));
     host_paths.dedup();
+    kernel_modules.sort();
+    kernel_modules.dedup();
     declared
 }
 
@@ -191,6 +202,7 @@ impl Setting {
         match self {
             Self::Service(service) => format!("services.{}", service.name),
             Self::Sysctl { name, .. } => format!("sysctls.{name}"),
+            Self::Module(name) => format!("kernelModules.{name}"),
             Self::Path(path) => path.name(),
             Self::CloudProvider(_) => "cloudProvider".to_owned(),
             Self::Flag { name, value: Some(_) } => format!("args.{name}"),
@@ -206,6 +218,10 @@ impl Setting {
 
     pub fn service(&self) -> Option<&Service> {
         if let Self::Service(service) = self { Some(service) } else { None }
+    }
+
+    pub fn module(&self) -> Option<&str> {
+        if let Self::Module(name) = self { Some(name) } else { None }
     }
 
     pub fn path(&self) -> Option<&PathSetting> {

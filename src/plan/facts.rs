@@ -54,6 +54,8 @@ pub struct LiveFacts {
     pub dependents: Vec<String>,
     /// By name, those of `NodeSnapshot::services` that run.
     pub services: BTreeMap<String, Process>,
+    /// What `modprobe --show-depends` prints for each module that is asked for, and that it finds.
+    pub modules: BTreeMap<String, String>,
     /// Only where a mount or a path is declared, or was.
     pub mounts: Option<MountViews>,
     pub for_preflight: PreflightFacts,
@@ -67,6 +69,8 @@ pub struct PreflightFacts {
     /// The first of the plan's preconditions that does not hold.
     pub unmet: Option<Effect>,
     pub usage: Usage,
+    /// The running services that a stop of the kubelet stops, beyond its `dependents`.
+    pub bound_to_the_kubelet: Vec<String>,
     pub new_pod: Option<FirstPod>,
     /// Where there is no cluster to ask, as the kubelet's own credentials show them.
     pub workloads: Option<Result<Workloads, String>>,

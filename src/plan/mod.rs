@@ -7,12 +7,14 @@ mod edit;
 pub mod facts;
 mod intent;
 pub mod kubelet;
+mod modules;
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports, reason = "only Linux has mounts to look at"))]
 pub mod mounts;
 mod options;
 pub mod preflight;
 mod request;
 pub mod services;
+mod shutdown;
 mod snapshot;
 pub mod step;
 mod sysctls;
@@ -23,6 +25,7 @@ use std::time::Duration;
 
 pub use self::edit::{Edit, Edits};
 pub use self::intent::{Intent, Request};
+pub use self::modules::MAX_MODULES;
 pub use self::options::ApplyOptions;
 pub use self::request::request_for;
 pub use self::snapshot::{NodeSnapshot, PLANNER, Record};
@@ -35,12 +38,13 @@ use self::step::{FileWrite, Step, Unit};
 use self::watch::WatchTerms;
 use crate::api::service::Download;
 use crate::error::Result;
-use crate::files::{Files, Os, Reads};
+use crate::files::{Files, Os, Overlay, Reads};
 use crate::kubelet::secrets::Secrets;
 use crate::kubelet::settings::{Declared, Setting};
 
 /// They are planned in this order, after the kubelet's own settings.
-const KINDS: &[&dyn Kind] = &[&sysctls::Sysctls, &mounts::Mounts, &services::Services];
+const KINDS: &[&dyn Kind] =
+    &[&modules::Modules, &sysctls::Sysctls, &shutdown::ShutdownDelay, &mounts::Mounts, &services::Services];
 
 /// A kind of setting for the kubelet's host.
 trait Kind {
@@ -152,6 +156,15 @@ impl Plan {
     fn write(&mut self, writes: Edits, owned: Edits, for_kubelet: bool) {
         self.steps.extend(writes.into_iter().map(|(path, edit)| Step::Write(FileWrite::new(path, edit, for_kubelet))));
         self.after.files.extend(owned);
+    }
+
+    /// Plans the one file that a kind has to itself. `original` is the node without it. True if it is to change.
+    fn write_own_file(&mut self, files: &dyn Files, original: &Overlay, draft: &Overlay) -> Result<bool> {
+        let paths = draft.edits().keys().collect();
+        let writes = edit::between(files, draft, &paths)?;
+        let changes = !writes.is_empty();
+        self.write(writes, edit::between(original, draft, &paths)?, false);
+        Ok(changes)
     }
 
     /// Stops the unit before the writes, and starts it after them if it `stays`.

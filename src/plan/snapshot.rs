@@ -199,7 +199,7 @@ impl Plan {
         if let Some(live) = facts.live() {
             let mut dependents = live.dependents.clone();
             dependents.retain(|name| step::stopped(&self.steps).all(|unit| unit.name != *name));
-            self.steps.extend(self.restarts().then_some(Step::RestartKubelet { dependents }));
+            self.steps.extend(self.restarts().then_some(Step::RestartKubelet { dependents, states: Vec::new() }));
             self.steps.extend((!self.steps.is_empty()).then_some(Step::Reload));
         }
         self.steps.sort_by(|a, b| a.order().cmp(&b.order()));

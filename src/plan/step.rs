@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Edit;
+use crate::files::Files;
 
 /// In the order that they are taken.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,12 +20,23 @@ pub enum Step {
     CopyOut {
         path: String,
     },
+    /// Undone as `Unload` is done. It comes before the writes, so that a module that ends the kernel is not loaded at boot.
+    Load {
+        module: String,
+    },
     Write(FileWrite),
+    /// Does nothing to a module that may be in use. Undone by loading it.
+    Unload {
+        module: String,
+    },
     /// Has the service manager read the files that it caches.
     Reload,
     /// Undone by another restart, once the files are back. It stops the `dependents`, which are then started again.
     RestartKubelet {
         dependents: Vec<String>,
+        /// Set aside while the kubelet is stopped, and put back in the same way.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        states: Vec<SavedState>,
     },
     /// Undone by a stop.
     Start {
@@ -53,6 +65,36 @@ pub struct FileWrite {
     pub for_kubelet: bool,
 }
 
+/// The file in which one of the kubelet's managers saves its state. It is renamed, since a full disk has no room for a
+/// copy, nor for the new one that a kubelet must write where it finds none.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedState {
+    pub path: String,
+    /// No other change uses this name.
+    pub aside: String,
+    /// The only one whose state the old settings take.
+    pub policy: String,
+}
+
+impl SavedState {
+    const ASIDE: &str = ".nodeconfig-old";
+
+    pub fn new(path: String, stamp: u128, policy: String) -> Self {
+        Self { aside: format!("{path}.{stamp}{}", Self::ASIDE), path, policy }
+    }
+
+    pub fn all_aside(files: &dyn Files, directory: &str) -> Vec<String> {
+        let names = files.list_ending(directory, Self::ASIDE).unwrap_or_default();
+        names.iter().map(|name| crate::files::join(directory, name)).collect()
+    }
+}
+
+/// Empty for a file that names none.
+pub fn saved_policy(files: &dyn Files, path: &str) -> Option<String> {
+    let saved: serde_json::Value = serde_json::from_slice(&files.read(path).ok()??).unwrap_or_default();
+    Some(saved["policyName"].as_str().unwrap_or_default().to_owned())
+}
+
 impl FileWrite {
     pub fn new(path: String, edit: Edit, for_kubelet: bool) -> Self {
         // systemd warns about a unit that is not world-readable, and shows it to all anyway.
@@ -72,10 +114,12 @@ impl Step {
         let stage = match self {
             Self::Stop { .. } => 0,
             Self::CopyOut { .. } => 1,
-            Self::Write(write) => return (2, write.edit.order(), &write.path),
-            Self::Reload => 3,
-            Self::RestartKubelet { .. } => 4,
-            Self::Start { .. } => 5,
+            Self::Load { .. } => 2,
+            Self::Write(write) => return (3, write.edit.order(), &write.path),
+            Self::Unload { .. } => 4,
+            Self::Reload => 5,
+            Self::RestartKubelet { .. } => 6,
+            Self::Start { .. } => 7,
         };
         (stage, Default::default(), "")
     }
@@ -88,6 +132,8 @@ impl fmt::Display for Step {
             Self::Stop { unit, .. } => write!(f, "stop {}", unit.name),
             Self::CopyOut { path } => write!(f, "copy {path}"),
             Self::Write(write) => write!(f, "write {}", write.path),
+            Self::Load { module } => write!(f, "load {module}"),
+            Self::Unload { module } => write!(f, "unload {module}"),
             Self::Reload => f.write_str("reload the service manager"),
             Self::RestartKubelet { .. } => f.write_str("restart the kubelet"),
             Self::Start { unit } => write!(f, "start {}", unit.name),
@@ -97,6 +143,10 @@ impl fmt::Display for Step {
 
 pub fn writes(steps: &[Step]) -> impl Iterator<Item = &FileWrite> {
     steps.iter().filter_map(|step| if let Step::Write(write) = step { Some(write) } else { None })
+}
+
+pub fn saved_states(steps: &[Step]) -> impl Iterator<Item = &SavedState> {
+    steps.iter().flat_map(|step| if let Step::RestartKubelet { states, .. } = step { &states[..] } else { &[] })
 }
 
 pub fn stopped(steps: &[Step]) -> impl Iterator<Item = &Unit> {
@@ -113,7 +163,9 @@ pub fn ran_before(steps: &[Step]) -> Vec<Unit> {
     for step in steps {
         match step {
             Step::Stop { unit, was_running: true } => units.push(unit.clone()),
-            Step::RestartKubelet { dependents } => _ = units.splice(..0, dependents.iter().map(|it| Unit::service(it))),
+            Step::RestartKubelet { dependents, .. } => {
+                _ = units.splice(..0, dependents.iter().map(|it| Unit::service(it)))
+            }
             _ => {}
         }
     }

@@ -7,20 +7,25 @@ mod tests;
 use std::collections::BTreeMap;
 
 use super::check::{Deadline, FileCheck, Subject};
+use super::kubelet::FilePlan;
+use super::step::Step;
 use super::undo::without_our_files;
-use super::{Edit, Edits, Input, Kind, Need, Plan, edit};
+use super::{Edit, Edits, Input, Kind, Need, Plan};
 use crate::api::state::SettingEvidence;
 use crate::error::{Result, refusal, refuse};
 use crate::files::{self, Files, Os};
 use crate::kubelet::defaults;
+use crate::kubelet::key::key;
 use crate::kubelet::launch::OWN_FILE_HEADER;
 use crate::kubelet::settings::Setting;
+use crate::kubelet::view::View;
 use crate::launch::systemd::sysctl::{at_boot, swap_separators};
 
 const KERNEL: &str = "/proc/sys";
 /// Named to sort last, since the last file wins.
 const AT_BOOT: &str = "/etc/sysctl.d/zz-nodeconfig.conf";
 const MAX_SYSCTLS: usize = 128;
+const FOR_A_MISSING_ONE: &str = "check its name, and that its module is in kernelModules";
 
 /// The kernel keeps these values until a reboot.
 const ONE_WAY: [(&str, i64); 4] = [
@@ -101,8 +106,8 @@ impl Kind for Sysctls {
     }
 
     fn plan(&self, input: &Input, plan: &mut Plan) -> Result<()> {
-        let (wanted, asked) = (by_name(&input.wanted), by_name(&input.asked));
-        if wanted.is_empty() && input.owned.is_empty() {
+        let (wanted, asked, protected) = (by_name(&input.wanted), by_name(&input.asked), protected(input, plan));
+        if wanted.is_empty() && protected.is_empty() && input.owned.is_empty() {
             return Ok(());
         }
         if input.files.os() != Os::Linux {
@@ -113,7 +118,12 @@ impl Kind for Sysctls {
         }
         let (mut values, file): (Edits, Edits) =
             input.owned.clone().into_iter().partition(|(path, _)| files::beneath(KERNEL, path).is_some());
-        let nodes_own = for_every_boot(input.files, &file, &wanted, plan)?;
+        let nodes_own = for_every_boot(input.files, &file, &wanted, protected, plan)?;
+        for (name, value, _) in protected.iter().filter(|(name, ..)| !wanted.contains_key(name)) {
+            if input.facts.live().is_some() {
+                keep_for_the_kubelet(input.files, name, value, plan)?;
+            }
+        }
         for (name, value) in &wanted {
             let (setting, earlier) = (format!("sysctls.{name}"), values.remove(&path_of(name)));
             let sysctl =
@@ -128,7 +138,7 @@ impl Kind for Sysctls {
             values.into_iter().filter(|_| input.facts.live().is_some())
         {
             let now = input.files.read(&path)?;
-            if value_in(&now) == value_in(&ours) && value_in(&now) != value_in(&original) {
+            if original.is_some() && value_in(&now) == value_in(&ours) && value_in(&now) != value_in(&original) {
                 plan.require(Need::Change, format!("{path} gets its original value"));
                 plan.write(Edits::from([(path, Edit { before: now, after: original })]), Edits::new(), false);
             }
@@ -137,17 +147,40 @@ impl Kind for Sysctls {
     }
 }
 
+type KubeletsOwn = [(&'static str, &'static str, bool)];
+
+/// Where `protectKernelDefaults` is our doing, the settings without which the kubelet then exits.
+fn protected(input: &Input, plan: &Plan) -> &'static KubeletsOwn {
+    let protects = |kubelet| View::of(kubelet, input.facts.minor()).is_set(key!("protectKernelDefaults")) == Some(true);
+    let FilePlan { base, target, .. } = &plan.kubelet.files;
+    if input.files.os() == Os::Linux && protects(target) && !protects(base) { &defaults::KERNEL } else { &[] }
+}
+
+/// It needs no record, since a kubelet that does not protect the value sets it too.
+fn keep_for_the_kubelet(files: &dyn Files, name: &str, value: &str, plan: &mut Plan) -> Result<()> {
+    let (path, after) = (path_of(name), Some(format!("{value}\n").into_bytes()));
+    let before = files.read(&path)?;
+    if let Some(found) = value_in(&before).filter(|found| found != value) {
+        plan.require(Need::Change, format!("protectKernelDefaults: {name}: {found:?} -> {value:?}"));
+        plan.write(Edits::from([(path, Edit { before, after })]), Edits::new(), false);
+    }
+    Ok(())
+}
+
 /// Plans our file. Returns the names that need no line there, since the node's own files give them these values.
 fn for_every_boot<'n>(
     files: &dyn Files,
     owned: &Edits,
-    wanted: &BTreeMap<&'n str, String>,
+    declared: &BTreeMap<&'n str, String>,
+    protected: &KubeletsOwn,
     plan: &mut Plan,
 ) -> Result<Vec<&'n str>> {
+    let original = without_our_files(files, owned)?;
+    let (own, mut draft, mut wanted) = (at_boot(&original)?, original.clone(), declared.clone());
+    let at_stake = protected.iter().filter(|(name, _, boots_otherwise)| *boots_otherwise || own.contains_key(*name));
+    wanted.extend(at_stake.map(|(name, value, _)| (*name, (*value).to_owned())));
     let gives =
         |all: &BTreeMap<String, String>, name: &str| all.get(name).map(|it| words(it)).as_ref() == wanted.get(name);
-    let original = without_our_files(files, owned)?;
-    let (own, mut draft) = (at_boot(&original)?, original.clone());
     let (given, lacking): (Vec<&str>, Vec<&str>) = wanted.keys().partition(|name| gives(&own, name));
     if !lacking.is_empty() {
         let lines =
@@ -160,12 +193,9 @@ fn for_every_boot<'n>(
             "sysctls.{name}: a file in sysctl.d that sorts after {AT_BOOT} would override it at boot; change that file"
         );
     }
-    let paths = draft.edits().keys().collect();
-    let writes = edit::between(files, &draft, &paths)?;
-    if !writes.is_empty() {
+    if plan.write_own_file(files, &original, &draft)? {
         plan.require(Need::Change, format!("sysctls: {AT_BOOT} is to change"));
     }
-    plan.write(writes, edit::between(&original, &draft, &paths)?, false);
     Ok(given)
 }
 
@@ -187,9 +217,13 @@ impl Sysctl<'_> {
             plan.after.files.extend(earlier.map(|edit| (path, edit)));
             return Ok(());
         }
-        let lacks =
-            || refusal!("this node's kernel has no such setting; check its name, and that its module is loaded");
-        let found = value_in(&now).ok_or_else(lacks)?;
+        let may_come = plan.steps.iter().any(|step| matches!(step, Step::Load { .. }));
+        let lacks = || refusal!("this node's kernel has no such setting; {FOR_A_MISSING_ONE}");
+        let found = value_in(&now).or(may_come.then(|| "(none)".to_owned())).ok_or_else(lacks)?;
+        let fault = match now {
+            Some(_) => format!("the kernel shows another value than {value:?}; write it as sysctl prints it"),
+            None => format!("the kernel lacks it, or shows another value than {value:?}; {FOR_A_MISSING_ONE}"),
+        };
         // Drift from the node's own value is no original to go back to.
         let original = earlier.map(|edit| edit.before).or((!self.is_the_nodes_own).then(|| now.clone()));
         plan.after.files.extend(original.map(|before| (path.clone(), Edit { before, after: after.clone() })));
@@ -201,8 +235,7 @@ impl Sysctl<'_> {
         let evidence = ["kernel", "boot"].map(str::to_owned).into();
         let evidence = self.is_asked.then(|| SettingEvidence { name: format!("sysctls.{name}"), evidence });
         plan.proof.iter_mut().zip(evidence.clone()).for_each(|(proof, evidence)| proof.add(evidence));
-        let fault =
-            format!("sysctls.{name}: the kernel shows another value than {value:?}; write it as sysctl prints it");
+        let fault = format!("sysctls.{name}: {fault}");
         plan.check(Subject::File(FileCheck { path, words: Some(value.to_owned()), evidence, fault }), Deadline::Now);
         Ok(())
     }

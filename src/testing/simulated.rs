@@ -39,6 +39,12 @@ pub const REJECTED: &str = "rejected";
 /// As `clusterDNS`, it answers no pod.
 pub const WRONG_DNS: &str = "192.0.2.53";
 
+/// A kubelet that is `saving_its_state` exits if this is of other settings, or is missing from a full disk.
+pub const CPU_STATE: &str = "/var/lib/kubelet/cpu_manager_state";
+
+/// At 8, this sysctl takes the network away.
+pub const CUTS_OFF: &str = "/proc/sys/net/ipv4/conf/all/arp_ignore";
+
 /// The kubelet misbehaves as `podPidsLimit` tells it to.
 pub mod limit {
     pub const EXITS: i64 = 1;
@@ -71,6 +77,7 @@ pub struct Simulated {
     pub restarts: Cell<u32>,
     pub stopped: Cell<bool>,
     pub never_starts: Cell<bool>,
+    saves_its_state: bool,
     /// The kubelet has yet to open the port of its pages.
     pub is_silent: Cell<bool>,
     /// By the number of the operation that they strike before.
@@ -99,6 +106,7 @@ pub struct Simulated {
     /// How long after a start that pod's readiness probe first runs.
     pub probed_after: Cell<Duration>,
     pub never_posts: Cell<bool>,
+    pub pod_is_guaranteed: Cell<bool>,
     /// The spec of its one pod.
     pub pod: RefCell<Map<String, Value>>,
     /// How many like it there are beside it.
@@ -135,6 +143,10 @@ impl Simulated {
         Self { without_journal_sync: true, ..Self::default() }
     }
 
+    pub fn saving_its_state(self) -> Self {
+        Self { saves_its_state: true, ..self }
+    }
+
     pub fn with(self, disk: Memory) -> Self {
         let this = Self { disk, ..self };
         // The fixtures leave out files that a running kubelet has, and whose content is not nodeconfig's concern.
@@ -158,8 +170,11 @@ impl Simulated {
     pub fn start(&self) -> Option<Process> {
         self.restarts.set(self.restarts.get() + 1);
         let started = self.disk.tick();
-        let starts =
-            |files: &Effective| files.get(&["podPidsLimit"]) != Some(&json!(limit::EXITS)) && !self.never_starts.get();
+        let starts = |files: &Effective| {
+            self.takes_its_state(files)
+                && files.get(&["podPidsLimit"]) != Some(&json!(limit::EXITS))
+                && !self.never_starts.get()
+        };
         let process = |argv| Process {
             pid: 7,
             instance: format!("{started:?}"),
@@ -171,6 +186,27 @@ impl Simulated {
         self.running
             .replace(self.files().filter(starts).map(|files| (process(files.launch.words()), files, Instant::now())));
         self.process()
+    }
+
+    fn takes_its_state(&self, files: &Effective) -> bool {
+        let [policy, reserved] = ["cpuManagerPolicy", "reservedSystemCPUs"].map(|name| files.get(&[name]));
+        let state = json!({"policyName": policy.unwrap_or(&json!("none")), "reserved": reserved}).to_string();
+        if self.saves_its_state && self.disk.changed_at(CPU_STATE).is_none() && !self.is_full() {
+            self.disk.set(CPU_STATE, &state);
+        }
+        !self.saves_its_state || self.disk.read(CPU_STATE) == Ok(Some(state.into_bytes()))
+    }
+
+    pub fn load(&self, module: &str) {
+        self.disk.set(&format!("/sys/module/{module}/initstate"), "live\n");
+    }
+
+    pub fn has_module(&self, name: &str) -> bool {
+        self.disk.changed_at(&format!("/sys/module/{name}/initstate")).is_some()
+    }
+
+    fn is_full(&self) -> bool {
+        self.full_until.get().is_some_and(|until| Instant::now() < until)
     }
 
     pub fn run_service(&self, name: &str) {
@@ -236,6 +272,10 @@ impl Simulated {
                         self.disk.put(&path, old.as_deref());
                     }
                 }
+                let loaded = self.disk.all().into_keys().filter(|path| path.starts_with("/sys/module/"));
+                loaded.for_each(|path| self.disk.put(&path, None));
+                let listed = self.disk.read_text("/etc/modules-load.d/nodeconfig.conf").unwrap().unwrap_or_default();
+                listed.lines().filter(|line| !line.starts_with('#')).for_each(|name| self.load(name));
                 self.running.take();
                 self.services.take();
                 self.guard_runs.set(false);
@@ -248,6 +288,9 @@ impl Simulated {
 
     pub async fn reach_the_api(&self) -> Result<(), String> {
         self.operation();
+        if self.disk.read(CUTS_OFF) == Ok(Some(b"8\n".to_vec())) {
+            return Err("no route".to_owned());
+        }
         let Some((_, hangs)) = self.offline.get().filter(|(until, _)| Instant::now() < *until) else { return Ok(()) };
         sleep(Duration::from_millis(if hangs { 10_000 } else { 500 })).await;
         Err("no connection".to_owned())
@@ -296,7 +339,7 @@ impl Files for Simulated {
 
 impl Disk for Simulated {
     fn write(&self, path: &str, content: &[u8], _: u32) -> Result<()> {
-        if self.full_until.get().is_some_and(|until| Instant::now() < until) {
+        if self.is_full() {
             return Err(io_error!("{path}: no space left"));
         }
         self.put(path, Some(content))
@@ -313,6 +356,14 @@ impl Disk for Simulated {
 
     fn remove(&self, path: &str) -> Result<()> {
         if self.read(path)?.is_some() { self.put(path, None) } else { Ok(()) }
+    }
+
+    fn rename(&self, from: &str, to: &str) -> Result<()> {
+        self.operation();
+        self.disk.put(to, self.disk.read(from)?.as_deref());
+        self.disk.put(from, None);
+        self.operation();
+        Ok(())
     }
 
     fn sync(&self, path: &str) {
@@ -366,6 +417,22 @@ impl Machine for &Simulated {
         None
     }
 
+    async fn find_module(&self, name: &str) -> Option<String> {
+        self.disk.read_text(&format!("/usr/lib/modules/{name}")).ok()?
+    }
+
+    async fn load_module(&self, name: &str) -> Result<()> {
+        self.operation();
+        self.load(name);
+        self.operation();
+        Ok(())
+    }
+
+    async fn unload_module(&self, name: &str) {
+        self.disk.put(&format!("/sys/module/{name}/initstate"), None);
+        self.operation();
+    }
+
     fn usage(&self, _: &str) -> Usage {
         self.usage.borrow().clone()
     }
@@ -409,6 +476,12 @@ impl ServiceControl for &Simulated {
     }
 
     async fn reload(&self, _: &Launch, _: &[&str]) -> Result<()> {
+        self.operation();
+        Ok(())
+    }
+
+    async fn stop_kubelet(&self, _: &Launch) -> Result<()> {
+        self.running.take();
         self.operation();
         Ok(())
     }
@@ -524,9 +597,10 @@ impl Probe for &Simulated {
 
     async fn workloads(&self, _: &impl Machine) -> Result<Option<Workloads>, String> {
         self.reach_the_api().await?;
+        let class = if self.pod_is_guaranteed.get() { "Guaranteed" } else { "Burstable" };
         let status = match self.limit() {
             Some(limit::ENDS_A_POD) => json!({"phase": "Failed", "reason": "OutOfpods"}),
-            _ => json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}),
+            _ => json!({"phase": "Running", "qosClass": class, "conditions": [{"type": "Ready", "status": "True"}]}),
         };
         let pod =
             json!({"metadata": {"namespace": "default", "name": "web"}, "spec": *self.pod.borrow(), "status": status});

@@ -59,7 +59,8 @@ fn pending(old: Transaction, record: &Record, os: Os) -> PendingTransaction {
         let for_kubelet = is_for_the_kubelet(os, &path, record.files.get(&path).unwrap_or(&edit));
         steps.push(Step::Write(FileWrite::new(path, edit, for_kubelet)));
     }
-    steps.push(Step::RestartKubelet { dependents: running.into_iter().filter(|it| !services.contains(it)).collect() });
+    let dependents = running.into_iter().filter(|it| !services.contains(it)).collect();
+    steps.push(Step::RestartKubelet { dependents, states: Vec::new() });
     let phase = match step {
         Phase::RollingBack { cause } => Phase::RollingBack { cause: cause.filter(|cause| cause != INTERRUPTED) },
         applying => applying,

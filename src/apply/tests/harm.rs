@@ -162,9 +162,10 @@ async fn a_feature_that_the_kubelet_gave_up_on_is_never_ready() {
     let (host, graceful) = (Simulated::new(), "config: {shutdownGracePeriod: 120s}");
     host.lacks.set(Some(Effect::DelaysShutdown(Duration::from_secs(120))));
     let failure = host.converge(local(graceful)).await.unwrap_err();
-    assert!(matches!(&failure, Failure::RolledBack(why) if why.contains("InhibitDelayMaxSec=120")), "{failure}");
+    assert!(matches!(&failure, Failure::RolledBack(why) if why.contains("holds no inhibitor")), "{failure}");
 
-    // One that has the setting already is not restarted for it.
+    // One that has the setting already, and whose logind would wait, is not restarted for it.
+    host.disk.set("/etc/systemd/logind.conf", "[Login]\nInhibitDelayMaxSec=120\n");
     host.disk.replace(CONFIG, "maxPods:", "shutdownGracePeriod: 120s\nmaxPods:");
     host.start();
     assert!(refusal(&host, graceful).await.contains("holds no inhibitor"));

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rustix::process::Signal;
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 use zbus::connection::Builder;
@@ -118,12 +119,23 @@ impl Unit {
         Ok(self.property::<(u32, OwnedObjectPath)>("Unit", "Job").await?.0 != 0)
     }
 
+    /// The units that stop when this one does.
+    pub async fn bound_units(&self) -> Vec<String> {
+        let lists = ["RequiredBy", "BoundBy", "ConsistsOf"].map(|name| self.property::<Vec<String>>("Unit", name));
+        futures::future::join_all(lists).await.into_iter().flatten().flatten().collect()
+    }
+
     pub async fn needs_reload(&self) -> Result<bool> {
         self.property("Unit", "NeedDaemonReload").await
     }
 
     pub async fn reload_manager(&self) -> Result<()> {
         self.call("Reload", &()).await.map(drop)
+    }
+
+    /// Has its main process read its files again. One that does not run will when it starts.
+    pub async fn hang_up(&self) {
+        let _ = self.call("KillUnit", &(&self.name, "main", Signal::HUP.as_raw())).await;
     }
 
     /// Queues the start and returns.

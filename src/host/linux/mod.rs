@@ -6,6 +6,7 @@ mod events;
 pub mod fs;
 mod guard;
 mod manager;
+mod modules;
 mod namespace;
 mod process;
 mod programs;
@@ -32,6 +33,7 @@ use crate::kubelet::launch::{Embedding, Launch};
 use crate::kubelet::trial::Trial;
 use crate::kubelet::version::KubeletVersion;
 use crate::launch::systemd::is_kubelet;
+use crate::plan::check::extend_once;
 use crate::plan::mounts::MountView;
 use crate::workloads::pressure::Usage;
 
@@ -181,6 +183,18 @@ impl Machine for LocalMachine {
         output(&self.root, program, arguments, environment).await
     }
 
+    async fn find_module(&self, name: &str) -> Option<String> {
+        modules::find(&self.root, name).await
+    }
+
+    async fn load_module(&self, name: &str) -> Result<()> {
+        modules::load(&self.root, name).await
+    }
+
+    async fn unload_module(&self, name: &str) {
+        modules::unload(&self.root, name).await;
+    }
+
     fn usage(&self, kubelet_directory: &str) -> Usage {
         usage::measure(&self.root, kubelet_directory)
     }
@@ -194,6 +208,21 @@ impl ServiceControl for LocalMachine {
     /// systemd restarts what is bound to a unit along with it.
     fn dependents(&self, _: &Launch) -> Result<Vec<String>> {
         Ok(Vec::new())
+    }
+
+    async fn bound_to(&self, launch: &Launch) -> Vec<String> {
+        let (mut names, mut next) = (vec![launch.service.clone()], 0);
+        while let Some(name) = names.get(next) {
+            if let Ok(unit) = self.unit(name).await {
+                extend_once(&mut names, unit.bound_units().await);
+            }
+            next += 1;
+        }
+        let mut running = Vec::new();
+        for name in names.into_iter().skip(1).filter(|name| name.ends_with(".service")) {
+            running.extend(matches!(self.process_of(&name).await, Ok(Some(_))).then_some(name));
+        }
+        running
     }
 
     async fn process_of(&self, service: &str) -> Result<Option<Process>> {
@@ -234,6 +263,9 @@ impl ServiceControl for LocalMachine {
         let unit = self.unit(&launch.service).await?;
         if changed.iter().any(|path| path.starts_with("/etc/systemd/")) || unit.needs_reload().await? {
             unit.reload_manager().await?;
+        }
+        if changed.iter().any(|path| path.contains("/logind.conf.d/")) {
+            self.unit("systemd-logind.service").await?.hang_up().await;
         }
         Ok(())
     }

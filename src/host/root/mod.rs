@@ -20,6 +20,8 @@ use crate::api::service::Download;
 use crate::error::{Error, Result, io_error, refuse};
 use crate::files::{self, BY_CHECKSUM, DEV_NULL, Entry, Files, Os};
 
+const SYSCTLS: &str = "/proc/sys";
+
 /// The writes that a transaction makes. Each is atomic, and durable when it returns.
 pub trait Disk: Files {
     /// An existing file keeps its owner, mode and extended attributes. A new one gets `mode`.
@@ -29,6 +31,9 @@ pub trait Disk: Files {
     fn overwrite(&self, path: &str, content: &[u8]) -> Result<()>;
 
     fn remove(&self, path: &str) -> Result<()>;
+
+    /// Within one directory.
+    fn rename(&self, from: &str, to: &str) -> Result<()>;
 
     /// Makes durable what a process did to `path` just before it died, and removes what it had half written.
     fn sync(&self, path: &str);
@@ -263,7 +268,7 @@ impl Disk for Root {
     fn write(&self, path: &str, content: &[u8], mode: u32) -> Result<()> {
         match path.starts_with(BY_CHECKSUM) {
             true => self.put_program(&self.resolve(path)?, content),
-            false if files::beneath("/proc/sys", path).is_some() => self.set_in_the_kernel(path, content),
+            false if files::beneath(SYSCTLS, path).is_some() => self.set_in_the_kernel(path, content),
             false => self.write_from(path, content, mode),
         }
     }
@@ -282,6 +287,10 @@ impl Disk for Root {
     }
 
     fn remove(&self, path: &str) -> Result<()> {
+        // It came with a module, and goes with that.
+        if files::beneath(SYSCTLS, path).is_some() {
+            return Ok(());
+        }
         let resolved = files::resolve_to_write(self, path)?;
         if resolved.starts_with(BY_CHECKSUM) {
             self.set_aside(&resolved)?;
@@ -293,6 +302,12 @@ impl Disk for Root {
             Err(error) if !is_absent(&error) => Err(failed(path, "remove", &error)),
             _ => Ok(()),
         }
+    }
+
+    fn rename(&self, from: &str, to: &str) -> Result<()> {
+        let [old, new, directory] = [self.locate(from)?, self.locate(to)?, self.locate(files::parent(to))?];
+        let renamed = with_retries(|| fs::rename(&old, &new)).and_then(|()| os::sync_directory(&directory));
+        renamed.map_err(|error| failed(from, "rename", &error))
     }
 
     fn sync(&self, path: &str) {

@@ -166,7 +166,7 @@ impl ServiceControl for LocalMachine {
         matches!(control::state(self.manager(), daemon), Ok(Some(State::Running(_) | State::Pending(_))))
     }
 
-    async fn restart(&self, launch: &Launch) -> Result<Option<Process>> {
+    async fn stop_kubelet(&self, launch: &Launch) -> Result<()> {
         let old = self.service_state(launch).await?;
         control::stop(self.manager(), &launch.service).await?;
         // A wrapper that is stopped may leave the kubelet behind, holding its ports.
@@ -179,6 +179,11 @@ impl ServiceControl for LocalMachine {
             }
             sleep(POLL).await;
         }
+        Ok(())
+    }
+
+    async fn restart(&self, launch: &Launch) -> Result<Option<Process>> {
+        self.stop_kubelet(launch).await?;
         let log_file = launch.log_file.as_deref().map(|path| launch.os.native(path));
         self.log.borrow_mut().mark(log_file.unwrap_or_default(), SystemTime::now());
         let Some(pid) = control::start(self.manager(), &launch.service).await? else { return Ok(None) };

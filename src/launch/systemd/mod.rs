@@ -1,6 +1,7 @@
 //! Units, read and edited by systemd's own rules, and the launcher for a kubelet that one runs directly.
 
 mod command;
+pub mod conf_files;
 pub mod edit;
 mod env_file;
 mod host_steps;

@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::conf_files;
 use crate::error::Result;
-use crate::files::{self, Files};
-
-/// A file in a later one takes the place of its namesake.
-const DIRECTORIES: [&str; 4] = ["/lib/sysctl.d", "/usr/lib/sysctl.d", "/usr/local/lib/sysctl.d", "/etc/sysctl.d"];
+use crate::files::Files;
 
 /// Between a name with dots and its path under `/proc/sys`. In a name, a slash stands for a dot within one part.
 pub fn swap_separators(name: &str) -> String {
@@ -15,14 +13,8 @@ pub fn swap_separators(name: &str) -> String {
 
 /// By their names with dots. The files are read in the order of their names, and the last line wins.
 pub fn at_boot(files: &dyn Files) -> Result<BTreeMap<String, String>> {
-    let mut by_name = BTreeMap::new();
-    for directory in DIRECTORIES {
-        let names = files.list_ending(directory, ".conf")?;
-        by_name.extend(names.into_iter().map(|name| (name.clone(), files::join(directory, &name))));
-    }
     let mut settings = BTreeMap::new();
-    for path in by_name.values() {
-        let text = String::from_utf8_lossy(&files.read(path)?.unwrap_or_default()).into_owned();
+    for (_, text) in conf_files::read(files, "sysctl.d")? {
         for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
             let key = key.trim().trim_start_matches('-');
             let is_a_path = key.chars().find(|c| matches!(c, '.' | '/')) == Some('/');

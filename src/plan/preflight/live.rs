@@ -1,6 +1,7 @@
 //! The preflight of a plan for one node. It refuses a change that a rollback could not make good, and decides about a
 //! drain.
 
+use super::saved_state::{self, Outdated};
 use super::{Registration, Situation, owners};
 use crate::api::rollout::DrainPolicy;
 use crate::error::{Result, refuse};
@@ -14,6 +15,7 @@ use crate::kubelet::view::View;
 use crate::plan::check::{Deadline, Subject};
 use crate::plan::facts::{Cluster, LiveFacts, NodeFacts, Origin};
 use crate::plan::kubelet::KubeletPlan;
+use crate::plan::step::{self, Step};
 use crate::plan::{ApplyOptions, Need, Obstacle, Plan, cloud};
 use crate::workloads::admission::{self, Risk};
 use crate::workloads::health::{self, Baseline};
@@ -97,10 +99,17 @@ impl Plan {
         if !matches!(facts.origin, Origin::Inventory) {
             self.warnings.extend(super::dependencies(&situation, &kubelet.paths)?);
         }
+        let outdated = &saved_state::outdated(&situation);
+        if matches!(facts.origin, Origin::Tree) {
+            outdated.iter().try_for_each(Outdated::refuse_in_a_tree)?;
+        }
         if self.need < Need::Restart || self.unhealthy().is_some() {
             return Ok(());
         }
-        let restart = Restart { kubelet, facts, options, files, before, after };
+        if let Some(live) = facts.live().filter(|_| !outdated.is_empty()) {
+            set_aside(&mut self.steps, outdated, live);
+        }
+        let restart = Restart { kubelet, facts, options, files, before, after, outdated };
         let Some(workloads) = facts.workloads() else { return restart.refuse_without_a_cluster() };
         let watch = facts.live().and_then(|live| restart.watch(workloads, live));
         self.obstacle = need_for_drain(restart.risk(Some(workloads))?, options)?.map(Obstacle::NeedsDrain);
@@ -109,15 +118,22 @@ impl Plan {
     }
 }
 
+/// That takes a stop of the kubelet, which stops more than a restart does.
+fn set_aside(steps: &mut [Step], outdated: &[Outdated], live: &LiveFacts) {
+    let mut bound = live.for_preflight.bound_to_the_kubelet.clone();
+    bound.retain(|name| step::stopped(steps).all(|unit| unit.name != name.trim_end_matches(".service")));
+    for step in steps {
+        if let Step::RestartKubelet { dependents, states } = step {
+            dependents.append(&mut bound);
+            states.extend(outdated.iter().map(|state| state.to_set_aside(live.now)));
+        }
+    }
+}
+
 impl KubeletPlan {
     pub fn has_joined(&self, files: &dyn Files) -> bool {
         let own = &self.files.base;
         own.launch.embedding.is_some() || own.path_flag("kubeconfig").is_some_and(|it| files.changed_at(&it).is_some())
-    }
-
-    pub fn root_directory(&self) -> String {
-        let root = self.files.target.command_line.value("root-dir");
-        self.files.target.launch.locate(root.as_deref().unwrap_or("/var/lib/kubelet"))
     }
 }
 
@@ -129,13 +145,14 @@ struct Restart<'a> {
     files: &'a dyn Files,
     before: &'a View,
     after: &'a View,
+    outdated: &'a [Outdated],
 }
 
 impl Restart<'_> {
     /// The gravest that the pods show, and on a live node its files and its usage.
     fn risk(&self, workloads: Option<&Workloads>) -> Result<Option<Risk>> {
         let Self { kubelet, facts, files, before, after, .. } = *self;
-        let (target, directory) = (&kubelet.files.target, files::join(&kubelet.root_directory(), "pods"));
+        let (target, directory) = (&kubelet.files.target, files::join(&kubelet.files.target.root_directory(), "pods"));
         let mut risk = None;
         if let Some(workloads) = workloads {
             // The node's own provider is the one that gave it its name.
@@ -145,6 +162,8 @@ impl Restart<'_> {
             }
             let lost = cloud::harm(&kubelet.provider, target, workloads, files, &directory)?;
             risk = admission::predict(workloads, before, after, facts.version.as_ref()).max(lost);
+            let may_drain = self.options.drain != DrainPolicy::Never;
+            risk = risk.or_else(|| self.outdated.iter().find_map(|state| state.risk(&workloads.pods, may_drain)));
         }
         let Some(usage) = facts.live().map(|live| &live.for_preflight.usage) else { return Ok(risk) };
         let pods = workloads.map_or(&[][..], |workloads| &workloads.pods);
@@ -164,7 +183,7 @@ impl Restart<'_> {
         }
         let workloads = self.facts.live().and_then(|live| live.for_preflight.workloads.as_ref());
         if let Some(Err(fault)) = workloads
-            && admission::could_shrink(self.before, self.after)
+            && (admission::could_shrink(self.before, self.after) || !self.outdated.is_empty())
         {
             refuse!(
                 "the kubelet ends for good any pod that no longer fits, and the pods of Node {} cannot be read: \

@@ -15,6 +15,7 @@ mod names;
 pub mod owners;
 mod platform;
 mod restart;
+mod saved_state;
 mod security;
 mod structures;
 #[cfg(test)]
@@ -22,7 +23,8 @@ mod tests;
 mod values;
 
 pub use names::unknown_name;
-pub use restart::{Registration, Situation, facts};
+pub use restart::{Registration, Situation};
+pub use saved_state::facts;
 pub use security::{decides, unsafe_name};
 
 use std::collections::BTreeSet;
@@ -229,7 +231,7 @@ pub fn fatal(files: &dyn Files, kubelet: &Effective, minor: Option<u32>) -> Opti
     let first = |faults: Vec<String>| faults.into_iter().next();
     values::fatal(kubelet, version.as_ref().map_or(Target::AnyNode, Target::Version))
         .or_else(|| first(exits(view, launch.os)))
-        .or_else(|| restart::foreign_state(files, launch, view))
+        .or_else(|| saved_state::foreign(files, launch, view))
         .or_else(|| first(dependencies::Node { files, launch, view, paths: &[] }.faults()))
         .or_else(|| first(hardware::faults(files, view)))
 }

@@ -1,28 +1,19 @@
-//! Settings that a restart cannot change, or that survive one and fail later.
+//! Settings that a restart cannot change.
 
-use std::collections::BTreeMap;
-
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::error::{Result, refuse};
-use crate::files::{self, Files, Os};
-use crate::kubelet::defaults::KERNEL;
-use crate::kubelet::effective::Effective;
+use crate::files::{Files, Os};
 use crate::kubelet::key::{Key, key, keys};
 use crate::kubelet::launch::Launch;
 use crate::kubelet::providers::Provider;
 use crate::kubelet::settings::Setting;
 use crate::kubelet::view::View;
-use crate::launch::systemd::sysctl;
 use crate::workloads::NodeRecord;
 
 const BY_HAND: &str = "drain the node, stop the kubelet, run `nodeconfig apply --root /`";
 
 const RENAMES: &str = "--hostname-override makes this another Node, which its certificate does not cover";
-
-/// The managers that save their state, each with the field of its policy.
-const CPU: (&str, Key) = ("cpu", key!("cpuManagerPolicy"));
-const MEMORY: (&str, Key) = ("memory", key!("memoryManagerPolicy"));
 
 /// Each with what it would do to a node that is in use.
 const STRANDING: [(Key, &str); 5] = [
@@ -53,7 +44,7 @@ pub struct Situation<'a> {
 }
 
 impl Situation<'_> {
-    fn changes(&self, name: Key) -> bool {
+    pub(super) fn changes(&self, name: Key) -> bool {
         let spelled = |view: &View| {
             let text = view.text(name).filter(|text| !text.is_empty())?;
             Some(text.replace("/var/run/", "/run/").trim_start_matches("unix://").trim_end_matches('/').to_owned())
@@ -64,13 +55,6 @@ impl Situation<'_> {
 
 /// Returns warnings.
 pub fn check(situation: &Situation) -> Result<Vec<String>> {
-    saved_policy(situation, CPU, &keys!["reservedSystemCPUs", "cpuManagerPolicyOptions"])?;
-    saved_policy(situation, MEMORY, &[key!("reservedMemory")])?;
-    let protects =
-        situation.after.is_set(key!("protectKernelDefaults")) == Some(true) && situation.files.os() == Os::Linux;
-    if protects && situation.changes(key!("protectKernelDefaults")) {
-        kernel_settings_last(situation.files)?;
-    }
     let is_a_service = |view: &View| view.is_set(key!("--windows-service")) == Some(true);
     if situation.launch.os == Os::Windows && is_a_service(situation.before) != is_a_service(situation.after) {
         refuse!(
@@ -110,72 +94,6 @@ fn renames(situation: &Situation, node: Option<&NodeRecord>) -> bool {
     let provider = situation.after.text(key!("--cloud-provider")).and_then(|name| Provider::named(&name));
     let is_ignored = provider.is_some_and(|provider| provider.names_the_node);
     situation.changes(key!("--hostname-override")) && !keeps_name && !is_ignored
-}
-
-/// Why a kubelet with these settings would exit on the state that another policy has saved.
-pub fn foreign_state(files: &dyn Files, launch: &Launch, view: &View) -> Option<String> {
-    [CPU, MEMORY].into_iter().find_map(|(manager, field)| {
-        let path = saved_state(launch, view, manager);
-        let saved: Value = serde_json::from_slice(&files.read(&path).ok()??).ok()?;
-        let (saved, policy) = (saved["policyName"].as_str()?, view.text(field).filter(|policy| !policy.is_empty())?);
-        (saved != policy).then(|| format!("{field} is {policy}, and the kubelet exits while {path} is of {saved}"))
-    })
-}
-
-/// The CPU and memory managers exit when their saved state is of another policy or other reservations.
-fn saved_policy(situation: &Situation, (manager, field): (&str, Key), shaping: &[Key]) -> Result<()> {
-    let (before, after) = (situation.before, situation.after);
-    let policy = after.text(field).unwrap_or_default();
-    let reserved = |view: &View| {
-        keys!["kubeReserved", "systemReserved"].map(|map| view.entry(map, manager).flatten().map(str::to_owned))
-    };
-    let reshaped = shaping.iter().any(|name| situation.changes(*name)) || reserved(before) != reserved(after);
-    let reshaped = reshaped && policy.eq_ignore_ascii_case("static");
-    if !situation.changes(field) && !reshaped {
-        return Ok(());
-    }
-    let path = saved_state(situation.launch, after, manager);
-    let Some(bytes) = situation.files.read(&path)? else { return Ok(()) };
-    let saved: Value = serde_json::from_slice(&bytes).unwrap_or_default();
-    if reshaped || saved["policyName"] != policy {
-        refuse!(
-            "the kubelet exits when {field} or its reservations differ from those saved in {path}; drain the node, stop \
-             the kubelet, delete that file, run `nodeconfig apply --root /` and start the kubelet"
-        );
-    }
-    Ok(())
-}
-
-fn saved_state(launch: &Launch, view: &View, manager: &str) -> String {
-    files::join(&launch.locate(&view.text(key!("--root-dir")).unwrap_or_default()), &format!("{manager}_manager_state"))
-}
-
-/// Files that make `check` say what the node's own would, and hold nothing else.
-pub fn facts(files: &dyn Files, kubelet: &Effective) -> BTreeMap<String, String> {
-    let view = View::of(kubelet, None);
-    let policy = |manager: &str| {
-        let path = saved_state(&kubelet.launch, &view, manager);
-        let saved: Value = serde_json::from_slice(&files.read(&path).ok()??).unwrap_or_default();
-        Some((path, json!({"policyName": saved["policyName"]}).to_string()))
-    };
-    let at_boot = sysctl::at_boot(files).unwrap_or_default();
-    let lines = KERNEL.iter().filter_map(|(key, ..)| Some(format!("{key}={}\n", at_boot.get(*key)?)));
-    let kernel = ("/etc/sysctl.d/all.conf".to_owned(), lines.collect());
-    ["cpu", "memory"].into_iter().filter_map(policy).chain([kernel]).collect()
-}
-
-fn kernel_settings_last(files: &dyn Files) -> Result<()> {
-    let at_boot = sysctl::at_boot(files)?;
-    let missing = KERNEL.iter().filter(|(key, value, differs)| at_boot.get(*key).map_or(*differs, |set| set != value));
-    let missing: Vec<String> = missing.map(|(key, value, _)| format!("{key}={value}")).collect();
-    if !missing.is_empty() {
-        refuse!(
-            "with protectKernelDefaults the kubelet would survive a restart and exit at the next boot; first put {} in a \
-             file in /etc/sysctl.d",
-            missing.join(", ")
-        );
-    }
-    Ok(())
 }
 
 /// The kubelet sends labels, taints and the provider's id only when it creates its Node.

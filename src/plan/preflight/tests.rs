@@ -135,32 +135,13 @@ fn removing_a_flag_needs_permission_where_that_opens_the_kubelet() {
 }
 
 #[test]
-fn a_site_that_overrides_a_kernel_default_which_the_kubelet_needs_cannot_protect_them() {
-    let disk = Memory::fixture("kubeadm");
-    let site = "vm.overcommit_memory=1\nkernel.panic=10\nkernel.panic_on_oops=1\nvm.panic_on_oom=1\n";
-    disk.set("/etc/sysctl.d/10-site.conf", site);
-    let refusal = on_tree(&disk, "config: {protectKernelDefaults: true}", &[]).unwrap_err();
-    assert!(refusal.to_string().contains("put vm.panic_on_oom=0 in"), "{refusal}");
-}
-
-#[test]
-fn what_would_fail_on_saved_state_or_at_the_next_boot_is_refused_until_that_is_put_right() {
-    let disk = Memory::fixture("kubeadm");
-    let (pinning, protecting) =
-        ("config: {cpuManagerPolicy: static, reservedSystemCPUs: '0'}", "config: {protectKernelDefaults: true}");
+fn a_tree_with_the_state_of_another_policy_is_refused_until_that_has_gone() {
+    let (disk, pinning) = (Memory::fixture("kubeadm"), "config: {cpuManagerPolicy: static, reservedSystemCPUs: '0'}");
     disk.set("/var/lib/kubelet/cpu_manager_state", r#"{"policyName":"none"}"#);
-    disk.set("/etc/sysctl.d/10-site.conf", "kernel.panic = 10\n# vm.overcommit_memory=1\n");
     let refusal = on_tree(&disk, pinning, &[]).unwrap_err();
     assert!(refusal.to_string().contains("/var/lib/kubelet/cpu_manager_state"), "{refusal}");
-    assert!(
-        on_tree(&disk, protecting, &[])
-            .unwrap_err()
-            .to_string()
-            .contains("put vm.overcommit_memory=1, kernel.panic_on_oops=1 in")
-    );
     disk.put("/var/lib/kubelet/cpu_manager_state", None);
-    disk.set("/usr/lib/sysctl.d/90-kubelet.conf", "vm/overcommit_memory=1\n-kernel.panic_on_oops=1\n");
-    assert_eq!([on_tree(&disk, pinning, &[]), on_tree(&disk, protecting, &[])], [Ok(()), Ok(())]);
+    assert_eq!(on_tree(&disk, pinning, &[]), Ok(()));
 }
 
 #[test]

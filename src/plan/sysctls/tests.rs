@@ -4,7 +4,7 @@ use crate::api::conditions::Reason;
 use crate::apply::Failure;
 use crate::plan::check::Proof;
 use crate::plan::{ApplyOptions, Request};
-use crate::testing::simulated::{Fault, Simulated};
+use crate::testing::simulated::{CUTS_OFF, Fault, Simulated};
 use crate::testing::{Memory, from_yaml};
 
 const MAPS: &str = "/proc/sys/vm/max_map_count";
@@ -115,5 +115,34 @@ async fn what_would_not_last_or_could_not_be_undone_is_refused() {
         let failure = apply(host, &format!("sysctls: {{{sysctl}}}")).await.unwrap_err();
         assert!(failure.reason() == Reason::Refused && failure.to_string().contains(cause), "{sysctl}: {failure}");
         assert_eq!(host.disk.all(), before);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn protected_kernel_defaults_bring_what_the_kubelet_would_miss_now_or_at_boot() {
+    const OVERCOMMIT: &str = "/proc/sys/vm/overcommit_memory";
+    let host = node();
+    host.disk.set(OVERCOMMIT, "1\n");
+    host.disk.set("/etc/sysctl.d/10-site.conf", "kernel.panic = 10\nvm.panic_on_oom=1\n");
+    let original = host.disk.all();
+    for drifts in [false, true] {
+        drifts.then(|| host.disk.set(OVERCOMMIT, "0\n"));
+        apply(&host, "config: {protectKernelDefaults: true}").await.unwrap();
+        let lines = "\nkernel.panic_on_oops = 1\nvm.overcommit_memory = 1\nvm.panic_on_oom = 0\n";
+        assert!(host.disk.text(super::AT_BOOT).ends_with(lines) && !host.disk.text(super::AT_BOOT).contains("= 10"));
+        assert_eq!((host.disk.text(OVERCOMMIT).as_str(), host.restarts.get()), ("1\n", 1));
+    }
+    converge(&host, Request::Restore).await.unwrap();
+    assert_eq!(host.disk.all(), original);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_that_cuts_the_node_off_is_undone_and_blamed_the_second_time() {
+    let host = node();
+    host.disk.set(CUTS_OFF, "0\n");
+    let (node, request) = (host.node(), cluster(Some("sysctls: {net.ipv4.conf.all.arp_ignore: '8'}")));
+    for reason in [Reason::Pending, Reason::RolledBack] {
+        let failure = node.converge(&request, &ApplyOptions::default()).await.err().unwrap();
+        assert_eq!((failure.reason(), host.disk.text(CUTS_OFF).as_str()), (reason, "0\n"), "{failure}");
     }
 }

@@ -17,7 +17,7 @@ pub fn leftovers(files: &dyn Files, kubelet: &Effective, known: &[&Edits]) -> Ve
         entries.into_iter().map(move |entry| (files::join(&directory, &entry.name), entry.is_dir))
     };
     let drop_in_directories = files.list_ending("/etc", ".d").unwrap_or_default();
-    let top = [UNITS, files.os().own_directory()]
+    let top = [UNITS, "/etc/systemd/logind.conf.d", files.os().own_directory()]
         .into_iter()
         .chain(kubelet.drop_in_directory())
         .map(str::to_owned)

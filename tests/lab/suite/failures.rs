@@ -38,7 +38,7 @@ fn a_broken_file_on_the_node_is_refused_by_name_until_it_is_mended() {
 }
 
 /// What turns on the Node, the host or a permission, and so is beyond `differential`. Each with what the message says.
-const HARMFUL: [(&str, &str); 13] = [
+const HARMFUL: [(&str, &str); 11] = [
     ("args: {node-labels: pool=gpu}", "kubectl label node n1 --overwrite pool=gpu"),
     ("args: {register-with-taints: 'gpu=yes:NoSchedule'}", "kubectl taint node n1"),
     ("args: {hostname-override: worker-1}", "another Node"),
@@ -47,8 +47,6 @@ const HARMFUL: [(&str, &str); 13] = [
     ("cloudProvider: {mode: InTree, name: gce}", "ended with 1.30"),
     ("config: {systemReserved: {memory: 64Gi}}", "take 65536Mi and this node has"),
     ("config: {cgroupDriver: cgroupfs}", "strands"),
-    ("config: {cpuManagerPolicy: static, kubeReserved: {cpu: 100m}}", "cpu_manager_state"),
-    ("config: {protectKernelDefaults: true}", "exit at the next boot"),
     ("config: {resolvConf: /etc/resolve.conf}", "does not exist"),
     ("config: {serverTLSBootstrap: true}", "allowUnsafe"),
     ("config: {authentication: {anonymous: {enabled: true}}}", "allowUnsafe"),

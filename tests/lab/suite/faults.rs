@@ -26,6 +26,10 @@ const STEPS: [(&str, bool); 12] = [
 const POD_STEPS: [(&str, bool); 4] =
     [("pod_before", false), ("pod_after", false), ("pod_after", true), ("watched", false)];
 const FIRST_POD_RUN: usize = 100;
+/// And for a change of the CPU manager's reservation, with a module to load.
+const STATE_STEPS: [(&str, bool); 2] = [("set_aside", false), ("set_aside", true)];
+const FIRST_STATE_RUN: usize = 200;
+const MODULES: [&str; 3] = ["ip_vs_rr", "ip_vs_sh", "ip_vs_lc"];
 const FAULTS: [&str; 6] = ["kill", "power", "network", "api", "disk", "hang"];
 /// An agent that hangs is waited for until its deadline, so only these runs of that fault are made.
 const HANGS: std::ops::Range<usize> = 66..69;
@@ -44,9 +48,12 @@ struct Run {
 
 impl Run {
     fn numbered(number: usize) -> Self {
-        let has_a_pod = number >= FIRST_POD_RUN;
-        let (steps, index, timeout_seconds) =
-            if has_a_pod { (&POD_STEPS[..], number - FIRST_POD_RUN, 80) } else { (&STEPS[..], number, 40) };
+        let has_a_pod = (FIRST_POD_RUN..FIRST_STATE_RUN).contains(&number);
+        let (steps, index, timeout_seconds) = match number {
+            ..FIRST_POD_RUN => (&STEPS[..], number, 40),
+            FIRST_POD_RUN..FIRST_STATE_RUN => (&POD_STEPS[..], number - FIRST_POD_RUN, 80),
+            FIRST_STATE_RUN.. => (&STATE_STEPS[..], number - FIRST_STATE_RUN, 40),
+        };
         let (step, is_bad) = steps[index % steps.len()];
         let fault = FAULTS.get(index / steps.len()).unwrap_or_else(|| panic!("there is no run {number}"));
         // Some outages end in time for the change, and some do not.
@@ -103,7 +110,8 @@ fn standing(node: &str) -> (serde_json::Value, Vec<String>, String) {
     (
         configz(node),
         argv(node),
-        sh(node, "cat /etc/default/kubelet /etc/nodeconfig/*/* /var/lib/kubelet/config.yaml 2>/dev/null || true"),
+        sh(node, "cat /etc/default/kubelet /etc/nodeconfig/*/* /var/lib/kubelet/config.yaml 2>/dev/null || true")
+            + &sh(node, "cat /var/lib/kubelet/cpu_manager_state; ls /sys/module | grep ^ip_vs_ || true"),
     )
 }
 
@@ -122,8 +130,16 @@ fn run_one(node: &str, run: usize, together: &Barrier) -> String {
         (true, false) => POISON,
         (true, true) => "clusterDNS: [198.51.100.53]",
     };
-    let kubelet = format!("{{args: {{max-open-files: '{limit}0'}}, config: {{podPidsLimit: {limit}, {harm}}}}}");
-    let spec = format!("{}, kubelet: {kubelet}, rollout: {{timeoutSeconds: {timeout_seconds}}}", on(node));
+    let (policy, module) = match run {
+        ..FIRST_STATE_RUN => Default::default(),
+        _ => (
+            format!("cpuManagerPolicy: static, systemReserved: {{cpu: {run}m}},"),
+            format!(", kernelModules: [{}]", MODULES[run % MODULES.len()]),
+        ),
+    };
+    let config = format!("{{podPidsLimit: {limit}, {policy} {harm}}}");
+    let kubelet = format!("kubelet: {{args: {{max-open-files: '{limit}0'}}, config: {config}}}{module}");
+    let spec = format!("{}, {kubelet}, rollout: {{timeoutSeconds: {timeout_seconds}}}", on(node));
     if has_a_pod {
         apply_as_it_is(node, &spec)
     } else {
@@ -178,18 +194,26 @@ fn move_the_controller_out() {
     crate::controller::start(0);
 }
 
-/// The `usual` runs. If `RUN` is set, those of its runs that are like them in having a new pod or none.
+/// The `usual` runs. If `RUN` is set, those of its runs that are of the same hundred.
 fn chosen(usual: impl Iterator<Item = usize>) -> Vec<usize> {
     let usual: Vec<usize> = usual.collect();
     let Ok(named) = std::env::var("RUN") else { return usual };
     let named = named.split(',').map(|run| run.parse().expect("RUN is numbers with commas between them"));
-    named.filter(|run| Run::numbered(*run).has_a_pod == Run::numbered(usual[0]).has_a_pod).collect()
+    named.filter(|run| run / 100 == usual[0] / 100).collect()
 }
 
 #[test]
 fn at_length_every_fault_at_every_step() {
+    strike_both_nodes(&chosen((0..STEPS.len() * (FAULTS.len() - 1)).chain(HANGS)));
+}
+
+#[test]
+fn at_length_every_fault_while_a_managers_state_is_aside() {
+    strike_both_nodes(&chosen(FIRST_STATE_RUN..FIRST_STATE_RUN + STATE_STEPS.len() * (FAULTS.len() - 1)));
+}
+
+fn strike_both_nodes(runs: &[usize]) {
     let _lab = fresh();
-    let runs = chosen((0..STEPS.len() * (FAULTS.len() - 1)).chain(HANGS));
     // Every node is struck, and a third guest would starve the others on two cores.
     move_the_controller_out();
     let nodes = NODES;

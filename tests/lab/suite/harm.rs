@@ -62,24 +62,6 @@ fn the_nodes_own_kubelet_judges_a_value_and_the_way_back_and_is_quoted() {
 }
 
 #[test]
-fn a_feature_that_the_kubelet_only_logs_giving_up_on_is_not_ready() {
-    let _lab = fresh();
-    let cap = |seconds: u32| {
-        let write =
-            format!("printf '[Login]\\nInhibitDelayMaxSec={seconds}\\n' >/etc/systemd/logind.conf.d/zz-vendor.conf");
-        sh("n1", &format!("mkdir -p /etc/systemd/logind.conf.d; {write}; systemctl restart systemd-logind"));
-    };
-    let graceful = format!("{N1}, kubelet: {{config: {{shutdownGracePeriod: 120s}}}}");
-    cap(30);
-    apply("harm", &format!("{graceful}, rollout: {{timeoutSeconds: 40}}"));
-    assert!(message(&reaches("nc/harm", "RolledBack|Verified")).contains("holds no inhibitor"));
-    cap(120);
-    apply("harm", &graceful);
-    reaches("nc/harm", "Verified");
-    assert!(sh("n1", "systemd-inhibit --list").contains("kubelet"));
-}
-
-#[test]
 fn one_nodes_token_cannot_read_another_nodes_pods_and_the_agent_still_sees_its_own() {
     let _lab = fresh();
     start_pods(&NODES);

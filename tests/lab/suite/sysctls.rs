@@ -56,3 +56,69 @@ fn sysctls_are_verified_repaired_rolled_back_set_at_boot_and_restored() {
     lab("kubectl delete nc/kernel --timeout=240s");
     assert_eq!(everything(), original);
 }
+
+#[test]
+fn modules_their_sysctls_and_protected_defaults_come_with_one_restart_and_last_over_a_boot() {
+    let _lab = fresh();
+    let loaded = || sh("n1", "lsmod | grep -oE '^(ip_vs_rr|sctp|dummy) ' | sort | xargs");
+    let everything = || (files("n1"), sh("n1", "cksum /etc/sysctl.d/* /etc/modules-load.d/*"));
+    let (original, kubelet) = (everything(), pid("n1"));
+    sh("n1", "echo 'blacklist ip_vs_sh' >/etc/modprobe.d/site.conf");
+    for (module, cause) in [("ip_vs_r", "no such module"), ("ip_vs_sh", "blacklists"), ("ip_conntrack", "another name")]
+    {
+        apply("kernel", &format!("{N1}, kernelModules: [{module}]"));
+        let refused = reaches("nc/kernel", "Refused|Verified|RolledBack");
+        assert!(message(&refused).contains(cause), "{module}: {}", message(&refused));
+    }
+    let modules = format!("{N1}, kernelModules: [ip-vs-rr, sctp, dummy, ext4], sysctls: {{net.sctp.rto_min: '500'}}");
+    apply("kernel", &modules.replace("rto_min", "rto_mni"));
+    assert!(message(&reaches("nc/kernel", "Refused|Verified|RolledBack")).contains("the kernel lacks it"));
+    assert!(!loaded().contains("ip_vs_rr"));
+    assert_eq!((everything(), pid("n1")), (original.clone(), kubelet));
+
+    let starts = || sh("n1", "journalctl -b _PID=1 | grep -c 'Started kubelet'").parse::<u32>().unwrap();
+    let before = starts();
+    apply("kernel", &format!("{modules}, kubelet: {{config: {{protectKernelDefaults: true}}}}"));
+    reaches("nc/kernel", "Verified");
+    assert_eq!(starts(), before + 1);
+    sh("n1", "rmmod ip_vs_rr; until test -d /sys/module/ip_vs_rr; do sleep 1; done");
+    reaches("ncs/n1", "Verified");
+
+    let history = History::begin();
+    lab("reboot n1");
+    assert_eq!((loaded().as_str(), sh("n1", "sysctl -n net.sctp.rto_min").as_str()), ("dummy ip_vs_rr sctp", "500"));
+    verified_anew("n1");
+    assert_eq!((history.turns().as_str(), starts()), ("", 1));
+    sh("n1", "ip link add kept type dummy");
+    lab("kubectl delete nc/kernel --timeout=240s");
+    assert_eq!(everything(), original);
+    assert!(!loaded().contains("ip_vs_rr"));
+    sh("n1", "ip link show kept");
+}
+
+#[test]
+fn a_sysctl_that_cuts_the_node_off_is_undone_by_the_guard_or_the_agent_and_then_blamed() {
+    let _lab = fresh();
+    // Once the reverse path filter heeds this mark, it drops every packet from the lab's network.
+    sh(
+        "n1",
+        "ip link add void type dummy; ip link set void up; ip route add default dev void table 7; ip rule add fwmark 7 table 7
+         sysctl -w $(sysctl -Nar 'ipv4.conf.*\\.rp_filter' | sed 's/$/=1/')
+         iptables -t mangle -A PREROUTING -s 192.0.2.1 -j MARK --set-mark 7
+         cat >/run/killer <<'END'
+           is_cut() { read -r value </proc/sys/net/ipv4/conf/all/src_valid_mark; test $value = 1; }
+           until is_cut; do sleep 0.1; done
+           while is_cut; do pkill -KILL -f '^/nodeconfig agent'; sleep 0.1; done
+END
+         systemd-run sh /run/killer",
+    );
+    let original = (files("n1"), pid("n1"));
+    apply(
+        "kernel",
+        &format!("{N1}, sysctls: {{net.ipv4.conf.all.src_valid_mark: '1'}}, rollout: {{timeoutSeconds: 15}}"),
+    );
+    let failed = reaches("nc/kernel", "RolledBack|Verified|Refused");
+    assert!(message(&failed).contains("twice the node lost the API server"), "{}", message(&failed));
+    assert!(sh("n1", "journalctl -u 'nodeconfig-guard-*' -o cat").contains("rolling back a change that was left open"));
+    assert_eq!((files("n1"), pid("n1")), original);
+}

@@ -105,6 +105,10 @@ impl<D: Disk, M: ServiceManager> Disk for ServiceDisk<D, M> {
         }
     }
 
+    fn rename(&self, from: &str, to: &str) -> Result<()> {
+        self.drives.rename(from, to)
+    }
+
     fn sync(&self, path: &str) {
         self.drives.sync(path);
     }

@@ -27,10 +27,12 @@ pod_before() {
   done
 }
 pod_after() { pod_before; }
+set_aside() { compgen -G '/var/lib/kubelet/*.nodeconfig-old' >/dev/null; }
 watched() { ! journalled; }
 
 case $1 in
   pod_* | watched) steps=(pod_before journalled restarted pod_after watched) ;;
+  set_aside) steps=(journalled set_aside) ;;
   *) steps=(journalled armed written restarted healthy rolling_back put_back restarted_back) ;;
 esac
 
