@@ -1,4 +1,4 @@
-# Moves Linux nodes to the GCP cloud controller manager. Google's registries then need auth-provider-gcp.
+# Moves Linux nodes to the GCP cloud controller manager, with the credential provider that Google's registries then need.
 # docs/migration.md has the order of the steps.
 apiVersion: nodeconfig.dev/v1alpha1
 kind: NodeConfig
@@ -6,11 +6,26 @@ metadata:
   name: gce
 spec:
   nodeSelector:
-    matchLabels: {kubernetes.io/os: linux}
+    matchLabels: {kubernetes.io/os: linux, kubernetes.io/arch: amd64}
   kubelet:
     cloudProvider: {mode: External, name: gce}
-    # The kubelet exits unless both are on the node.
     args:
       image-credential-provider-config: /etc/kubernetes/credential-provider/config.yaml
       image-credential-provider-bin-dir: /etc/kubernetes/credential-provider/bin
+  files:
+    - path: /etc/kubernetes/credential-provider/config.yaml
+      content: |
+        apiVersion: kubelet.config.k8s.io/v1
+        kind: CredentialProviderConfig
+        providers:
+          - name: auth-provider-gcp
+            apiVersion: credentialprovider.kubelet.k8s.io/v1
+            matchImages: [gcr.io, "*.gcr.io", "*.pkg.dev"]
+            defaultCacheDuration: 1m
+            args: [get-credentials]
+    - path: /etc/kubernetes/credential-provider/bin/auth-provider-gcp
+      mode: "0755"
+      download: # Put in the release that you use, and its checksum.
+        url: https://example.com/auth-provider-gcp
+        sha256: "0000000000000000000000000000000000000000000000000000000000000000"
   allowUnsafe: [image-credential-provider-config, image-credential-provider-bin-dir]

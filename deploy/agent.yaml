@@ -42,9 +42,26 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+# The content of declared files, and no other Secret.
+metadata: {name: nodeconfig-agent-files, namespace: "nodeconfig-system" }
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [nodeconfig-files-0, nodeconfig-files-1, nodeconfig-files-2, nodeconfig-files-3, nodeconfig-files-4, nodeconfig-files-5, nodeconfig-files-6, nodeconfig-files-7, nodeconfig-files-8, nodeconfig-files-9, nodeconfig-files-a, nodeconfig-files-b, nodeconfig-files-c, nodeconfig-files-d, nodeconfig-files-e, nodeconfig-files-f]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: nodeconfig-agent, namespace: kube-node-lease}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeconfig-agent}
+subjects:
+  - {kind: ServiceAccount, name: nodeconfig-agent, namespace: "nodeconfig-system" }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: nodeconfig-agent-files, namespace: "nodeconfig-system" }
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeconfig-agent-files}
 subjects:
   - {kind: ServiceAccount, name: nodeconfig-agent, namespace: "nodeconfig-system" }
 ---

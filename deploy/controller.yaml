@@ -45,6 +45,13 @@ metadata: {name: nodeconfig-controller, namespace: "nodeconfig-system" }
 rules:
   # The agents' pods, to notice one that has died, and the pods that prove nodes.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete]}
+  # What declared files come from, and where their content is kept for the agents.
+  - {apiGroups: [""], resources: [configmaps, secrets], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [nodeconfig-files-0, nodeconfig-files-1, nodeconfig-files-2, nodeconfig-files-3, nodeconfig-files-4, nodeconfig-files-5, nodeconfig-files-6, nodeconfig-files-7, nodeconfig-files-8, nodeconfig-files-9, nodeconfig-files-a, nodeconfig-files-b, nodeconfig-files-c, nodeconfig-files-d, nodeconfig-files-e, nodeconfig-files-f]
+    verbs: [update, delete]
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [create, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodeconfig-controller], verbs: [update]}

@@ -25,10 +25,11 @@ mod workloads;
 mod yaml;
 
 pub use api::checks::{Checks, NewPodCheck, NodeConditionCheck, PodCheck, PrometheusCheck};
+pub use api::file::{File, KeyReference};
 pub use api::history::{RevisionEntry, RevisionOutcome, StepStatus};
 pub use api::node_config::{
-    CloudController, CloudProvider, CloudProviderMode, DeletionPolicy, DriftPolicy, Halt, KubeletSpec, NodeConfig,
-    NodeConfigSpec, NodeConfigStatus, NodeProblem, Overridden,
+    CloudController, CloudProvider, CloudProviderMode, Computed, DeletionPolicy, DriftPolicy, Halt, KubeletSpec,
+    NodeConfig, NodeConfigSpec, NodeConfigStatus, NodeProblem, Overridden,
 };
 pub use api::paths::{BindMount, DevicePlugins, HostPath, HostPathType, MountPropagation};
 pub use api::rollout::{DrainOptions, DrainPolicy, FailurePolicy, Promotion, Rollout, RolloutStep};

@@ -594,3 +594,41 @@ fn plan_says_what_else_restarts_and_what_a_boot_undoes() {
     fs::write(bench.node("/etc/os-release"), "ID=cos\n").unwrap();
     assert!(bench.ok("plan -f nc.yaml --root root").err.contains("the guard cannot outlive a reboot"));
 }
+
+#[test]
+fn files_of_every_source_reach_a_tree_with_their_modes_and_no_secret_is_shown() {
+    let bench = Bench::new("kubeadm");
+    let download = json!({"url": server::serve(b"program"), "sha256": server::sha256(b"program")});
+    let files = format!(
+        "  files:\n  - {{path: /etc/own, secret: {{name: s, key: k}}}}\n  - {{path: /etc/new/b, configMap: {{name: m, key: k}}}}\n  \
+         - {{path: /etc/new/c, content: \"c\\r\\n\", mode: '0440'}}\n  - {{path: /opt/d, download: {download}, mode: '0750'}}\n"
+    );
+    let sources = "---\n{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {k: pw}}\n---\n\
+                   {apiVersion: v1, kind: ConfigMap, metadata: {name: m}, binaryData: {k: /wA=}}\n";
+    bench.manifest(format!("{HEAD}{files}"));
+    bench.refuses("there is no Secret s among the manifests");
+    bench.manifest(format!("{HEAD}{files}{sources}"));
+    fs::write(bench.node("/etc/own"), "its own").unwrap();
+    fs::set_permissions(bench.node("/etc/own"), fs::Permissions::from_mode(0o664)).unwrap();
+    let original = bench.snapshot();
+
+    let applied = bench.ok("apply -f nc.yaml --root root").out;
+    assert!(applied.contains("edit /etc/own\nmode 0664 -> 0600\n[hidden]\n"), "{applied}");
+    let found =
+        ["/etc/own", "/etc/new/b", "/etc/new/c", "/opt/d"].map(|path| bench.snapshot()[&bench.node(path)].clone());
+    let wanted: [(u32, &[u8]); 4] = [(0o600, b"pw"), (0o644, b"\xff\0"), (0o440, b"c\r\n"), (0o750, b"program")];
+    assert_eq!(found.map(|(mode, bytes)| (mode & 0o777, bytes)), wanted.map(|(mode, bytes)| (mode, bytes.to_vec())));
+    assert_eq!(bench.ok("plan -f nc.yaml --root root -o json").json()["changed"], false);
+    assert!(!bench.ok("restore --root root").out.contains("pw"));
+    assert!(bench.snapshot() == original);
+}
+
+#[test]
+fn a_tree_gets_computed_values_from_a_nodes_manifest() {
+    let bench = Bench::new("kubeadm");
+    bench.manifest(format!("{HEAD}  kubelet: {{computed: {{config: {{maxPods: node.cpus * 8}}}}}}\n"));
+    bench.refuses("--node-file");
+    fs::write(bench.0.path().join("node.yaml"), "kind: Node\nstatus: {capacity: {cpu: '4', memory: 16Gi}}\n").unwrap();
+    let planned = bench.ok("plan -f nc.yaml --root root --node-file node.yaml -o json").json();
+    assert_eq!((&planned["changes"][0]["name"], &planned["changes"][0]["to"]), (&json!("config.maxPods"), &json!(32)));
+}

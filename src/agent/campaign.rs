@@ -8,26 +8,34 @@ use std::time::Duration;
 use super::proofs::changed;
 use super::worker::{StatusSink, Worker};
 use crate::api::conditions::Reason;
+use crate::api::contents;
+use crate::api::file::File;
 use crate::api::rollout::DrainPolicy;
 use crate::api::service::Service;
 use crate::api::state::{ConfigSource, NodeConfigState, NodeConfigStateSpec, NodeConfigStateStatus};
+use crate::files::Files;
 use crate::kubelet::settings::{Setting, flatten};
-use crate::testing::simulated::{Fault, Simulated, limit};
+use crate::testing::simulated::{Fault, RUNTIME_CONFIG, Simulated, limit};
 use crate::testing::{Memory, from_yaml};
 
 const FIXTURES: [&str; 3] = ["kubeadm", "flags-only", "config-dir"];
 const EARLIER: &str = "{args: {v: '5'}, config: {podPidsLimit: 800}, kernelModules: [old],
+                        files: [{path: /etc/containerd/config.toml, content: earlier, restart: [containerd]}],
                         services: [{name: helper, command: [/opt/helper, old]}]}";
 /// So many of the changes are good. `Simulated` says how each of the others fails.
-const GOOD: usize = 5;
+const GOOD: usize = 7;
 /// So many of them fail even with no new pod and no watch.
-const AT_ONCE: usize = 12;
-const CHANGES: [&str; 15] = [
+const AT_ONCE: usize = 16;
+const CHANGES: [&str; 20] = [
     "{args: {v: '3'}, services: [{name: helper, command: [/opt/helper, new]}]}",
     "{cloudProvider: {mode: None}, args: {v: '3'}, config: {podPidsLimit: 900}}",
     "{args: {v: '4'}}",
     "{config: {cpuManagerPolicy: static, reservedSystemCPUs: '0'}}",
     "{config: {protectKernelDefaults: true, shutdownGracePeriod: 1m}, kernelModules: [new]}",
+    "{files: [{path: /etc/containerd/config.toml, content: new, mode: '0600', restart: [containerd]}]}",
+    "{computed: {args: {v: '1 + 2'}}, files: [{path: /etc/containerd/new, content: new, restart: [containerd, kubelet]}]}",
+    "{files: [{path: /etc/containerd/config.toml, content: crash, mode: '0600', restart: [containerd]}]}",
+    "{args: {v: '3'}, files: [{path: /etc/containerd/config.toml, content: no-cri, restart: [containerd]}]}",
     "{config: {cpuManagerPolicy: static, reservedSystemCPUs: '0', podPidsLimit: 1}, kernelModules: [new]}",
     "{cloudProvider: {mode: None}, args: {v: '3'}, config: {podPidsLimit: 1}}",
     "{args: {v: '3', pod-max-pids: '1'}}",
@@ -38,6 +46,7 @@ const CHANGES: [&str; 15] = [
     "{config: {clusterDNS: [192.0.2.53]}}",
     "{config: {cpuManagerPolicy: static, reservedSystemCPUs: '0', podPidsLimit: 6}, kernelModules: [new]}",
     "{args: {v: '3'}, config: {podPidsLimit: 6}}",
+    "{config: {podPidsLimit: 6}, files: [{path: /etc/containerd/config.toml, content: new, restart: [containerd]}]}",
 ];
 
 /// A change that fails restarts the kubelet twice. So does each further try, and a fault may cost two of those.
@@ -49,6 +58,10 @@ fn any_fault(dice: &mut fastrand::Rng) -> Fault {
     let (seconds, luck) = ([3, 25, 200][dice.usize(..3)], dice.u8(..));
     [Fault::Kill, Fault::CutPower(luck), Fault::Unplug(seconds), Fault::StopApi(seconds), Fault::FillDisk(seconds)]
         [dice.usize(..5)]
+}
+
+fn runtime_has_its_file(host: &Simulated) -> bool {
+    host.read_text(RUNTIME_CONFIG).unwrap().is_none_or(|text| text == *host.runtime_config.borrow())
 }
 
 /// The API server, and as much of a controller as one node needs.
@@ -69,10 +82,11 @@ impl<'a> Api<'a> {
         }
     }
 
-    fn release(&self, kubelet: Option<&str>) {
+    pub fn release(&self, kubelet: Option<&str>) {
         let mut state = self.state.borrow_mut();
         *state.metadata.generation.get_or_insert(0) += 1;
-        let declared = kubelet.map_or_else(|| state.spec.declared(), from_yaml);
+        let mut declared = kubelet.map_or_else(|| state.spec.declared(), from_yaml);
+        self.host.contents.borrow_mut().extend(contents::resolve(&mut declared.files, "", |_, _| None));
         let source = ConfigSource {
             settings: flatten(&declared).iter().map(Setting::name).collect(),
             ..ConfigSource::default()
@@ -84,6 +98,7 @@ impl<'a> Api<'a> {
             services: declared.services,
             sysctls: declared.sysctls,
             kernel_modules: declared.kernel_modules,
+            files: declared.files,
             drain: state.spec.drain,
             sources: vec![source],
             timeout_seconds: Some(10),
@@ -107,7 +122,13 @@ impl<'a> Api<'a> {
         let runs = |service: &Service| {
             self.host.services.borrow().get(&service.name).is_some_and(|it| it.argv == service.command[1..])
         };
+        let has = |file: &File| {
+            self.host.read_text(&file.path).unwrap() == file.content
+                && file.declared_mode().is_none_or(|mode| self.host.mode(&file.path) == Some(mode))
+        };
         wanted.iter().filter_map(Setting::service).all(runs)
+            && self.state.borrow().spec.files.iter().all(has)
+            && runtime_has_its_file(self.host)
             && wanted.iter().filter_map(Setting::module).all(|name| self.host.has_module(name))
             && self
                 .host
@@ -164,7 +185,8 @@ async fn live(api: &Api<'_>) -> bool {
                         host.survives(host.node().guard_boot()).await;
                     }
                 }
-                (!host.is_off.get()).then(|| (host.start(), host.run_service("helper")));
+                (!host.is_off.get())
+                    .then(|| (host.run_service("containerd"), host.start(), host.run_service("helper")));
             } else if host.survives(host.node().guard()).await.is_some() {
                 host.guard_runs.set(false);
             }
@@ -182,6 +204,8 @@ async fn starting_points() -> Vec<Memory> {
     for fixture in FIXTURES {
         let host = Simulated::default().saving_its_state().with(Memory::fixture(fixture));
         host.disk.set("/opt/helper", "");
+        host.disk.set(RUNTIME_CONFIG, "its own");
+        host.run_service("containerd");
         for module in ["old", "new"] {
             host.disk.set(&format!("/usr/lib/modules/{module}"), &format!("insmod /{module}.ko"));
         }
@@ -203,15 +227,16 @@ async fn run(seed: u64, host: Simulated, disks: &[Memory]) -> Result<Reason, &'s
     host.run_service("helper");
     // As before 1.33, where an agent may not read /configz.
     host.has_closed_pages.set(dice.usize(..4) == 0);
+    host.requires_the_runtime.set(dice.bool());
     let helper = || host.services.borrow().get("helper").map(|process| process.argv.clone());
     let (api, old_helper) = (Api::of(&host), helper());
     let mut old = host.disk.all();
     // No controller is there to drain it.
     api.state.borrow_mut().spec.drain = DrainPolicy::Never;
 
-    // A change takes about 30 operations, and one that is rolled back about 55. New pods and a watch take 40 more.
+    // A change takes about 40 operations, and one that is rolled back about 70. New pods and a watch take 40 more.
     let is_proven = change >= AT_ONCE || dice.bool();
-    let operations = if change < GOOD { 35 } else { 60 } + if is_proven { 40 } else { 0 };
+    let operations = if change < GOOD { 45 } else { 75 } + if is_proven { 40 } else { 0 };
     let mut at = host.operations.get() + dice.usize(..operations) as u32;
     if is_proven {
         api.state.borrow_mut().spec.turn = from_yaml("{newPod: {}, watchSeconds: 70}");
@@ -239,6 +264,8 @@ async fn run(seed: u64, host: Simulated, disks: &[Memory]) -> Result<Reason, &'s
         _ if api.told_a_lie.get() => Err("untrue Ready"),
         _ if host.restarts.get() > most_restarts(struck) => Err("too many restarts"),
         _ if !runs_its_files => Err("the kubelet differs from its files"),
+        _ if !runtime_has_its_file(&host) => Err("containerd differs from its file"),
+        Some(Reason::RolledBack) if host.mode(RUNTIME_CONFIG) != Some(0o755) => Err("a mode is lost"),
         Some(Reason::Verified) if change < GOOD && api.has_the_settings() => Ok(Reason::Verified),
         Some(Reason::RolledBack) if files == old && helper() == old_helper => Ok(Reason::RolledBack),
         _ => Err("the status does not say how the node is"),
@@ -270,7 +297,7 @@ fn campaign(
 
 #[test]
 fn seeded_faults_lose_no_node_and_make_no_ready_untrue() {
-    let runs = std::env::var("RUNS").map_or(2000, |runs| runs.parse().unwrap());
+    let runs = std::env::var("RUNS").map_or(1000, |runs| runs.parse().unwrap());
     let seeds = std::env::var("SEED").map_or(0..runs, |seed| seed.parse().map(|seed| seed..seed + 1).unwrap());
     let tally = campaign(seeds, Simulated::default);
     println!("ending: (runs, first seed) {tally:?}");

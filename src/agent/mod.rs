@@ -7,6 +7,7 @@ mod inventory;
 #[cfg(test)]
 mod proofs;
 mod report;
+mod request;
 #[cfg(test)]
 pub mod testing;
 mod volumes;

@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 use super::campaign::Api;
 use super::worker::Worker;
 use crate::api::conditions::Reason;
-use crate::testing::simulated::{Fault, Simulated, WRONG_DNS};
+use crate::testing::simulated::{CUTS_OFF, Fault, Simulated, WRONG_DNS};
 
 const DIES_LATER: &str = "config: {podPidsLimit: 6}";
 const SOFT: &str = "config: {evictionSoft: {memory.available: 1Gi}, evictionSoftGracePeriod: {memory.available: 5m}}";
@@ -175,4 +175,33 @@ async fn a_change_is_not_taken_back_where_that_would_end_pods_and_the_node_is_no
         }
         assert_eq!(host.running.borrow().as_ref().unwrap().1.get(&["maxPods"]), Some(&json!(limit)));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_is_resized_asks_for_a_turn_and_one_that_lacks_a_label_waits_for_it() {
+    let host = Simulated::new();
+    let api = Api::of(&host);
+    let mut agent = changed(&api, "computed: {config: {podPidsLimit: 'node.cpus * 100'}}").await;
+    assert_eq!((step(&mut agent, &api).await.0, host.limit()), (Reason::Verified, Some(800)));
+    host.node.set(Some(|_| json!({"status": {"capacity": {"cpu": "16"}}})));
+    sleep(Duration::from_secs(301)).await;
+    assert_eq!(step(&mut agent, &api).await.0, Reason::Pending);
+    api.release(None);
+    assert_eq!((step(&mut agent, &api).await.0, host.limit()), (Reason::Verified, Some(1600)));
+
+    api.release(Some("computed: {config: {podPidsLimit: 'int(node.labels.pids)'}}"));
+    assert_eq!(step(&mut agent, &api).await.0, Reason::NotComputed);
+    host.node.set(Some(|_| json!({"metadata": {"labels": {"pids": "900"}}})));
+    sleep(Duration::from_secs(61)).await;
+    assert_eq!((step(&mut agent, &api).await.0, host.limit()), (Reason::Pending, Some(1600)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sysctl_under_which_only_open_connections_work_is_rolled_back() {
+    let host = Simulated::new();
+    host.disk.set(CUTS_OFF, "0\n");
+    let api = Api::of(&host);
+    changed(&api, "sysctls: {net.ipv4.conf.all.arp_ignore: '7'}").await;
+    assert!(api.status().message().contains("no new connection"), "{}", api.status().message());
+    assert_eq!((api.verdict(), host.disk.text(CUTS_OFF).as_str()), (Some(Reason::RolledBack), "0\n"));
 }

@@ -31,6 +31,8 @@ pub enum Finding {
         why: String,
         is_for_an_upgrade: bool,
     },
+    /// Its expressions give other values now, which is no drift.
+    Recomputed(String),
     Failed(Failure),
 }
 
@@ -120,8 +122,11 @@ fn summary(old: &NodeConfigStateStatus, finding: &Finding, occasion: &Occasion) 
             let phase = if failure.reason().is_failure() { Phase::Stalled } else { Phase::Reconciling };
             is(phase, failure.reason(), &failure.to_string())
         }
-        (Finding::NeedsChange { .. }, Some(Reason::Draining)) => {
+        (Finding::NeedsChange { .. } | Finding::Recomputed(_), Some(Reason::Draining)) => {
             is(Phase::Reconciling, Reason::Draining, old.message())
+        }
+        (Finding::Recomputed(why), _) => {
+            is(Phase::Reconciling, Reason::Pending, &format!("waiting for its turn: {why}"))
         }
         (Finding::NeedsChange { why, is_for_an_upgrade }, _) => {
             return needs_change(old, why, *is_for_an_upgrade, occasion);

@@ -11,6 +11,7 @@ use tracing::{info, warn};
 
 use super::inventory;
 use super::report::{self, Finding, INTERRUPTED, Occasion};
+use super::request::Requests;
 use super::volumes::VolumeWatch;
 use super::watch::Watched;
 use crate::api::conditions::{MAX_MESSAGE, Reason, api_time};
@@ -24,13 +25,15 @@ use crate::kubelet::effective::Effective;
 use crate::kubelet::flags::CommandLine;
 use crate::kubelet::launch::Launch;
 use crate::plan::check::Subject;
-use crate::plan::{ApplyOptions, Need, Plan, request_for};
+use crate::plan::{ApplyOptions, Need, Plan};
 use crate::text::one_line;
 
 /// How long a refusal that only a real attempt showed, such as a full disk, stands before a new one.
 const BEFORE_RETRY: Duration = Duration::from_secs(60);
 /// How often the Node is read while a cloud controller has yet to initialize it.
 const BETWEEN_NODE_READS: Duration = Duration::from_secs(15);
+/// And while expressions rest on it. A resize restarts the agent, or the kubelet, and so is seen at once.
+const BETWEEN_EVALUATIONS: Duration = Duration::from_secs(300);
 /// How long a turn may plan before it says that it has begun, and the pause before a status is sent again.
 const BEFORE_REPORTING: Duration = Duration::from_secs(10);
 
@@ -63,6 +66,7 @@ pub struct Worker<M, P, S> {
     /// Whether the journal may hold a verdict, which is to stay there until the API server has it.
     has_a_verdict: bool,
     wants_a_look: bool,
+    requests: Requests,
     volumes: VolumeWatch,
     watched: Option<Watched>,
     only_observes: bool,
@@ -80,6 +84,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             cached: None,
             has_a_verdict: false,
             wants_a_look: false,
+            requests: Requests::default(),
             volumes: VolumeWatch::new(),
             watched: None,
             only_observes: false,
@@ -240,7 +245,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         let change = async {
             match watch.zip(state.spec.turn.undo.as_ref()) {
                 Some((watch, harm)) => Err(self.node.take_back(&watch, harm, &options).await),
-                None => self.node.converge(&request_for(&state.spec)?, &options).await,
+                None => self.node.converge(&self.requests.of(&state.spec, &self.node.probe).await?, &options).await,
             }
         };
         let (sent, outcome) = self.while_reporting(state, Box::pin(change)).await;
@@ -260,7 +265,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
                 if !plan.checks.is_empty() {
                     self.status.unchecked = proof.unchecked.iter().map(|it| one_line(it, MAX_MESSAGE)).collect();
                 }
-                let sides = [&files.target, &files.base];
+                let sides = [&files.target, &files.beneath];
                 (self.status.inventory, _) =
                     inventory::take(&self.node, sides, &proof.process, &plan.after.intent, version).await;
                 self.status.files = plan.after.files.into_keys().collect();
@@ -312,7 +317,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         self.take_stock().await;
         let (cached, expires) = (self.cached.take(), Some(Instant::now() + BEFORE_RETRY));
         self.cached = cached
-            .filter(|_| failure.reason() == Reason::Refused)
+            .filter(|_| matches!(failure.reason(), Reason::Refused | Reason::NotComputed))
             .map(|cached| CachedObservation { expires, ..cached });
         Finding::Failed(failure)
     }
@@ -328,20 +333,21 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             };
         }
         let planned = async {
-            let plan = self.node.plan(&request_for(&state.spec)?, &ApplyOptions::from(&state.spec)).await?;
+            let request = self.requests.of(&state.spec, &self.node.probe).await?;
+            let plan = self.node.plan(&request, &ApplyOptions::from(&state.spec)).await?;
             if plan.proof.is_some() {
                 Box::pin(self.node.execute(&plan)).await?;
             }
             Ok::<_, Failure>(plan)
         };
         match planned.await {
-            Ok(plan) => self.take_in(plan).await,
+            Ok(plan) => self.take_in(plan, !state.spec.kubelet.computed.is_empty()).await,
             Err(failure) => self.failed(failure).await,
         }
     }
 
     /// Notes what a plan says of the node, outside a turn.
-    async fn take_in(&mut self, plan: Plan) -> Finding {
+    async fn take_in(&mut self, plan: Plan, is_computed: bool) -> Finding {
         let (kubelet, version) = (&plan.kubelet, plan.kubelet.version.as_ref());
         self.status.kubelet = kubelet.process.as_ref().map(|process| info(&kubelet.present().launch, process, version));
         self.status.files = plan.before.files.keys().cloned().collect();
@@ -349,7 +355,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         let pause;
         (self.status.inventory, pause) = match kubelet.process.as_ref().zip(kubelet.current.as_ref()) {
             Some((process, now)) => {
-                inventory::take(&self.node, [now, &kubelet.files.base], process, &plan.after.intent, version).await
+                inventory::take(&self.node, [now, &kubelet.files.beneath], process, &plan.after.intent, version).await
             }
             None => (inventory::lacking(NOT_RUNNING), None),
         };
@@ -361,6 +367,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
                 Finding::Failed(Failure::RolledBack(message.to_owned()))
             }
             (_, Some(fault)) => Finding::Failed(Failure::Unhealthy(fault.clone())),
+            _ if is_computed && plan.is_for_other_settings() => Finding::Recomputed(plan.why()),
             _ => Finding::NeedsChange {
                 why: plan.why(),
                 is_for_an_upgrade: plan.restarts() && plan.corrects_an_earlier_release(self.node.machine.disk()),
@@ -370,7 +377,10 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             Some(proof) => proof.provider_not_ready.as_ref().map(|_| BETWEEN_NODE_READS),
             None => (plan.need >= Need::Change).then_some(BEFORE_RETRY),
         };
-        let lifetime = [lifetime, pause, self.node.until_asked_again()].into_iter().flatten().min();
+        let lifetime = [lifetime, pause, is_computed.then_some(BETWEEN_EVALUATIONS), self.node.until_asked_again()]
+            .into_iter()
+            .flatten()
+            .min();
         let is_unhealthy = plan.unhealthy().is_some();
         let (services, rechecks) = plan.proof.map(|proof| (proof.services, plan.rechecks)).unwrap_or_default();
         let kubelet = plan.kubelet.process.zip(plan.kubelet.current).filter(|_| !is_unhealthy);

@@ -25,7 +25,7 @@ macro_rules! reasons {
 }
 
 reasons! {
-    RollbackFailed, RolledBack, Refused, Conflict, AgentMissing, KubeletUnhealthy, DrainBlocked, Blocked,
+    RollbackFailed, RolledBack, Refused, NotComputed, Conflict, AgentMissing, KubeletUnhealthy, DrainBlocked, Blocked,
     NotInitialized, WaitingForCloudController, CheckNotPassed, Drifted, Suspended, WaitingForPromotion, Holding,
     WaitingForWindow, WaitingForNode, WaitingForDisruptionBudget,
     Pending, Draining, Restoring, RollingOut, NoMatchingNodes, Unmanaged, Verified,
@@ -50,9 +50,9 @@ impl Reason {
         self <= Self::Drifted
     }
 
-    /// Whether a node with this reason halts the rollouts that it is part of.
+    /// Whether a node with this reason has tried in vain. All but `NotComputed` halt the rollouts that it is part of.
     pub fn is_failure(self) -> bool {
-        matches!(self, Self::RollbackFailed | Self::RolledBack | Self::Refused)
+        matches!(self, Self::RollbackFailed | Self::RolledBack | Self::Refused | Self::NotComputed)
     }
 }
 

@@ -1,8 +1,10 @@
 //! Reads NodeConfigs from a manifest as kubectl would, and as strictly as the API server. It goes on past a mistake,
 //! so that one run lists them all.
 
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde_json::Value;
 
+use super::contents::{Source, SourceKind};
 use super::node_config::{NodeConfig, NodeConfigSpec};
 use super::shape::{self, Fields, Repairs};
 use super::validate;
@@ -25,6 +27,8 @@ pub struct Loaded {
 
 pub enum Document {
     NodeConfig(Box<Loaded>),
+    /// By its name, what a file's content may come from.
+    Source(SourceKind, String, Source),
     /// It cannot be read, or is a NodeConfig with a mistyped `apiVersion` or `kind`.
     Broken(Error),
     /// Of our kind's name, in somebody else's group. The text is a warning.
@@ -33,7 +37,7 @@ pub enum Document {
     Stray(Error),
 }
 
-/// What a file called `name` holds. Objects of other kinds are passed over.
+/// What a file called `name` holds. Objects that are nothing to a NodeConfig are passed over.
 pub fn parse(name: &str, bytes: &[u8]) -> Vec<Document> {
     // PowerShell's `>` writes UTF-16, and kubectl reads it.
     let text = Encoding::decode(bytes).ok_or_else(|| refusal!("{name}: not UTF-8 or UTF-16 text; save it as UTF-8"));
@@ -86,6 +90,8 @@ fn classify(object: Value, file: &str, number: usize, schema: &Value) -> Option<
             Some(Document::NodeConfig(Box::new(node_config(object, place, schema))))
         }
         (API_VERSION, "NodeConfigState") => None,
+        ("v1", "ConfigMap") => source::<ConfigMap>(SourceKind::ConfigMap, object),
+        ("v1", "Secret") => source::<Secret>(SourceKind::Secret, object),
         _ if has_our_group || has_our_kind && is_meant_for_us => {
             Some(Document::Broken(refusal!("{place}: {version} has no kind {kind}; write {KIND} in {API_VERSION}")))
         }
@@ -94,6 +100,11 @@ fn classify(object: Value, file: &str, number: usize, schema: &Value) -> Option<
         }
         _ => None,
     }
+}
+
+fn source<K: serde::de::DeserializeOwned + Into<Source>>(kind: SourceKind, object: Value) -> Option<Document> {
+    let name = object.pointer("/metadata/name")?.as_str()?.to_owned();
+    Some(Document::Source(kind, name, serde_json::from_value::<K>(object).ok()?.into()))
 }
 
 fn node_config(mut object: Value, place: String, schema: &Value) -> Loaded {
@@ -135,9 +146,11 @@ fn keep_sound_settings(spec: &mut NodeConfigSpec, spoiled: &Fields) {
     let kubelet = &mut spec.kubelet;
     kubelet.feature_gates.retain(|name, _| !spoiled.covers(&format!("spec.kubelet.featureGates.{name}")));
     kubelet.args.retain(|name, _| !spoiled.covers(&format!("spec.kubelet.args.{name}")));
+    kubelet.computed.args.retain(|name, _| !spoiled.covers(&format!("spec.kubelet.computed.args.{name}")));
     kubelet.cloud_provider.take_if(|_| spoiled.touches("spec.kubelet.cloudProvider"));
     keep_items(&mut kubelet.remove_args, "kubelet.removeArgs", spoiled);
     keep_items(&mut spec.services, "services", spoiled);
+    keep_items(&mut spec.files, "files", spoiled);
     keep_items(&mut spec.bind_mounts, "bindMounts", spoiled);
     keep_items(&mut spec.host_paths, "hostPaths", spoiled);
 }

@@ -2,7 +2,9 @@
 
 pub mod checks;
 pub mod conditions;
+pub mod contents;
 pub mod crds;
+pub mod file;
 pub mod history;
 pub mod manifest;
 pub mod node_config;

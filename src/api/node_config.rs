@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::file::File;
 use super::history::{RevisionEntry, StepStatus};
 use super::paths::{BindMount, DevicePlugins, HostPath};
 use super::rollout::Rollout;
@@ -18,8 +19,13 @@ use super::selector::NodeSelector;
 use super::service::Service;
 
 /// Maps in which a key alone says that something is meant, so that `nulls` refuses an entry with no value.
-pub(super) const MAPS: &[&str] =
-    &["spec.nodeSelector.matchLabels", "spec.kubelet.args", "spec.kubelet.featureGates", "spec.sysctls"];
+pub(super) const MAPS: &[&str] = &[
+    "spec.nodeSelector.matchLabels",
+    "spec.kubelet.args",
+    "spec.kubelet.featureGates",
+    "spec.kubelet.computed.args",
+    "spec.sysctls",
+];
 
 /// The kubelet settings that the selected nodes must run with, and how to get there.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -90,6 +96,10 @@ pub struct NodeConfigSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(max = 55), regex(pattern = "^[A-Za-z0-9][-A-Za-z0-9_]*$")))]
     pub kernel_modules: Vec<String>,
+    /// Files that the node must have.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "super::file::declared")]
+    pub files: Vec<File>,
     /// How fast a change spreads, and how long a node gets to prove it.
     #[serde(default)]
     pub rollout: Rollout,
@@ -104,7 +114,7 @@ pub struct NodeConfigSpec {
     #[serde(default)]
     pub drift_policy: DriftPolicy,
     /// The settings here that may weaken the kubelet's security or cut the node off, each by its config
-    /// field or its flag, such as `readOnlyPort`.
+    /// field or its flag, such as `readOnlyPort`, or a file by its path.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(max = 128)))]
     pub allow_unsafe: Vec<String>,
@@ -155,6 +165,39 @@ pub struct KubeletSpec {
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schemars(schema_with = "super::crds::free_form_object")]
     pub config: Map<String, Value>,
+    /// Settings whose values are CEL expressions, evaluated for each node.
+    #[serde(default, skip_serializing_if = "Computed::is_empty")]
+    pub computed: Computed,
+}
+
+/// Each value is a CEL expression over `node`, such as `node.cpus * 8`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Computed {
+    /// As `kubelet.args`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend(
+        "maxProperties" = 32,
+        "additionalProperties" = {"type": "string", "maxLength": 1024},
+        "x-kubernetes-validations" = [{
+            "rule": "self.all(name, name.matches('^[a-z][a-z0-9-]{0,127}$'))",
+            "message": "a flag's name is lower-case letters, digits and inner dashes, such as max-pods",
+        }, {
+            "rule": "!('feature-gates' in self) && !('cloud-provider' in self) && !('cloud-config' in self)",
+            "message": "feature-gates, cloud-provider and cloud-config cannot be computed",
+        }],
+    ))]
+    pub args: BTreeMap<String, String>,
+    /// As `kubelet.config`.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schemars(schema_with = "super::crds::free_form_object")]
+    pub config: Map<String, Value>,
+}
+
+impl Computed {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.args.is_empty() && self.config.is_empty()
+    }
 }
 
 impl KubeletSpec {

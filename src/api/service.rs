@@ -27,14 +27,14 @@ pub struct Service {
     pub download: Option<Download>,
 }
 
-/// A program to fetch, of at most 512 MiB and within `rollout.timeoutSeconds`.
+/// A program or a file to fetch, of at most 512 MiB and within `rollout.timeoutSeconds`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Download {
     /// An `https` or `http` URL. Everyone who may read NodeConfigs can read it.
     #[schemars(length(max = 4096), pattern("^https?://[!-~]+$"))]
     pub url: String,
-    /// The program's SHA-256 in hexadecimal. Nothing on the node changes unless it matches.
+    /// Its SHA-256 in hexadecimal. Nothing on the node changes unless it matches.
     #[schemars(pattern("^[0-9a-fA-F]{64}$"))]
     pub sha256: String,
     /// An HTTP proxy's URL. Unset, the agent's `HTTPS_PROXY` and `NO_PROXY` apply.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::checks::NewPodCheck;
 use super::conditions::{self, Reason};
+use super::file::File;
 use super::node_config::{DeletionPolicy, DriftPolicy, KubeletSpec};
 use super::paths::{BindMount, DevicePlugins, HostPath};
 use super::rollout::DrainPolicy;
@@ -79,6 +80,12 @@ pub struct NodeConfigStateSpec {
     /// All their kernel modules.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kernel_modules: Vec<String>,
+    /// Their files, merged by path. Each names its content by a digest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<File>,
+    /// The namespace in which the controller keeps that content.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub files_namespace: Option<String>,
     /// The shortest `rollout.timeoutSeconds` among the sources.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 10, max = 3600))]
@@ -301,6 +308,7 @@ pub struct SettingEvidence {
     /// weakest is `files`: the kubelet could not be asked, but started after its files last changed.
     /// A service has `process`, `commandLine` and `checksum`. A mount has `mountTable`, a host
     /// path `fileType`, and the device-plugin socket `connection`. A sysctl or a module has `kernel` and `boot`.
+    /// A file has `content`, and `restart` where services have started since it changed.
     pub evidence: Vec<String>,
 }
 

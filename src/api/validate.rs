@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::checks::{Checks, MAX_CHECKS};
+use super::file::{self, File};
 use super::node_config::{CloudProvider, CloudProviderMode, KubeletSpec, NodeConfig, NodeConfigSpec};
 use super::rollout::{FROM_ONE, FROM_ZERO, Rollout, hundredths};
 use super::selector::{NodeSelector, SelectorOperator};
-use super::service::Service;
+use super::service::{Download, Service};
 use super::window::Window;
 use crate::error::{Error, Result, refusal};
 
@@ -63,7 +64,7 @@ pub fn is_label_key(key: &str) -> bool {
     prefix.is_none_or(is_domain) && !name.is_empty() && is_label_value(name)
 }
 
-fn is_plain_text(text: &str) -> bool {
+pub fn is_plain_text(text: &str) -> bool {
     text.chars().count() <= 4096 && !text.chars().any(char::is_control)
 }
 
@@ -87,6 +88,7 @@ pub fn faults(config: &NodeConfig) -> Vec<Fault> {
     selector(&config.spec.node_selector, "spec.nodeSelector", found);
     kubelet(&config.spec.kubelet, found);
     services(&config.spec.services, found);
+    files(&config.spec.files, found);
     paths(&config.spec, found);
     let allowed = &config.spec.allow_unsafe;
     let fits = allowed.len() <= 64 && allowed.iter().all(|name| name.chars().count() <= 128);
@@ -139,6 +141,13 @@ fn kubelet(spec: &KubeletSpec, found: &mut Faults) {
         found.require(name != "cloud-provider" && name != "cloud-config", field, rule);
         let rule = "a value is at most 4096 characters, with no line break or control character";
         found.require(is_plain_text(value), field, rule);
+    }
+    found.require(spec.computed.args.len() <= 32, "spec.kubelet.computed.args", "may have at most 32");
+    for name in spec.computed.args.keys() {
+        let field = &format!("spec.kubelet.computed.args.{name}");
+        found.require(is_lower_name(name, 128), field, FLAG_NAME);
+        let has_its_own_field = ["feature-gates", "cloud-provider", "cloud-config"].contains(&name.as_str());
+        found.require(!has_its_own_field, field, "cannot be computed");
     }
     let mut listed = BTreeSet::new();
     for (index, name) in spec.remove_args.iter().enumerate() {
@@ -201,16 +210,53 @@ fn services(services: &[Service], found: &mut Faults) {
         found.require(command.first().is_some_and(|program| is_absolute(program)), &field("command"), rule);
         let rule = "may have 64 words of 4096 characters, with no line break or control character";
         found.require(command.len() <= 64 && command.iter().all(|word| is_plain_text(word)), &field("command"), rule);
-        let Some(download) = download else { continue };
-        let rule = "must be an https or http URL";
-        found.require(is_url(&download.url), &field("download.url"), rule);
-        found.require(download.proxy.as_deref().is_none_or(is_url), &field("download.proxy"), rule);
-        let is_checksum = spelled(&download.sha256, 64..=64, |c| c.is_ascii_hexdigit());
-        found.require(
-            is_checksum,
-            &field("download.sha256"),
-            "must be 64 hexadecimal digits, as sha256sum prints them",
-        );
+        download.iter().for_each(|it| self::download(it, &field("download"), found));
+    }
+}
+
+fn download(Download { url, sha256, proxy }: &Download, field: &str, found: &mut Faults) {
+    let rule = "must be an https or http URL";
+    found.require(is_url(url), &format!("{field}.url"), rule);
+    found.require(proxy.as_deref().is_none_or(is_url), &format!("{field}.proxy"), rule);
+    let rule = "must be 64 hexadecimal digits, as sha256sum prints them";
+    found.require(spelled(sha256, 64..=64, |c| c.is_ascii_hexdigit()), &format!("{field}.sha256"), rule);
+}
+
+fn files(files: &[File], found: &mut Faults) {
+    found.require(files.len() <= file::MAX_FILES, "spec.files", &format!("may have at most {}", file::MAX_FILES));
+    let mut listed = BTreeSet::new();
+    for (index, File { path, content, config_map, secret, download, mode, restart, digest, fault, .. }) in
+        files.iter().enumerate()
+    {
+        let whole = &format!("spec.files[{index}]");
+        let field = |name: &str| format!("{whole}.{name}");
+        let is_a_path = is_absolute(path) && is_plain_text(path) && !path.ends_with(['/', '\\', ' ']);
+        let rule = "must be a file's absolute path of at most 1024 characters, with no slash or space at its end";
+        found.require(is_a_path && path.chars().count() <= 1024, &field("path"), rule);
+        found.require(listed.insert(file::normal_path(path)), &field("path"), "is listed twice");
+        let sources = [content.is_some(), config_map.is_some(), secret.is_some(), download.is_some()];
+        found.require(digest.is_some() || sources.into_iter().filter(|it| *it).count() == 1, whole, file::ONE_SOURCE);
+        let rule = format!("may be at most {} KiB; use download", file::MAX_BYTES >> 10);
+        found.require(content.as_ref().is_none_or(|text| text.len() <= file::MAX_BYTES), &field("content"), &rule);
+        for (kind, entry) in [("configMap", config_map), ("secret", secret)] {
+            let is_a_key = |key| spelled(key, 1..=253, |c| c.is_ascii_alphanumeric() || "-._".contains(c));
+            let is_named = entry.as_ref().is_none_or(|it| is_object_name(&it.name) && is_a_key(&it.key));
+            found.require(is_named, &field(kind), "must name an object and one of its keys");
+        }
+        download.iter().for_each(|it| self::download(it, &field("download"), found));
+        let is_a_mode = |mode: &str| {
+            spelled(mode.strip_prefix('0').filter(|_| mode.len() == 4).unwrap_or(mode), 3..=3, |c| c.is_digit(8))
+        };
+        found.require(mode.as_deref().is_none_or(is_a_mode), &field("mode"), r#"must be octal, such as "0644""#);
+        let is_a_service = |name: &String| {
+            let stem = name.strip_suffix(".service").unwrap_or(name);
+            name.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && name.len() <= 128
+                && stem.chars().all(|c| c.is_ascii_alphanumeric() || "-_@".contains(c))
+        };
+        let rule = "may name 8 services, such as containerd";
+        found.require(restart.len() <= 8 && restart.iter().all(is_a_service), &field("restart"), rule);
+        fault.iter().for_each(|fault| found.require(false, whole, fault));
     }
 }
 

@@ -115,6 +115,15 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
                     run.deadline += *span;
                 }
                 Subject::Service { service, before } => self.runs_on(service, before.as_ref(), run, &mut proof).await?,
+                Subject::Runs(service) => extend_once(&mut proof.services, self.settled(service, None, run).await?),
+                Subject::Runtime { before } => {
+                    let ask = async || match self.machine.runtime(&kubelet.runtime_endpoint()).await {
+                        Ok(now) => now.loss(before).map_or(Ok(()), Err),
+                        Err(why) => Err(format!("the container runtime does not serve CRI: {why}")),
+                    };
+                    at_intervals(2 * POLL, alive, deadline, ask).await?;
+                }
+                Subject::Connection => until(alive, deadline, async || self.connects().await).await?,
                 Subject::Workloads { before, quiet_after } => {
                     let quiet_from = quiet_after.map(|span| began + span);
                     let ask = async || self.pods_are_well(kubelet, &process, before, quiet_from).await;
@@ -144,7 +153,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
                         }
                     }
                 }
-                Subject::Effect(_) | Subject::Paths(_) | Subject::File(_) => {
+                Subject::Effect(_) | Subject::Paths(_) | Subject::File(_) | Subject::Content { .. } => {
                     let found =
                         until(alive, deadline, async || self.see(&check.subject, kubelet, &process).await).await?;
                     found.into_iter().for_each(|evidence| proof.add(evidence));
@@ -178,8 +187,41 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
                 let has_them = |text: String| words.iter().all(|it| it.split_whitespace().eq(text.split_whitespace()));
                 found.is_some_and(has_them).then(|| Vec::from_iter(evidence.clone())).ok_or_else(|| fault.clone())
             }
+            Subject::Content { path, content, mode, evidence } => {
+                let disk = self.machine.disk();
+                let has_it = disk.read(path).is_ok_and(|now| now.as_deref() == Some(&*content.0))
+                    && disk.mode(path).zip(*mode).is_none_or(|(now, wanted)| now == wanted);
+                let fault = || format!("{}: something changed it at once; find what else writes it", evidence.name);
+                has_it.then(|| vec![evidence.clone()]).ok_or_else(fault)
+            }
             _ => Err("only a change can check that".to_owned()),
         }
+    }
+
+    async fn connects(&self) -> Result<(), String> {
+        let Err(why) = self.probe.connects(&self.machine).await else { return Ok(()) };
+        // It is no outage while the connection that we have still works.
+        if self.probe.lease_renewed().await.is_err() {
+            self.lost_the_api.set(true);
+        }
+        Err(format!("the node can open no new connection to the API server: {why}"))
+    }
+
+    /// The service's process, which must still be the one that the change started, or else the one `before`.
+    async fn settled(
+        &self,
+        name: &str,
+        before: Option<&Process>,
+        run: &Run<'_>,
+    ) -> Result<Option<Process>, VerifyError> {
+        let started = run.started.get(name);
+        if let Some((_, at)) = started {
+            sleep_until(*at + TO_SETTLE).await;
+        }
+        if started.map(|(process, _)| process).or(before).is_some_and(|first| !self.machine.is_alive(first)) {
+            return Err(VerifyError::Failed(format!("services.{name}: exited; see its log on the node")));
+        }
+        Ok(self.machine.process_of(name).await?)
     }
 
     async fn runs_on(
@@ -189,14 +231,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         run: &Run<'_>,
         proof: &mut Proof,
     ) -> Result<(), VerifyError> {
-        let started = run.started.get(&service.name);
-        if let Some((_, at)) = started {
-            sleep_until(*at + TO_SETTLE).await;
-        }
-        if started.map(|(process, _)| process).or(before).is_some_and(|first| !self.machine.is_alive(first)) {
-            return Err(VerifyError::Failed(format!("{}: exited; see its log on the node", service.setting_name())));
-        }
-        let process = self.machine.process_of(&service.name).await?;
+        let process = self.settled(&service.name, before, run).await?;
         proof.add(service.prove(process.as_ref(), self.machine.disk()).map_err(VerifyError::Failed)?);
         extend_once(&mut proof.services, process);
         Ok(())

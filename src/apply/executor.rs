@@ -89,7 +89,8 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         };
         let mut transaction = Transaction::begin(self.machine.disk(), plan, pending).await?;
         debug!("journalled");
-        let units: Vec<String> = step::stopped(&plan.steps).map(|unit| unit.name.clone()).collect();
+        let restarted = step::restarted(&plan.steps).map(|(name, _)| name.to_owned());
+        let units: Vec<String> = step::stopped(&plan.steps).map(|unit| unit.name.clone()).chain(restarted).collect();
         if !plan.steps.is_empty()
             && let Err(fault) = self.machine.arm_guard(&plan.kubelet.files.target.launch, &units).await
         {
@@ -129,6 +130,12 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
             Step::Load { module } => self.machine.load_module(module).await?,
             Step::Unload { module } => self.machine.unload_module(module).await,
             Step::Reload => self.reload(launch, all, run.deadline).await?,
+            Step::Restart { service, .. } => {
+                let unit = Unit::service(service);
+                self.stop(&unit, run.deadline).await?;
+                let process = self.start(&unit, run.deadline).await?;
+                run.started.extend(process.map(|process| (unit.name, (process, Instant::now()))));
+            }
             Step::RestartKubelet { dependents, states } => {
                 if !states.is_empty() {
                     self.stop_the_kubelet(launch, run.deadline).await?;

@@ -21,7 +21,9 @@ const BETWEEN_LOOKS: Duration = Duration::from_secs(3);
 
 /// A rollback also stops and starts services.
 fn grace(pending: &PendingTransaction) -> Duration {
-    let has_services = step::stopped(&pending.steps).next().is_some() || !step::ran_before(&pending.steps).is_empty();
+    let steps = &pending.steps;
+    let has_services =
+        step::stopped(steps).count() + step::restarted(steps).count() + step::ran_before(steps).len() > 0;
     if has_services { 3 * GRACE } else { GRACE }
 }
 

@@ -44,6 +44,9 @@ pub enum Failure {
     /// Nothing was changed.
     #[error(transparent)]
     Refused(Error),
+    /// Nothing was changed, since an expression fails on this node.
+    #[error(transparent)]
+    NotComputed(Error),
     /// Nothing was changed, since the node's disk, service manager or network failed.
     #[error(transparent)]
     Io(Error),
@@ -73,6 +76,7 @@ impl Failure {
         match self {
             // That is the one reason which tells a user that the node is untouched and needs them.
             Self::Refused(_) | Self::Io(_) => Reason::Refused,
+            Self::NotComputed(_) => Reason::NotComputed,
             Self::Busy(_) | Self::Inconclusive(_) => Reason::Pending,
             Self::NeedsDrain(_) => Reason::Draining,
             Self::Unhealthy(_) => Reason::KubeletUnhealthy,

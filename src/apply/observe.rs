@@ -23,7 +23,7 @@ use crate::kubelet::version::KubeletVersion;
 use crate::plan::facts::{Cluster, FirstPod, LiveFacts, NodeFacts, Origin, PreflightFacts};
 use crate::plan::mounts::{MountViews, SOCKET};
 use crate::plan::preflight::owners;
-use crate::plan::{ApplyOptions, MAX_MODULES, NodeSnapshot, Plan, Request, step};
+use crate::plan::{ApplyOptions, MAX_MODULES, Need, NodeSnapshot, Plan, Request, step};
 use crate::workloads::new_pod::Outcome;
 
 const BEFORE_ASKING_AGAIN: Duration = Duration::from_secs(2);
@@ -154,6 +154,10 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         for name in snapshot.services(request) {
             services.extend(self.machine.process_of(&name).await?.map(|process| (name, process)));
         }
+        let mut bound = BTreeMap::new();
+        for name in snapshot.readers(request) {
+            bound.insert(name.clone(), self.machine.bound_to(&name).await);
+        }
         let mut modules = BTreeMap::new();
         for name in settings.iter().filter_map(Setting::module).take(MAX_MODULES) {
             modules.extend(self.machine.find_module(name).await.map(|found| (name.to_owned(), found)));
@@ -166,6 +170,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
             kubelet,
             health,
             services,
+            bound,
             modules,
         };
         let (node_name, hostname) = (self.name.clone(), Some(self.machine.hostname()));
@@ -187,7 +192,14 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         }
         if plan.restarts() {
             found.usage = self.machine.usage(&kubelet.files.target.root_directory());
-            found.bound_to_the_kubelet = self.machine.bound_to(&kubelet.files.target.launch).await;
+            found.bound_to_the_kubelet = self.machine.bound_to(&kubelet.files.target.launch.service).await;
+        }
+        if plan.need == Need::Change {
+            let has_a_lease = live.health.as_ref().is_ok_and(|health| health.contains(&"lease"));
+            found.has_an_api_server = has_a_lease || self.probe.connects(&self.machine).await.is_ok();
+        }
+        if step::restarted(&plan.steps).next().is_some() {
+            found.runtime = Some(self.machine.runtime(&kubelet.present().runtime_endpoint()).await);
         }
         if plan.restarts() && matches!(facts.cluster, Cluster::Absent) && kubelet.has_joined(disk) {
             let name = kubelet.node_name.as_deref().unwrap_or_default();

@@ -16,7 +16,7 @@ use crate::host::probe::Probe;
 use crate::host::root::Disk;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::settings::flatten;
-use crate::plan::step::{self, Step};
+use crate::plan::step::{self, FileWrite, Step, Unit};
 
 /// A short timeout may be why the change failed, and must not fail its rollback too.
 const LEAST_FOR_ROLLBACK: Duration = Duration::from_secs(120);
@@ -86,6 +86,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         let rewritten = transaction.put_back(cause).map_err(|error| error.to_string())?;
         self.unload_again(&transaction.pending.steps).await;
         let kubelet = self.files_now().await;
+        services = services.and(Box::pin(self.restart_again(&transaction.pending, kubelet.as_ref().ok())).await);
         let outcome = match Box::pin(self.revive(&transaction.pending, kubelet.as_ref(), rewritten)).await {
             Err(_) if !transaction.pending.was_healthy => {
                 Ok("The change was undone; the kubelet is unhealthy, as it was before")
@@ -99,6 +100,29 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         }
         let outcome = outcome.and_then(|state| services.map(|()| state).map_err(|fault| fault.to_string()));
         self.close(transaction, kubelet.as_ref().ok(), note(&outcome)).await;
+        outcome
+    }
+
+    /// Has each service that was restarted run on the files that were put back. The kubelet may need it, and comes next.
+    async fn restart_again(&self, pending: &PendingTransaction, kubelet: Option<&Effective>) -> Result<()> {
+        let (steps, deadline, mut outcome) = (&pending.steps, Instant::now() + pending.allowance(), Ok(()));
+        for (service, before) in step::restarted(steps) {
+            let has_the_old_files = |process: Process| {
+                Some(process.instance.as_str()) == before
+                    || step::writes(steps).all(|write| !write.postdates(&process, self.machine.disk()))
+            };
+            if self.machine.process_of(service).await.ok().flatten().is_some_and(has_the_old_files) {
+                continue;
+            }
+            if let Some(kubelet) = kubelet {
+                outcome = outcome.and(self.reload(&kubelet.launch, steps, deadline).await);
+            }
+            let unit = Unit::service(service);
+            outcome = outcome.and(self.stop(&unit, deadline).await);
+            if before.is_some() {
+                outcome = outcome.and(self.start(&unit, deadline).await.map(drop));
+            }
+        }
         outcome
     }
 
@@ -152,8 +176,12 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         let lacks_its_state = !saved_state::displaced(self.machine.disk(), &pending.steps).is_empty();
         let has_the_old_files = |process: &&Process| {
             let was_never_restarted = Some(&process.instance) == pending.instance.as_ref();
-            let started_on_them =
-                || launch.gives(&process.argv) && self.glance(kubelet, process).newer_files.is_empty();
+            let is_newer = |write: &FileWrite| write.for_kubelet && write.postdates(process, self.machine.disk());
+            let started_on_them = || {
+                launch.gives(&process.argv)
+                    && self.glance(kubelet, process).newer_files.is_empty()
+                    && !step::writes(&pending.steps).any(is_newer)
+            };
             was_never_restarted || !rewritten && !lacks_its_state && started_on_them()
         };
         let process = match state.as_ref().ok().and_then(ServiceState::process).filter(has_the_old_files) {

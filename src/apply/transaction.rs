@@ -28,8 +28,20 @@ fn lock<D: Disk>(disk: &D) -> Result<Lock<'_, D>, Failure> {
     Lock::take(disk)?.ok_or_else(|| Failure::Busy("another nodeconfig is changing this node".to_owned()))
 }
 
-pub fn put(disk: &impl Disk, FileWrite { path, edit, mode, .. }: &FileWrite) -> Result<()> {
-    edit.after.as_ref().map_or_else(|| disk.remove(path), |content| disk.write(path, content, *mode))
+pub fn put(disk: &impl Disk, write: &FileWrite) -> Result<()> {
+    let FileWrite { path, edit, mode, .. } = write;
+    let Some(content) = &edit.after else { return disk.remove(path) };
+    with_its_mode(disk, write, || disk.write(path, content, *mode))
+}
+
+/// While a whole file is written, nobody may read it who may not read both of its versions.
+fn with_its_mode(disk: &impl Disk, write: &FileWrite, put: impl FnOnce() -> Result<()>) -> Result<()> {
+    let FileWrite { path, edit, mode, whole: Some(_), .. } = write else { return put() };
+    disk.mode(path).map_or(Ok(()), |now| disk.set_mode(path, now & mode))?;
+    if edit.before != edit.after {
+        put()?;
+    }
+    disk.set_mode(path, *mode)
 }
 
 async fn download(disk: &impl Disk, plan: &Plan) -> Result<()> {
@@ -137,7 +149,8 @@ impl<'a, D: Disk> Transaction<'a, D> {
         step::saved_states(&self.pending.steps).for_each(|state| self.disk.sync(&state.path));
         self.unfinished = None;
         for write in &writes {
-            let in_place = || write.edit.after.as_ref().and_then(|bytes| self.disk.overwrite(&write.path, bytes).ok());
+            let overwrite = |bytes| with_its_mode(self.disk, write, || self.disk.overwrite(&write.path, bytes)).ok();
+            let in_place = || write.edit.after.as_deref().and_then(overwrite);
             match put(self.disk, write).or_else(|fault| in_place().ok_or(fault)) {
                 // The kubelet must not wait for room on the disk that only something else needs.
                 Err(fault) if !write.for_kubelet => self.unfinished = Some(fault),

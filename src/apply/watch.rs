@@ -4,7 +4,6 @@
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use ring::digest::{SHA256, digest};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
@@ -19,7 +18,7 @@ use crate::kubelet::effective::Effective;
 use crate::kubelet::exit_reason;
 use crate::kubelet::secrets::Secrets;
 use crate::plan::{ApplyOptions, Plan, Request};
-use crate::text::one_line;
+use crate::text::{one_line, sha256};
 
 /// How long a kubelet that has been seen healthy may be down, and one that has not, as after a boot.
 const TO_RECOVER: Duration = Duration::from_secs(45);
@@ -73,7 +72,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         let config: Vec<_> = kubelet.config.iter().map(|(path, leaf)| (path, &leaf.value)).collect();
         let version = self.kubelet_version(&kubelet.launch).await.map(|version| version.to_string());
         let text = json!([kubelet.command_line.values(), config, version]).to_string();
-        Some(digest(&SHA256, text.as_bytes()).as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+        Some(sha256(text.as_bytes()))
     }
 
     /// What the journal keeps of a change that is about to be committed.
@@ -136,7 +135,9 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
     async fn with_its_last_words(&self, fault: &str, watch: &Watch, kubelet: &Effective) -> String {
         let now = SystemTime::now();
         let log = self.machine.log(&kubelet.launch, now.checked_sub(2 * TO_RECOVER).unwrap_or(now), now).await;
-        let words = exit_reason::find(&log).map(|words| format!(": {}", Secrets::of(&[], [kubelet]).hide(&words)));
+        let declared = Journal::read(self.machine.disk()).map(|it| it.record.intent.settings()).unwrap_or_default();
+        let secrets = Secrets::of(&declared, [kubelet]);
+        let words = exit_reason::find(&log).map(|words| format!(": {}", secrets.hide(&words)));
         one_line(&format!("{}, {fault}{}", watch.when(Timestamp::now()), words.unwrap_or_default()), 600)
     }
 

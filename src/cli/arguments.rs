@@ -93,8 +93,15 @@ pub enum Command {
     /// Show where the kubelets differ from one another and from their own files
     #[command(after_help = "Examples:
   nodeconfig audit
-  nodeconfig audit -l pool=workers --all")]
-    Audit(Report),
+  nodeconfig audit -l pool=workers --all
+  nodeconfig audit --cis")]
+    Audit {
+        /// Show each control of the CIS benchmark's section 4.2 instead, with its evidence
+        #[arg(long)]
+        cis: bool,
+        #[command(flatten)]
+        report: Report,
+    },
     /// Print a NodeConfig that a node already complies with
     #[command(after_help = "Examples:
   nodeconfig import node-1 --name workers >workers.yaml")]
@@ -192,7 +199,7 @@ impl Command {
             | Self::Rollout(Rollout { output, .. })
             | Self::Import { output, .. }
             | Self::Status(Status { output, watch: false, .. })
-            | Self::Audit(Report { output, .. })
+            | Self::Audit { report: Report { output, .. }, .. }
             | Self::UpgradeCheck { report: Report { output, .. }, .. } => output.format,
             Self::Plan { format: PlanFormat::Json, .. } => Format::Json,
             _ => Format::Text,
@@ -327,6 +334,9 @@ pub struct Place {
     /// What $(NODE_NAME) is in a service's command [default: the kubelet's --hostname-override, or the host's name]
     #[arg(long, value_name = "NAME")]
     pub node_name: Option<String>,
+    /// A Node's manifest, for `node` in computed settings [default: with --local, this machine's name and size]
+    #[arg(long, value_name = "FILE")]
+    pub node_file: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use similar::TextDiff;
 
 use super::arguments::{Format, Manifests, Place, PlanFormat};
-use super::{manifests, output};
+use super::{manifests, node, output};
 use crate::apply::{NodeReconciler, Recovery, apply_to_tree, plan_for_tree};
 use crate::files::Files;
 use crate::host::machine::Machine;
@@ -32,11 +32,12 @@ struct Outcome {
 }
 
 fn request(manifests: &Manifests, place: &Place, version: Option<&KubeletVersion>) -> Result<(Request, ApplyOptions)> {
-    let loaded = manifests::load(manifests)?;
+    let (loaded, contents) = manifests::load_for_a_node(manifests)?;
     manifests::check_for(&loaded, if place.local { Target::AnyNode } else { version.into() })?;
     let configs: Vec<Config> = loaded.iter().map(|loaded| Config::new(&loaded.config)).collect();
     let merged = merge(&configs.iter().collect::<Vec<_>>())?;
-    Ok((Request::Local(merged.declared()), ApplyOptions::from(&merged)))
+    let request = Request::Local(merged.declared()).with_contents(&contents);
+    Ok((node::computed(request, place)?, ApplyOptions::from(&merged)))
 }
 
 fn of_a_tree(place: &Place, version: Option<KubeletVersion>) -> NodeFacts {
@@ -178,9 +179,9 @@ impl Outcome {
 
     /// Those that are about no service, and have no diff.
     fn other_steps(&self) -> impl Iterator<Item = String> {
-        let modules = self.plan.steps.iter().filter(|step| matches!(step, Step::Load { .. } | Step::Unload { .. }));
+        let is_listed = |step: &&Step| matches!(step, Step::Load { .. } | Step::Unload { .. } | Step::Restart { .. });
         let states = step::saved_states(&self.plan.steps).map(|state| format!("set {} aside", state.path));
-        modules.map(ToString::to_string).chain(states)
+        self.plan.steps.iter().filter(is_listed).map(ToString::to_string).chain(states)
     }
 
     fn changed(&self) -> bool {
@@ -188,10 +189,16 @@ impl Outcome {
     }
 
     /// It has no lines of context, which could hold secrets that we know nothing of.
-    fn diff(&self, edit: &Edit) -> String {
+    fn diff(&self, FileWrite { edit, mode, whole, .. }: &FileWrite) -> String {
+        let old_mode = whole.and_then(|whole| whole.old_mode).filter(|old| old != mode && edit.after.is_some());
+        let modes = old_mode.map(|old| format!("mode {old:04o} -> {mode:04o}\n")).unwrap_or_default();
+        if whole.is_some_and(|whole| whole.is_secret) {
+            return format!("{modes}{}\n", secrets::HIDDEN);
+        }
         let [before, after] =
             [&edit.before, &edit.after].map(|bytes| windows::readable(bytes.as_deref().unwrap_or_default()));
-        self.plan.secrets.hide(&TextDiff::from_lines(&*before, &*after).unified_diff().context_radius(0).to_string())
+        let lines = TextDiff::from_lines(&*before, &*after).unified_diff().context_radius(0).to_string();
+        modes + &self.plan.secrets.hide(&lines)
     }
 
     fn show(&self, format: Format, ending: &str) -> Result<()> {
@@ -207,8 +214,8 @@ impl Outcome {
             text += &format!("{}{}: {fate}\n", if unit.has_process { "services." } else { "" }, unit.name);
         }
         text.extend(self.other_steps().map(|step| step + "\n"));
-        for FileWrite { path, edit, .. } in self.writes() {
-            text += &format!("\n{} {path}\n{}", action(edit), self.diff(edit).replace("\r\n", "\n"));
+        for write @ FileWrite { path, edit, .. } in self.writes() {
+            text += &format!("\n{} {path}\n{}", action(edit), self.diff(write).replace("\r\n", "\n"));
         }
         let irreversible: Vec<_> = self.plan.kubelet.irreversible().into_iter().map(|effect| vec![effect]).collect();
         if !irreversible.is_empty() && self.proof.is_none() {
@@ -232,7 +239,7 @@ impl Outcome {
         let files = self
             .writes()
             .into_iter()
-            .map(|FileWrite { path, edit, .. }| json!({"path": path, "action": action(edit), "diff": self.diff(edit)}));
+            .map(|write| json!({"path": write.path, "action": action(&write.edit), "diff": self.diff(write)}));
         json!({
             "changed": self.changed(),
             "restart": plan.restarts(),

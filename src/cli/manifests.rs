@@ -1,6 +1,6 @@
 //! Reads the NodeConfigs that `-f` names, and `validate`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::arguments::{Format, Manifests};
 use super::output;
+use crate::api::contents::{self, Contents, Source, SourceKind};
 pub use crate::api::manifest::Loaded;
 use crate::api::manifest::{self, Document};
 use crate::error::{Error, refusal, refuse};
@@ -26,6 +27,7 @@ pub struct Mistakes(pub Vec<Error>);
 #[derive(Default)]
 struct Found {
     configs: Vec<Loaded>,
+    sources: BTreeMap<(SourceKind, String), Source>,
     /// Those that are no one NodeConfig's.
     faults: Vec<Error>,
     warnings: Vec<String>,
@@ -38,7 +40,7 @@ fn unreadable(path: &Path, error: &std::io::Error) -> Error {
     refusal!("{}: cannot read it: {error}; check the path", path.display())
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, Error> {
+pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
     let reader: Box<dyn Read> = match path == Path::new("-") {
         true => Box::new(std::io::stdin()),
         false => Box::new(std::fs::File::open(path).map_err(|error| unreadable(path, &error))?),
@@ -124,6 +126,7 @@ impl Found {
         for document in documents {
             match document {
                 Document::NodeConfig(loaded) => self.add_config(*loaded),
+                Document::Source(kind, name, source) => _ = self.sources.insert((kind, name), source),
                 Document::Broken(fault) => self.faults.push(fault),
                 Document::Namesake(warning) => self.warnings.push(warning),
                 Document::Stray(_) if is_kustomization(path) => {}
@@ -150,8 +153,26 @@ impl Found {
     }
 }
 
-pub fn load(manifests: &Manifests) -> Result<Vec<Loaded>, Mistakes> {
-    Found::in_all(manifests).into_configs()
+/// With the contents of their files, which must be among the manifests.
+pub fn load_for_a_node(manifests: &Manifests) -> Result<(Vec<Loaded>, Contents), Mistakes> {
+    let (mut found, mut all) = (Found::in_all(manifests), Contents::new());
+    for Loaded { config, place, faults } in &mut found.configs {
+        let find = |kind: SourceKind, name: &str| found.sources.get(&(kind, name.to_owned()));
+        all.extend(contents::resolve(&mut config.spec.files, "among the manifests", find));
+        let lacking = config.spec.files.iter().filter_map(|file| Some((file.name(), file.fault.as_ref()?)));
+        faults.extend(lacking.map(|(name, fault)| refusal!("{place}: {name}: {fault}")));
+    }
+    Ok((found.into_configs()?, all))
+}
+
+/// A ConfigMap among the manifests takes the place of the cluster's. Only the controller can tell a Secret's digest.
+pub fn load_for_a_cluster(manifests: &Manifests) -> Result<Vec<Loaded>, Mistakes> {
+    let mut found = Found::in_all(manifests);
+    found.sources.retain(|(kind, _), _| *kind == SourceKind::ConfigMap);
+    for loaded in &mut found.configs {
+        contents::resolve(&mut loaded.config.spec.files, "", |kind, name| found.sources.get(&(kind, name.to_owned())));
+    }
+    found.into_configs()
 }
 
 /// For settings that go on to a node, which may have what they lack on their own.

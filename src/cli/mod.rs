@@ -6,6 +6,7 @@ mod change;
 mod fleet;
 mod inspect;
 mod manifests;
+mod node;
 mod output;
 
 use std::process::ExitCode;
@@ -90,7 +91,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         }
         Command::Status(arguments) => return fleet::status::run(&arguments).await,
         Command::Rollout(arguments) => fleet::rollout::run(arguments).await?,
-        Command::Audit(report) => fleet::audit(&report).await?,
+        Command::Audit { cis, report } => fleet::audit(&report, cis).await?,
         Command::Import { node, name, cluster, output } => {
             fleet::import(&node, name.as_deref(), &cluster, output.format).await?
         }

@@ -189,7 +189,7 @@ impl<'a> Budgets<'a> {
         let (record, State { status }) =
             tokio::try_join!(cluster::node(self.client, node), cluster::get(self.client, path))?;
         let workloads = Workloads { node: record, pods };
-        let member = Member { workloads, spec: state.spec.clone(), inventory: status.inventory };
+        let member = Member { workloads, spec: state.spec.clone(), inventory: status.inventory, ..Member::default() };
         let is_settled = state.answer.as_ref().is_some_and(|answer| answer.reason.is_settled());
         let interrupts = interruption::is_possible(&member, &write.spec(&state.spec, Timestamp::now()), is_settled);
         Ok(if interrupts { at_stake } else { Vec::new() })

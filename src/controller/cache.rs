@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::runtime::watcher::Event;
 use kube::{Resource, ResourceExt};
@@ -12,6 +13,7 @@ use serde::de::DeserializeOwned;
 
 use super::agents::{Image, OwnPod, PodFacts};
 use super::projection::{BudgetProjection, NodeProjection, OwnedState, StateProjection};
+use crate::api::contents::Source;
 use crate::api::node_config::NodeConfig;
 use crate::rollout::checks::Verdicts;
 use crate::rollout::disruption::{HeldTurn, PodBudget};
@@ -71,7 +73,25 @@ impl Object for OwnPod {
     }
 }
 
+impl Object for ConfigMap {
+    type Facts = Source;
+
+    fn into_facts(self) -> Source {
+        self.into()
+    }
+}
+
+impl Object for Secret {
+    type Facts = Source;
+
+    fn into_facts(self) -> Source {
+        self.into()
+    }
+}
+
 pub enum Update {
+    ConfigMap(Box<Event<ConfigMap>>),
+    Secret(Box<Event<Secret>>),
     Pod(Box<Event<OwnPod>>),
     Budget(Box<Event<BudgetProjection>>),
     Config(Box<Event<NodeConfig>>),
@@ -90,11 +110,12 @@ pub struct Cache<K: Object> {
     pub objects: BTreeMap<String, Box<Known<K::Facts>>>,
     /// The names that a list under way has given so far.
     listing: Option<BTreeSet<String>>,
+    pub has_been_listed: bool,
 }
 
 impl<K: Object> Default for Cache<K> {
     fn default() -> Self {
-        Self { objects: BTreeMap::new(), listing: Some(BTreeSet::new()) }
+        Self { objects: BTreeMap::new(), listing: Some(BTreeSet::new()), has_been_listed: false }
     }
 }
 
@@ -132,6 +153,7 @@ impl<K: Object> Cache<K> {
                 self.put(object);
             }
             Event::InitDone => {
+                self.has_been_listed = true;
                 let listed = self.listing.take().unwrap_or_default();
                 self.objects.retain(|name, _| listed.contains(name));
             }
@@ -143,6 +165,11 @@ impl<K: Object> Cache<K> {
 #[derive(Default)]
 pub struct Cluster {
     pub configs: Cache<NodeConfig>,
+    /// By name, those that have files, with the digests of their contents.
+    pub resolved: BTreeMap<String, NodeConfig>,
+    /// Those of the controller's namespace.
+    pub config_maps: Cache<ConfigMap>,
+    pub secrets: Cache<Secret>,
     pub nodes: Cache<NodeProjection>,
     pub states: Cache<StateProjection>,
     pub pods: Cache<OwnPod>,
@@ -161,6 +188,8 @@ impl Cluster {
     pub fn take(&mut self, update: Update) -> bool {
         match update {
             Update::Pod(event) => self.pods.take(*event),
+            Update::ConfigMap(event) => self.config_maps.take(*event),
+            Update::Secret(event) => self.secrets.take(*event),
             // Budgets are read when a turn is checked, so only the end of their list lets a decision be made.
             Update::Budget(event) => {
                 let is_listed = matches!(*event, Event::InitDone);
@@ -226,7 +255,12 @@ impl Cluster {
     pub fn world<'a>(&'a self, namespace: &'a str, now: Timestamp) -> World<'a> {
         let nodes = self.nodes.objects.iter();
         World {
-            configs: self.configs.objects.values().map(|known| &known.facts).collect(),
+            configs: self
+                .configs
+                .objects
+                .iter()
+                .map(|(name, it)| self.resolved.get(name).unwrap_or(&it.facts))
+                .collect(),
             nodes: nodes.map(|(name, it)| Member { name, node: &it.facts, state: self.state(name, &it.uid) }).collect(),
             drains: &self.drains,
             held: &self.held,

@@ -80,7 +80,8 @@ impl Configs {
         };
         let (client, history) = (self.api.clone().into_client(), old.status.clone().unwrap_or_default().history);
         // The conditions matter more, and the entry is tried again with the next decision.
-        let stored = revisions::store(&client, old, &status.history).await;
+        let stored =
+            revisions::store(&client, old, &cluster.resolved.get(name).unwrap_or(old).spec, &status.history).await;
         if stored.is_err() {
             status.history.clone_from(&history);
         }

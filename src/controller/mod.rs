@@ -6,6 +6,7 @@ mod budgets;
 mod cache;
 mod checks;
 mod configs;
+mod contents;
 mod drain;
 mod http;
 mod leadership;
@@ -114,6 +115,12 @@ async fn lead(client: &Client, namespace: &str, leadership: &Leadership, metrics
         watch(client, Update::Node),
         watch(client, Update::State),
         watch(client, Update::Budget),
+        watch_some(Api::namespaced(client.clone(), namespace), watcher::Config::default(), Update::ConfigMap),
+        watch_some(
+            Api::namespaced(client.clone(), namespace),
+            watcher::Config::default().fields(contents::SECRETS),
+            Update::Secret,
+        ),
         watch_some(
             Api::namespaced(client.clone(), namespace),
             watcher::Config::default().labels(agents::SELECTOR),

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::unless_stale;
 use crate::api::history::RevisionEntry;
-use crate::api::node_config::NodeConfig;
+use crate::api::node_config::{NodeConfig, NodeConfigSpec};
 use crate::cluster::promptly;
 
 /// Where the entry's spec is, unless one of `others` has it there too.
@@ -28,14 +28,20 @@ fn history(config: &NodeConfig) -> &[RevisionEntry] {
     config.status.as_ref().map_or(&[], |status| &status.history)
 }
 
-/// Stores what the `new` history names and the present one does not. That is always the present spec.
-pub async fn store(client: &Client, config: &NodeConfig, new: &[RevisionEntry]) -> kube::Result<()> {
+/// Stores what the `new` history names and the present one does not. That is always the present `spec`, with
+/// its files' digests.
+pub async fn store(
+    client: &Client,
+    config: &NodeConfig,
+    spec: &NodeConfigSpec,
+    new: &[RevisionEntry],
+) -> kube::Result<()> {
     let Some((entry, (api, name))) = new.last().and_then(|it| Some((it, place(client, it, history(config))?))) else {
         return Ok(());
     };
     let owner_references = Some(Vec::from_iter(config.controller_owner_ref(&())));
     let metadata = ObjectMeta { name: Some(name.to_owned()), owner_references, ..ObjectMeta::default() };
-    let data = Some(RawExtension(json!({"spec": config.spec})));
+    let data = Some(RawExtension(json!({"spec": spec})));
     let revision = ControllerRevision { metadata, data, revision: entry.number };
     unless_stale(promptly(api.create(&PostParams::default(), &revision)).await).map(drop)
 }

@@ -22,15 +22,17 @@ pub const MAX_BATCH: usize = 100;
 const AT_ONCE: usize = 8;
 const FENCE: &str = "nodeconfig.dev/fence";
 
-pub struct States {
+pub struct States<'a> {
     api: Api<StateProjection>,
+    /// The controller's own.
+    namespace: &'a str,
     /// The nodes whose spec may or may not have been written, or may yet be.
     unsure: Vec<String>,
 }
 
-impl States {
-    pub fn new(client: &Client, unsure: Vec<String>) -> Self {
-        Self { api: Api::all(client.clone()), unsure }
+impl<'a> States<'a> {
+    pub fn new(client: &Client, namespace: &'a str, unsure: Vec<String>) -> Self {
+        Self { api: Api::all(client.clone()), namespace, unsure }
     }
 
     /// Gives each unsure state a new version, so that what comes back is the last word on it.
@@ -90,9 +92,11 @@ impl States {
                 return unless_stale(promptly(self.api.delete(name, &params)).await).map(|_| None);
             }
             Some(old) => {
+                let mut spec = write.spec(&old.facts.state.spec, Timestamp::now());
+                spec.files_namespace = (!spec.files.is_empty()).then(|| self.namespace.to_owned());
                 let patch = json!([
                     {"op": "replace", "path": "/metadata/resourceVersion", "value": old.version},
-                    {"op": "replace", "path": "/spec", "value": write.spec(&old.facts.state.spec, Timestamp::now())},
+                    {"op": "replace", "path": "/spec", "value": spec},
                 ]);
                 let patch = Patch::Json::<()>(serde_json::from_value(patch).map_err(kube::Error::SerdeError)?);
                 promptly(self.api.patch(name, &PatchParams::default(), &patch)).await

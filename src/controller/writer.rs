@@ -12,6 +12,7 @@ use super::budgets::{BETWEEN_LOOKS, Budgets};
 use super::cache::Cluster;
 use super::checks::{BETWEEN_ROUNDS, Checks};
 use super::configs::{BETWEEN_COUNTS, Configs};
+use super::contents::Store;
 use super::leadership::Leadership;
 use super::metrics::Metrics;
 use super::new_pods::NewPods;
@@ -31,7 +32,8 @@ pub struct Writer<'a> {
     leadership: &'a Leadership,
     metrics: &'a Metrics,
     configs: Configs,
-    states: States,
+    store: Store<'a>,
+    states: States<'a>,
     budgets: Budgets<'a>,
     checks: Checks<'a>,
     new_pods: NewPods<'a>,
@@ -61,7 +63,7 @@ impl Round {
 
 impl<'a> Writer<'a> {
     pub async fn new(client: &'a Client, namespace: &'a str, leadership: &'a Leadership, metrics: &'a Metrics) -> Self {
-        let (configs, states) = (Configs::new(client), States::new(client, leadership.releasing().await));
+        let (configs, states) = (Configs::new(client), States::new(client, namespace, leadership.releasing().await));
         let (budgets, checks, new_pods) = (Budgets::new(client), Checks::new(client), NewPods::new(client, namespace));
         Self {
             client,
@@ -69,6 +71,7 @@ impl<'a> Writer<'a> {
             leadership,
             metrics,
             configs,
+            store: Store::new(client, namespace),
             states,
             budgets,
             checks,
@@ -84,6 +87,10 @@ impl<'a> Writer<'a> {
             return round;
         }
         self.leadership.settle();
+        if !self.store.follow(cluster).await {
+            round.again_within(true, AFTER_A_CONFLICT);
+            return round;
+        }
         self.read_leases(cluster).await;
         let (began, decision) = (Instant::now(), rollout::decide(&cluster.world(self.namespace, Timestamp::now())));
         round.decided_in = began.elapsed();

@@ -58,8 +58,8 @@ pub trait Files {
         None
     }
 
-    /// Whether a file has a permission to be run. `None` where that cannot be seen.
-    fn is_executable(&self, _path: &str) -> Option<bool> {
+    /// A regular file's permissions. `None` where those cannot be seen, as on Windows.
+    fn mode(&self, _path: &str) -> Option<u32> {
         None
     }
 

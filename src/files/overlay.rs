@@ -12,16 +12,24 @@ pub struct Overlay<'a> {
     edits: BTreeMap<String, Option<Vec<u8>>>,
     /// The only files that may be edited, if there is such a limit.
     open: Option<Vec<String>>,
+    /// The modes of the files that are placed whole, and that nothing may edit.
+    placed: BTreeMap<String, u32>,
 }
 
 impl<'a> Overlay<'a> {
     pub fn new(below: &'a dyn Files) -> Self {
-        Self { below, edits: BTreeMap::new(), open: None }
+        Self { below, edits: BTreeMap::new(), open: None, placed: BTreeMap::new() }
     }
 
     pub fn put(&mut self, path: &str, content: Option<Vec<u8>>) -> Result<()> {
         self.edits.insert(resolve_to_write(self.below, path)?, content);
         Ok(())
+    }
+
+    /// `path` is resolved.
+    pub fn place(&mut self, path: &str, content: Option<Vec<u8>>, mode: u32) {
+        self.edits.insert(path.to_owned(), content);
+        self.placed.insert(path.to_owned(), mode);
     }
 
     pub fn write(&mut self, path: &str, text: String) -> Result<()> {
@@ -55,7 +63,12 @@ impl Files for Overlay<'_> {
     }
 
     fn is_open(&self, path: &str) -> bool {
-        self.open.as_ref().is_none_or(|open| open.iter().any(|open| open == path))
+        let is_listed = self.open.as_ref().is_none_or(|open| open.iter().any(|open| open == path));
+        is_listed && !self.placed.contains_key(path) && self.below.is_open(path)
+    }
+
+    fn mode(&self, path: &str) -> Option<u32> {
+        self.placed.get(&self.resolve(path).ok()?).copied().or_else(|| self.below.mode(path))
     }
 
     fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {

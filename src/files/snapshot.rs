@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Entry, Files, Os, file_name, parent};
+use super::{BY_CHECKSUM, Entry, Files, Os, file_name, parent};
 use crate::error::Result;
 
 type Answers<T> = BTreeMap<String, Result<T>>;
@@ -15,6 +15,7 @@ pub struct Reads {
     links: Answers<String>,
     contents: Answers<Option<Vec<u8>>>,
     listings: Answers<Option<Vec<Entry>>>,
+    modes: Answers<Option<u32>>,
     /// By `directory/*ending`.
     selections: Answers<Vec<String>>,
 }
@@ -27,6 +28,7 @@ impl Reads {
         }
         differs(&self.contents, |path| files.read(path))
             .or_else(|| differs(&self.listings, |path| files.list(path)))
+            .or_else(|| differs(&self.modes, |path| Ok(files.mode(path))))
             .or_else(|| differs(&self.links, |path| files.resolve(path)))
             .or_else(|| {
                 differs(&self.selections, |key| files.list_ending(parent(key), file_name(key).trim_start_matches('*')))
@@ -36,7 +38,8 @@ impl Reads {
     /// The directories in which a change could give another answer.
     pub fn directories(&self, files: &dyn Files) -> BTreeSet<String> {
         let named = self.contents.keys().chain(self.selections.keys());
-        let parents = named.flat_map(|path| [path.clone(), files.resolve(path).unwrap_or_default()]);
+        let named = named.map(|path| path.strip_prefix(BY_CHECKSUM).unwrap_or(path).to_owned());
+        let parents = named.flat_map(|path| [path.clone(), files.resolve(&path).unwrap_or_default()]);
         parents.map(|path| parent(&path).to_owned()).chain(self.listings.keys().cloned()).collect()
     }
 }
@@ -71,6 +74,10 @@ impl Files for Snapshot<'_> {
 
     fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
         remember(&mut self.reads.borrow_mut().contents, path, || self.below.read(path))
+    }
+
+    fn mode(&self, path: &str) -> Option<u32> {
+        remember(&mut self.reads.borrow_mut().modes, path, || Ok(self.below.mode(path))).ok()?
     }
 
     fn changed_at(&self, path: &str) -> Option<std::time::SystemTime> {

@@ -58,6 +58,18 @@ struct Findings {
     provider: String,
 }
 
+/// A setting of the host. A command may hold a credential.
+fn shown(setting: &Setting) -> Value {
+    match setting {
+        Setting::Sysctl { value, .. } => value.as_str().into(),
+        Setting::File(file) => {
+            let digest = file.digest.as_ref().or(file.download.as_ref().map(|it| &it.sha256));
+            format!("(content {})", digest.and_then(|it| it.get(..12)).unwrap_or_default()).into()
+        }
+        _ => "(declared)".into(),
+    }
+}
+
 fn findings(member: &Member) -> Result<Findings, Unknown> {
     let (inventory, kubelet) = member.kubelet()?;
     let seen = inventory.seen();
@@ -66,6 +78,7 @@ fn findings(member: &Member) -> Result<Findings, Unknown> {
         (name, other) => (name, (None, other.flags().first().and_then(|(_, value)| *value).into())),
     };
     let mut set: BTreeMap<_, _> = written(&kubelet).into_iter().map(entry).collect();
+    set.extend(member.host_settings().iter().map(|setting| (setting.name(), (None, shown(setting)))));
     set.insert("version".to_owned(), (None, inventory.version().map(|version| version.to_string()).into()));
     let mut unloaded = Vec::new();
     for difference in differences(&kubelet, &seen) {

@@ -42,8 +42,11 @@ pub fn forecast(
     let declared =
         if let Request::Cluster { declared, .. } = kubelet_only(given) { declared } else { Default::default() };
     let (kept, pinned) = inventory.standing();
-    let record =
-        Record { intent: Intent { declared, kept, pinned, ..Intent::default() }, files: replica.owned(), planner: 0 };
+    let record = Record {
+        intent: Intent { declared, kept, pinned, ..Intent::default() },
+        files: replica.owned(),
+        ..Record::default()
+    };
     let snapshot = NodeSnapshot::launched_by(&replica, replica.launch(), &replica, record);
 
     // An agent that may read /configz may read the gates' metric too, and the tables know what that says.

@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::api::file::File;
 use crate::api::history::{RevisionEntry, RevisionOutcome};
 use crate::api::node_config::{NodeConfig, NodeConfigSpec};
 use crate::api::nulls::LAST_APPLIED;
@@ -46,7 +47,7 @@ pub struct Change {
 
 /// Each setting as it is shown, and as it is compared. A service's command may hold a credential.
 fn values(spec: &NodeConfigSpec) -> BTreeMap<String, (Value, Option<Setting>)> {
-    let shown = |setting: &Setting| match setting {
+    let shown = |setting: &Setting| match setting.subject() {
         Setting::Config { value: Value::Null, .. } => json!("(the default)"),
         Setting::Config { value, .. } => value.clone(),
         Setting::Flag { value: Some(value), .. } | Setting::Sysctl { value, .. } => json!(value),
@@ -103,7 +104,16 @@ pub fn target<'a>(entries: &'a [RevisionEntry], present: &str, number: Option<i6
 /// The `present` spec with the settings of an `earlier` one. Its selector and its pace stay.
 pub fn undone(present: &NodeConfigSpec, earlier: &NodeConfigSpec) -> NodeConfigSpec {
     let NodeConfigSpec { priority, allow_unsafe, .. } = earlier.clone();
-    NodeConfigSpec { priority, allow_unsafe, ..present.clone() }.declaring(earlier.declared())
+    let mut spec = NodeConfigSpec { priority, allow_unsafe, ..present.clone() }.declaring(earlier.declared());
+    spec.files.iter_mut().for_each(|file| file.digest = None);
+    spec
+}
+
+/// The files whose ConfigMap or Secret has been edited since, which no change to the spec undoes.
+pub fn edited_sources(present: &NodeConfigSpec, earlier: &NodeConfigSpec) -> Vec<String> {
+    let is_edited =
+        |old: &&File| present.files.iter().any(|new| new.has_the_source_of(old) && new.digest != old.digest);
+    earlier.files.iter().filter(is_edited).map(|file| file.path.clone()).collect()
 }
 
 /// The GitOps tool that would undo an undo.

@@ -5,6 +5,7 @@ use std::slice;
 use serde_json::{Value, json};
 
 use super::{Member, PARTICULAR, written};
+use crate::api::file::File;
 use crate::api::node_config::{CloudProvider, CloudProviderMode, NodeConfig, NodeConfigSpec};
 use crate::api::validate;
 use crate::error::{Result, refusal, refuse};
@@ -14,6 +15,7 @@ use crate::kubelet::providers::EXTERNAL;
 use crate::kubelet::secrets::HIDDEN;
 use crate::kubelet::settings::{Setting, assemble, cloud_provider};
 use crate::plan::cloud;
+use crate::plan::files::paths::named_by;
 use crate::plan::preflight::{self, Findings};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -80,8 +82,26 @@ pub fn import(member: &Member, name: &str) -> Result<Import> {
             None => taken.push(setting),
         }
     }
-    let host = node.labels.get(HOSTNAME).unwrap_or(&node.name);
-    let spec = json!({"nodeSelector": {"matchLabels": {HOSTNAME: host}}, "kubelet": assemble(&taken).kubelet});
+    let allowed = &member.spec.allow_unsafe;
+    for setting in member.host_settings() {
+        match setting {
+            Setting::File(file) if file.config_map.is_none() && file.secret.is_none() && file.download.is_none() => {
+                left_out.push((file.name(), "only its NodeConfig has its content".to_owned()));
+            }
+            Setting::Service(_) => left_out.push((setting.name(), "may hold a credential".to_owned())),
+            Setting::File(file) => taken.push(Setting::File(Box::new(File { digest: None, ..*file }))),
+            other => taken.push(other),
+        }
+    }
+    let is_taken =
+        |entry: &&String| taken.iter().filter_map(Setting::file).any(|it| named_by(entry).as_ref() == Some(&it.path));
+    let (host, mut declared) = (node.labels.get(HOSTNAME).unwrap_or(&node.name), assemble(&taken));
+    let kubelet = std::mem::take(&mut declared.kubelet);
+    let mut spec = json!({"nodeSelector": {"matchLabels": {HOSTNAME: host}}, "kubelet": kubelet});
+    json_patch::merge(&mut spec, &json!(declared));
+    if let allowed @ [_, ..] = &allowed.iter().filter(is_taken).collect::<Vec<_>>()[..] {
+        spec["allowUnsafe"] = json!(allowed);
+    }
     let manifest = json!({"apiVersion": "nodeconfig.dev/v1alpha1", "kind": "NodeConfig", "metadata": {"name": name}, "spec": spec});
     Ok(Import { manifest, left_out })
 }

@@ -2,10 +2,10 @@
 //! reports each pod with a readiness or startup probe as not Ready until that has passed again.
 
 use super::Member;
-use super::preview::{beside_the_kubelet, foresee};
+use super::preview::{beside_the_kubelet, foresee, only_the_node_can_judge};
 use crate::api::rollout::DrainPolicy;
 use crate::api::state::NodeConfigStateSpec;
-use crate::kubelet::settings::{flatten, paths};
+use crate::kubelet::settings::flatten;
 use crate::kubelet::view::View;
 
 const REMEMBERS_FROM: u32 = 35;
@@ -30,11 +30,10 @@ pub fn is_possible(member: &Member, spec: &NodeConfigStateSpec, is_settled: bool
     if asks_for_a_drain_first || !forgets_probes(member, spec) {
         return false;
     }
-    // Only the node can tell whether a mount needs a restart.
-    let may_lack_a_mount = !is_settled && !paths(&flatten(&spec.declared())).is_empty();
-    let mounts_may_change = may_lack_a_mount || !beside_the_kubelet(&member.spec, spec).1.is_empty();
+    let may_lack_one = !is_settled && flatten(&spec.declared()).iter().any(only_the_node_can_judge);
+    let host_may_change = may_lack_one || !beside_the_kubelet(&member.spec, spec).1.is_empty();
     match foresee(member, spec) {
-        Ok(foreseen) => foreseen.drain().is_none() && (foreseen.plan.restarts() || mounts_may_change),
+        Ok(foreseen) => foreseen.drain().is_none() && (foreseen.plan.restarts() || host_may_change),
         Err(_) => true,
     }
 }

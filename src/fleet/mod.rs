@@ -1,6 +1,7 @@
 //! Questions about a whole cluster, answered from its Nodes and what their agents report. Pure.
 
 pub mod audit;
+pub mod cis;
 mod forecast;
 pub mod history;
 pub mod import;
@@ -19,7 +20,7 @@ use serde::Serialize;
 use crate::api::state::NodeConfigStateSpec;
 use crate::fleet::inventory::{Inventory, Replica};
 use crate::kubelet::effective::Effective;
-use crate::kubelet::settings::Setting;
+use crate::kubelet::settings::{Setting, flatten};
 use crate::workloads::Workloads;
 
 /// Settings that rightly differ from node to node, or that say where its own files are.
@@ -46,6 +47,8 @@ pub struct Member {
     pub workloads: Workloads,
     pub spec: NodeConfigStateSpec,
     pub inventory: String,
+    /// Whether its agent has seen that spec in effect.
+    pub is_verified: bool,
 }
 
 /// Nodes of which the same is to be said.
@@ -68,6 +71,13 @@ impl Member {
 
     fn label(&self, key: &str) -> Option<&str> {
         self.workloads.node.labels.get(key).map(String::as_str)
+    }
+
+    /// What it is known to have of its host. An inventory tells only of the kubelet.
+    fn host_settings(&self) -> Vec<Setting> {
+        let mut settings = if self.is_verified { flatten(&self.spec.declared()) } else { Vec::new() };
+        settings.retain(|setting| !setting.is_the_kubelets());
+        settings
     }
 
     fn kubelet(&self) -> Result<(Inventory, Effective), Unknown> {

@@ -6,6 +6,8 @@ use serde_json::Value;
 
 use super::forecast::{Forecast, forecast};
 use super::{Group, Member, each, grouped, interruption};
+use crate::api::contents;
+use crate::api::file::File;
 use crate::api::node_config::NodeConfig;
 use crate::api::state::{ConfigSource, NodeConfigStateSpec};
 use crate::error::{Error, Result, refuse};
@@ -13,7 +15,7 @@ use crate::fleet::inventory::Inventory;
 use crate::kubelet::secrets::mask;
 use crate::kubelet::settings::{Setting, flatten};
 use crate::kubelet::values;
-use crate::plan::{self, ApplyOptions, request_for};
+use crate::plan::{self, ApplyOptions, Request, request_for};
 use crate::rollout::{self, Config, merge};
 use crate::workloads::Pod;
 
@@ -25,7 +27,7 @@ pub enum Outcome {
     DrainBlocked,
     Drain,
     Restart,
-    /// Only the node can tell whether a mount needs a restart.
+    /// Only the node can tell whether a mount or a file needs a restart.
     MayRestart,
     /// Files or services change, and the kubelet keeps running.
     Change,
@@ -125,6 +127,7 @@ pub fn preview(planned: &[NodeConfig], present: &[NodeConfig], members: &[Member
     }
     all.iter_mut().filter(|it| it.metadata.uid.is_none()).for_each(|it| it.metadata.uid.clone_from(&it.metadata.name));
     all.retain(|config| config.metadata.deletion_timestamp.is_none());
+    all.iter_mut().for_each(|config| name_contents(&mut config.spec.files, members));
     let good: Vec<Option<NodeConfig>> = all.iter().map(rollout::last_good).collect();
     let given = members.iter().map(|member| (|key: &str| member.label(key), &member.spec));
     let config = |(object, good)| {
@@ -144,6 +147,17 @@ pub fn preview(planned: &[NodeConfig], present: &[NodeConfig], members: &[Member
     let mut groups = grouped(effects);
     groups.sort_by_key(|group| group.about.outcome);
     Preview { groups, drains, interruptions }
+}
+
+/// A ConfigMap or a Secret that did not come with the manifests is taken to have what nodes last got of it.
+fn name_contents(files: &mut [File], members: &[Member]) {
+    for file in files.iter_mut().filter(|file| file.digest.is_none()) {
+        contents::resolve(std::slice::from_mut(file), "", |_, _| None);
+        if file.content.is_none() && file.download.is_none() {
+            let given = members.iter().flat_map(|member| &member.spec.files).find(|it| it.has_the_source_of(file));
+            (file.digest, file.fault) = (Some(given.and_then(|it| it.digest.clone()).unwrap_or_default()), None);
+        }
+    }
 }
 
 fn consequences(configs: &[Config], member: &Member) -> (Effect, Option<Drain>, Option<Interruption>) {
@@ -202,8 +216,10 @@ fn wanted(selected: &[&Config], configs: &[Config], member: &Member) -> Result<N
 /// The error has the outcome, and why.
 pub(super) fn foresee(member: &Member, spec: &NodeConfigStateSpec) -> Result<Forecast, (Outcome, String)> {
     let inventory = Inventory::parse(&member.inventory).map_err(|why| (Outcome::Unknown, why))?;
+    let node = &member.workloads.node;
     let foreseen = request_for(spec).and_then(|request| {
-        forecast(&inventory, &request_for(&member.spec)?, &request, &ApplyOptions::from(spec), &member.workloads)
+        let given = request_for(&member.spec)?.computed_for(node).unwrap_or(Request::Restore);
+        forecast(&inventory, &given, &request.computed_for(node)?, &ApplyOptions::from(spec), &member.workloads)
     });
     foreseen.map_err(|refusal| (Outcome::Refused, refusal.to_string()))
 }
@@ -271,7 +287,7 @@ fn change(change: &plan::kubelet::Change, member: &Member, Forecast { plan, seen
     Change { name: change.name.clone(), from: shown(from), source: source.to_string(), to: shown(&change.to), stays }
 }
 
-/// The host's other settings, and the paths, that are declared anew, otherwise or no more. A command may hold a credential.
+/// The host's other settings, and its paths and files, that are declared anew, otherwise or no more. A command may hold a credential.
 pub(super) fn beside_the_kubelet(old: &NodeConfigStateSpec, new: &NodeConfigStateSpec) -> (Vec<Change>, Vec<Change>) {
     let mode = |spec: &NodeConfigStateSpec| spec.kubelet.cloud_provider.as_ref().map(|provider| provider.mode);
     let provider_stays = mode(new).is_none_or(|declared| mode(old) == Some(declared));
@@ -280,7 +296,8 @@ pub(super) fn beside_the_kubelet(old: &NodeConfigStateSpec, new: &NodeConfigStat
         let then_and_now = owner.and_then(|then| Some((then, new.sources.iter().find(|now| now.uid == then.uid)?)));
         then_and_now.is_some_and(|(then, now)| {
             let withdraws_the_provider = then.has_the_provider() && !now.has_the_provider();
-            now.is_let_be() || withdraws_the_provider && provider_stays && setting.service().is_some()
+            now.is_let_be()
+                || withdraws_the_provider && provider_stays && (setting.service().is_some() || setting.file().is_some())
         })
     };
     let [old, new] = [old, new].map(|spec| flatten(&spec.declared()));
@@ -296,7 +313,12 @@ pub(super) fn beside_the_kubelet(old: &NodeConfigStateSpec, new: &NodeConfigStat
         fresh.chain(gone).filter(|setting| is_of_kind(setting)).map(Setting::name).map(change).collect()
     };
     (
-        of_kind(|setting| !setting.is_the_kubelets() && setting.path().is_none()),
-        of_kind(|setting| setting.path().is_some()),
+        of_kind(|setting| !setting.is_the_kubelets() && !only_the_node_can_judge(setting)),
+        of_kind(only_the_node_can_judge),
     )
+}
+
+/// Whether it may restart the kubelet, for reasons that no inventory shows.
+pub(super) fn only_the_node_can_judge(setting: &Setting) -> bool {
+    setting.path().is_some() || setting.file().is_some()
 }

@@ -26,7 +26,8 @@ async fn after(host: &Simulated, name: &str, spec: NodeConfigStateSpec) -> (Memb
     let status = Box::pin(release(host, &spec, false)).await.pop().unwrap();
     let node = from_yaml(&format!("{{metadata: {{name: {name}}}}}"));
     let workloads = Workloads { node, pods: Vec::new() };
-    (Member { workloads, spec, inventory: status.inventory.clone() }, status.reason().unwrap())
+    let is_verified = status.reason() == Some(Reason::Verified);
+    (Member { workloads, spec, inventory: status.inventory.clone(), is_verified }, status.reason().unwrap())
 }
 
 /// A kubeadm node whose administrator gave it these arguments.

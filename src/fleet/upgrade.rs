@@ -40,7 +40,12 @@ fn in_config(config: &NodeConfig, to: &KubeletVersion) -> Vec<Obstacle> {
         obstacle(setting, to, source.clone(), fix.to_owned())
     };
     let settings = flatten(&config.spec.declared());
-    settings.iter().filter(|it| it.gate().is_some() || !it.flags().is_empty()).filter_map(judge).collect()
+    settings
+        .iter()
+        .map(Setting::subject)
+        .filter(|it| it.gate().is_some() || !it.flags().is_empty())
+        .filter_map(judge)
+        .collect()
 }
 
 fn on_node(member: &Member, to: &KubeletVersion) -> Result<Vec<Obstacle>, Unknown> {

@@ -9,6 +9,7 @@ use crate::error::{Result, refuse};
 use crate::kubelet::effects::Effect;
 use crate::kubelet::launch::Launch;
 pub use crate::kubelet::process::{Process, ServiceState};
+use crate::kubelet::runtime::RuntimeStatus;
 use crate::kubelet::trial::Trial;
 use crate::kubelet::version::KubeletVersion;
 use crate::plan::mounts::MountView;
@@ -67,6 +68,9 @@ pub trait Machine: ServiceControl + GuardControl {
     /// One that may be in use stays.
     async fn unload_module(&self, _name: &str) {}
 
+    /// What the container runtime at this endpoint says of itself through CRI.
+    async fn runtime(&self, endpoint: &str) -> Result<RuntimeStatus, String>;
+
     fn usage(&self, kubelet_directory: &str) -> Usage;
 
     /// Without a `kubelet`, only an effect that is the host's can be seen.
@@ -95,10 +99,8 @@ pub trait ServiceControl {
     /// Whether a daemon of this name runs, as a service or in a pod.
     fn runs(&self, daemon: &str) -> bool;
 
-    /// The running services that `stop_kubelet` stops, beyond its `dependents`.
-    async fn bound_to(&self, _launch: &Launch) -> Vec<String> {
-        Vec::new()
-    }
+    /// The running services that a stop of this one stops, in the order to start them.
+    async fn bound_to(&self, service: &str) -> Vec<String>;
 
     async fn stop_kubelet(&self, launch: &Launch) -> Result<()> {
         self.stop_service(&launch.service).await

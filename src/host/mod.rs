@@ -16,6 +16,7 @@ mod platform;
 pub mod check_pod;
 pub mod child;
 mod credentials;
+mod cri;
 pub mod download;
 mod log_file;
 pub mod machine;

@@ -131,6 +131,7 @@ impl Machine for LocalMachine {
         async fn serves_device_plugins(&Process) -> Option<bool>;
         async fn try_kubelet(&Launch, &Trial) -> Result<String, NoAnswer>;
         async fn output_of(&str, &[String], &[(String, String)]) -> Option<String>;
+        async fn runtime(&str) -> Result<crate::kubelet::runtime::RuntimeStatus, String>;
         async fn has_effect(Effect, Option<&Process>) -> bool;
     }
 }
@@ -146,6 +147,7 @@ impl ServiceControl for LocalMachine {
         async fn reload(&Launch, &[&str]) -> Result<()>;
         async fn restart(&Launch) -> Result<Option<Process>>;
         async fn process_of(&str) -> Result<Option<Process>>;
+        async fn bound_to(&str) -> Vec<String>;
         async fn start_service(&str) -> Result<()>;
         async fn stop_service(&str) -> Result<()>;
         async fn log(&Launch, SystemTime, SystemTime) -> String;

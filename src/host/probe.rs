@@ -1,4 +1,4 @@
-//! Asks a running kubelet about itself over HTTP, and the API server about its Lease.
+//! Asks a running kubelet about itself over HTTP, and the API server about the node.
 
 use std::cell::RefCell;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -9,6 +9,7 @@ use http::Request;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Secret;
 use kube::client::ConfigExt;
 use kube::{Api, Client, Config, ResourceExt};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -21,15 +22,18 @@ use tokio::time::timeout;
 
 use super::credentials;
 use super::machine::Machine;
+use crate::api::contents::store_of;
+use crate::api::file::Bytes;
 use crate::api::state::NodeConfigState;
 use crate::cluster;
 use crate::files::{self, Files};
 use crate::kubelet::effective::Effective;
 use crate::text::causes;
 use crate::workloads::new_pod::{REFUSAL, REQUEST_LABEL, Sighting};
-use crate::workloads::{PodList, Workloads};
+use crate::workloads::{NodeRecord, PodList, Workloads};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+const NO_CLUSTER: &str = "there is no cluster";
 const SILENT_API: &str = "the API server does not answer";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,8 +58,16 @@ pub trait Probe {
     /// is no cluster to ask.
     async fn lease_renewed(&self) -> Result<Option<SystemTime>, String>;
 
+    /// Whether the API server answers on a new connection: to us, or where there is no cluster to ask to the kubelet.
+    async fn connects(&self, machine: &impl Machine) -> Result<(), String>;
+
     /// The Node and its pods. `None` if there is no cluster to ask.
     async fn workloads(&self, machine: &impl Machine) -> Result<Option<Workloads>, String>;
+
+    async fn node_alone(&self) -> Result<NodeRecord, String>;
+
+    /// What the controller keeps under this digest, if anything.
+    async fn content(&self, namespace: &str, digest: &str) -> Result<Option<Bytes>, String>;
 
     /// What there is of the pod that the agent's status asks for under this name.
     async fn new_pod(&self, machine: &impl Machine, request: &str) -> Result<Sighting, String>;
@@ -214,6 +226,14 @@ impl Probe for NetworkProbe {
         Ok(lease.and_then(|lease| Some(lease.spec?.renew_time?.0.into())))
     }
 
+    async fn connects(&self, machine: &impl Machine) -> Result<(), String> {
+        let client = match &self.0 {
+            Some(access) => Client::try_from(access.config.clone()).map_err(|error| causes(&error))?,
+            None => as_the_kubelet(machine).await?,
+        };
+        from_the_api(client.apiserver_version()).await.map(drop)
+    }
+
     async fn workloads(&self, machine: &impl Machine) -> Result<Option<Workloads>, String> {
         let Some(access) = &self.0 else { return Ok(None) };
         let pods = access.pods(machine, async |client| cluster::pods_on(client, &access.node).await);
@@ -222,8 +242,19 @@ impl Probe for NetworkProbe {
         Ok(Some(Workloads { node, pods }))
     }
 
+    async fn node_alone(&self) -> Result<NodeRecord, String> {
+        let access = self.0.as_ref().ok_or(NO_CLUSTER)?;
+        from_the_api(cluster::node(&access.client, &access.node)).await
+    }
+
+    async fn content(&self, namespace: &str, digest: &str) -> Result<Option<Bytes>, String> {
+        let secrets: Api<Secret> = Api::namespaced(self.0.as_ref().ok_or(NO_CLUSTER)?.client.clone(), namespace);
+        let store = from_the_api(secrets.get_opt(&store_of(digest))).await?;
+        Ok(store.and_then(|store| Some(Bytes(store.data?.remove(digest)?.0.into()))))
+    }
+
     async fn new_pod(&self, machine: &impl Machine, request: &str) -> Result<Sighting, String> {
-        let Some(access) = &self.0 else { return Ok(Sighting::Refused("there is no cluster".to_owned())) };
+        let Some(access) = &self.0 else { return Ok(Sighting::Refused(NO_CLUSTER.to_owned())) };
         let path = format!("/api/v1/pods?labelSelector={REQUEST_LABEL}%3D{request}&{}", cluster::on_node(&access.node));
         let read = async |client: &Client| cluster::get(client, path.clone()).await;
         let PodList { mut items } = access.pods(machine, read).await?;

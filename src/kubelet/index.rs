@@ -17,7 +17,7 @@ pub struct SettingIndex<'a, T = ()> {
 fn names(setting: &Setting) -> Vec<String> {
     match setting.is_the_kubelets() {
         false => vec![setting.name()],
-        true => setting.flags().into_iter().map(|(flag, _)| flag.to_owned()).collect(),
+        true => setting.subject().flags().into_iter().map(|(flag, _)| flag.to_owned()).collect(),
     }
 }
 
@@ -37,7 +37,7 @@ impl<'a> SettingIndex<'a> {
 
 impl<'a, T> SettingIndex<'a, T> {
     pub fn push(&mut self, setting: &'a Setting, label: T) {
-        if let Some(path) = setting.config_path() {
+        if let Some(path) = setting.subject().config_path() {
             self.by_path.entry(path).or_default().push(self.all.len());
         }
         for name in names(setting) {
@@ -50,7 +50,7 @@ impl<'a, T> SettingIndex<'a, T> {
     pub fn overlapping(&self, setting: &Setting) -> Vec<&(&'a Setting, T)> {
         let mut places: Vec<usize> =
             names(setting).iter().filter_map(|name| self.by_name.get(name)).flatten().copied().collect();
-        if let Some(path) = setting.config_path() {
+        if let Some(path) = setting.subject().config_path() {
             let above = (0..path.len()).filter_map(|length| self.by_path.get(path.get(..length)?));
             let within = self.by_path.range(path.clone()..).take_while(|(other, _)| other.starts_with(&path));
             places.extend(above.chain(within.map(|(_, places)| places)).flatten());
@@ -76,6 +76,7 @@ mod tests {
             "{cloudProvider: {mode: External}, args: {max-pods: '1', eviction-hard: 'a<1', cloud-config: /a}}",
             "{removeArgs: [max-pods], config: {maxPods: 2, evictionHard: {a: '1', b: '2'}, logging: {verbosity: 1}}}",
             "{args: {v: '1'}, config: {evictionHard: null, logging: null}, devicePlugins: {exposeSocket: true}}",
+            "{computed: {args: {max-pods: '1'}, config: {evictionHard: {a: '1'}}}, files: [{path: /a, content: a}]}",
             "{services: [{name: v, command: [/v]}], bindMounts: [{hostPath: /a}], hostPaths: [{path: /a, type: File}]}",
         ]
         .map(settings)

@@ -17,6 +17,7 @@ pub mod launch;
 mod list_edit;
 pub mod process;
 pub mod providers;
+pub mod runtime;
 pub mod secrets;
 pub mod settings;
 pub mod tables;

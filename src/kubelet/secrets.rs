@@ -1,4 +1,4 @@
-//! Keeps the few kubelet settings that hold credentials out of status, Events and logs.
+//! Keeps Secrets, and the few kubelet settings that hold credentials, out of status, Events and logs.
 
 use serde_json::Value;
 
@@ -33,6 +33,7 @@ impl Secrets {
             match setting {
                 Setting::Config { value, .. } => secrets.add(&setting.name(), value),
                 Setting::Flag { name, value } => secrets.add(name, &value.as_deref().into()),
+                Setting::File(file) if file.secret.is_some() => secrets.add_words(file.bytes().unwrap_or_default()),
                 _ => {}
             }
         }
@@ -44,7 +45,8 @@ impl Secrets {
                 secrets.add(&path.join("."), &leaf.value);
             }
         }
-        secrets.0.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        secrets.0.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
+        secrets.0.dedup();
         secrets
     }
 
@@ -59,6 +61,13 @@ impl Secrets {
             }
             _ => {}
         }
+    }
+
+    /// A program that rejects a file may quote a line of it, or one value.
+    fn add_words(&mut self, content: &[u8]) {
+        let text = String::from_utf8_lossy(content);
+        let words = text.split(|c: char| c.is_whitespace() || "\"',:;=@{}[]".contains(c));
+        self.0.extend(text.lines().map(str::trim).chain(words).filter(|part| part.len() >= 4).map(str::to_owned));
     }
 
     pub fn hide(&self, text: &str) -> String {

@@ -9,11 +9,12 @@ use super::fields;
 use super::flags::{self, CommandLine};
 use super::providers::EXTERNAL;
 use super::values::{self, Path, overlap};
+use crate::api::file::File;
 use crate::api::node_config::{CloudProvider, CloudProviderMode, KubeletSpec, NodeConfigSpec};
 use crate::api::paths::{BindMount, DevicePlugins, HostPath};
 use crate::api::service::Service;
 use crate::api::state::NodeConfigStateSpec;
-use crate::files;
+use crate::files::clean;
 
 pub const GATES: &str = "featureGates";
 
@@ -35,6 +36,8 @@ pub struct Declared {
     pub sysctls: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kernel_modules: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<File>,
 }
 
 /// Both specs have the fields of `Declared`, by the same names.
@@ -66,7 +69,7 @@ macro_rules! declared_in_both_specs {
     };
 }
 
-declared_in_both_specs!(kubelet, device_plugins, bind_mounts, host_paths, services, sysctls, kernel_modules);
+declared_in_both_specs!(kubelet, device_plugins, bind_mounts, host_paths, services, sysctls, kernel_modules, files);
 
 /// Something that the kubelet must see of its host's files. Its paths are clean.
 #[derive(Clone, Debug, PartialEq)]
@@ -101,7 +104,10 @@ pub enum Setting {
     },
     /// By its name with underscores, as the kernel has it.
     Module(String),
+    File(Box<File>),
     Path(PathSetting),
+    /// A `Flag` or a `Config` whose value is an expression. A node plans with the result.
+    Computed(Box<Setting>),
     CloudProvider(CloudProvider),
     /// `None` removes the flag.
     Flag {
@@ -116,7 +122,7 @@ pub enum Setting {
 }
 
 pub fn flatten(declared: &Declared) -> Vec<Setting> {
-    let Declared { kubelet: spec, device_plugins, bind_mounts, host_paths, services, sysctls, kernel_modules } =
+    let Declared { kubelet: spec, device_plugins, bind_mounts, host_paths, services, sysctls, kernel_modules, files } =
         declared;
     let flag = |name: &String, value: Option<&String>| Setting::Flag { name: name.clone(), value: value.cloned() };
     let gates = spec.feature_gates.iter().map(|(name, on)| (values::path(&[GATES, name]), (*on).into()));
@@ -129,29 +135,41 @@ pub fn flatten(declared: &Declared) -> Vec<Setting> {
     settings.extend(spec.remove_args.iter().map(|name| flag(name, None)));
     settings.extend(spec.args.iter().map(|(name, value)| flag(name, Some(value))));
     settings.extend(gates.chain(config).map(|(path, value)| Setting::Config { path, value }));
+    let mut computed = values::leaves(&spec.computed.config);
+    computed.sort_by(|a, b| a.0.cmp(&b.0));
+    let computed = computed.into_iter().map(|(path, value)| Setting::Config { path, value });
+    let computed = spec.computed.args.iter().map(|(name, text)| flag(name, Some(text))).chain(computed);
+    settings.extend(computed.map(Box::new).map(Setting::Computed));
     let socket = device_plugins.iter().map(|plugins| PathSetting::Socket { exposed: plugins.expose_socket });
     let binds = bind_mounts.iter().map(|mount| {
-        let (host_path, target) = (files::clean(&mount.host_path), files::clean(mount.target()));
+        let (host_path, target) = (clean(&mount.host_path), clean(mount.target()));
         PathSetting::Bind(BindMount { host_path, kubelet_path: Some(target), ..mount.clone() })
     });
-    let typed = host_paths.iter().map(|it| PathSetting::Host(HostPath { path: files::clean(&it.path), ..it.clone() }));
+    let typed = host_paths.iter().map(|it| PathSetting::Host(HostPath { path: clean(&it.path), ..it.clone() }));
     settings.extend(socket.chain(binds).chain(typed).map(Setting::Path));
     settings.extend(services.iter().cloned().map(Setting::Service));
     settings.extend(sysctls.clone().into_iter().map(|(name, value)| Setting::Sysctl { name, value }));
     let modules: BTreeSet<String> = kernel_modules.iter().map(|name| name.replace('-', "_")).collect();
     settings.extend(modules.into_iter().map(Setting::Module));
+    settings.extend(files.iter().map(File::normal).map(Box::new).map(Setting::File));
     settings
 }
 
 pub fn assemble<'a>(settings: impl IntoIterator<Item = &'a Setting>) -> Declared {
     let mut declared = Declared::default();
-    let Declared { kubelet: spec, device_plugins, bind_mounts, host_paths, services, sysctls, kernel_modules } =
+    let Declared { kubelet: spec, device_plugins, bind_mounts, host_paths, services, sysctls, kernel_modules, files } =
         &mut declared;
     for setting in settings {
         match setting.clone() {
             Setting::Service(service) => services.push(service),
             Setting::Sysctl { name, value } => drop(sysctls.insert(name, value)),
             Setting::Module(name) => kernel_modules.push(name),
+            Setting::File(file) => files.push(*file),
+            Setting::Computed(inner) => match *inner {
+                Setting::Flag { name, value } => spec.computed.args.extend(value.map(|text| (name, text))),
+                Setting::Config { path, value } => values::put(&mut spec.computed.config, &path, Some(value)),
+                _ => {}
+            },
             Setting::Path(PathSetting::Socket { exposed }) => {
                 *device_plugins = Some(DevicePlugins { expose_socket: exposed });
             }
@@ -175,6 +193,7 @@ pub fn assemble<'a>(settings: impl IntoIterator<Item = &'a Setting>) -> Declared
     host_paths.dedup();
     kernel_modules.sort();
     kernel_modules.dedup();
+    files.sort_by(|a, b| a.path.cmp(&b.path));
     declared
 }
 
@@ -203,7 +222,9 @@ impl Setting {
             Self::Service(service) => format!("services.{}", service.name),
             Self::Sysctl { name, .. } => format!("sysctls.{name}"),
             Self::Module(name) => format!("kernelModules.{name}"),
+            Self::File(file) => file.name(),
             Self::Path(path) => path.name(),
+            Self::Computed(inner) => format!("computed.{}", inner.name()),
             Self::CloudProvider(_) => "cloudProvider".to_owned(),
             Self::Flag { name, value: Some(_) } => format!("args.{name}"),
             Self::Flag { name, value: None } => format!("removeArgs.{name}"),
@@ -213,7 +234,16 @@ impl Setting {
 
     /// False for a setting of the kubelet's host, which is known by its name alone.
     pub fn is_the_kubelets(&self) -> bool {
-        matches!(self, Self::CloudProvider(_) | Self::Flag { .. } | Self::Config { .. })
+        matches!(self, Self::CloudProvider(_) | Self::Flag { .. } | Self::Config { .. } | Self::Computed(_))
+    }
+
+    /// Itself, or the setting that it computes.
+    pub fn subject(&self) -> &Self {
+        if let Self::Computed(inner) = self { inner } else { self }
+    }
+
+    pub fn file(&self) -> Option<&File> {
+        if let Self::File(file) = self { Some(file) } else { None }
     }
 
     pub fn service(&self) -> Option<&Service> {
@@ -270,10 +300,11 @@ impl Setting {
 
     /// Whether the two decide the same thing, as `args.max-pods` and `config.maxPods` do.
     pub fn overlaps(&self, other: &Self) -> bool {
+        let (this, other) = (self.subject(), other.subject());
         let theirs = other.flags();
-        self.flags().iter().any(|(name, _)| theirs.iter().any(|(other, _)| name == other))
-            || self.config_path().zip(other.config_path()).is_some_and(|(a, b)| overlap(&a, &b))
-            || !self.is_the_kubelets() && self.name() == other.name()
+        this.flags().iter().any(|(name, _)| theirs.iter().any(|(other, _)| name == other))
+            || this.config_path().zip(other.config_path()).is_some_and(|(a, b)| overlap(&a, &b))
+            || !this.is_the_kubelets() && this.name() == other.name()
     }
 
     /// Whether no kubelet can have both.
@@ -283,6 +314,7 @@ impl Setting {
         }
         match (self, other) {
             _ if !self.is_the_kubelets() => self != other,
+            (Self::Computed(_), _) | (_, Self::Computed(_)) => self != other,
             (Self::Config { path, value: a }, Self::Config { path: other, value: b }) => {
                 !(a.is_null() && b.is_null() || path == other && values::same(path, a, b))
             }

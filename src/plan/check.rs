@@ -6,9 +6,11 @@ use serde::Serialize;
 
 use super::cloud::ProviderNotReady;
 use super::services::Companion;
+use crate::api::file::Bytes;
 use crate::api::state::SettingEvidence;
 use crate::kubelet::effects::Effect;
 use crate::kubelet::process::Process;
+use crate::kubelet::runtime::RuntimeStatus;
 use crate::kubelet::settings::{PathSetting, Setting};
 use crate::workloads::health::Baseline;
 use crate::workloads::new_pod::Attempts;
@@ -34,7 +36,22 @@ pub enum Subject {
         service: Companion,
         before: Option<Process>,
     },
+    /// A service that the change has restarted keeps running.
+    Runs(String),
+    /// The container runtime is as well as it was.
+    Runtime {
+        before: RuntimeStatus,
+    },
+    /// The node can open a connection to the API server. One that is open outlasts many a change that cuts it off.
+    Connection,
     File(FileCheck),
+    /// A file has exactly this.
+    Content {
+        path: String,
+        content: Bytes,
+        mode: Option<u32>,
+        evidence: SettingEvidence,
+    },
     /// A new pod can do all that one could before.
     NewPod {
         before: Attempts,

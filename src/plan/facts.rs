@@ -7,6 +7,7 @@ use super::mounts::MountViews;
 use crate::kubelet::effects::Effect;
 use crate::kubelet::evidence::ObservedKubelet;
 use crate::kubelet::process::{Process, ServiceState};
+use crate::kubelet::runtime::RuntimeStatus;
 use crate::kubelet::version::KubeletVersion;
 use crate::workloads::Workloads;
 use crate::workloads::new_pod::Outcome;
@@ -54,6 +55,8 @@ pub struct LiveFacts {
     pub dependents: Vec<String>,
     /// By name, those of `NodeSnapshot::services` that run.
     pub services: BTreeMap<String, Process>,
+    /// By name, for those of `NodeSnapshot::readers`: the running services that stop with it.
+    pub bound: BTreeMap<String, Vec<String>>,
     /// What `modprobe --show-depends` prints for each module that is asked for, and that it finds.
     pub modules: BTreeMap<String, String>,
     /// Only where a mount or a path is declared, or was.
@@ -69,8 +72,12 @@ pub struct PreflightFacts {
     /// The first of the plan's preconditions that does not hold.
     pub unmet: Option<Effect>,
     pub usage: Usage,
-    /// The running services that a stop of the kubelet stops, beyond its `dependents`.
+    /// The running services that a stop of the kubelet stops.
     pub bound_to_the_kubelet: Vec<String>,
+    /// Where the plan restarts a service, which may be the container runtime.
+    pub runtime: Option<Result<RuntimeStatus, String>>,
+    /// Where the kubelet is to keep running: whether there is an API server that the node reaches.
+    pub has_an_api_server: bool,
     pub new_pod: Option<FirstPod>,
     /// Where there is no cluster to ask, as the kubelet's own credentials show them.
     pub workloads: Option<Result<Workloads, String>>,

@@ -56,7 +56,7 @@ fn goes_with_the_provider(setting: &Setting) -> bool {
         "InTreePlugin",
     ];
     match setting {
-        Setting::CloudProvider(_) | Setting::Service(_) => true,
+        Setting::CloudProvider(_) | Setting::Service(_) | Setting::File(_) => true,
         Setting::Flag { name, .. } => FLAGS.iter().any(|flag| name.starts_with(flag)),
         other => other.gate().is_some_and(|name| GATES.iter().any(|gate| name.starts_with(gate))),
     }

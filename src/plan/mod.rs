@@ -3,8 +3,10 @@
 
 pub mod check;
 pub mod cloud;
+pub mod computed;
 mod edit;
 pub mod facts;
+pub mod files;
 mod intent;
 pub mod kubelet;
 mod modules;
@@ -43,8 +45,14 @@ use crate::kubelet::secrets::Secrets;
 use crate::kubelet::settings::{Declared, Setting};
 
 /// They are planned in this order, after the kubelet's own settings.
-const KINDS: &[&dyn Kind] =
-    &[&modules::Modules, &sysctls::Sysctls, &shutdown::ShutdownDelay, &mounts::Mounts, &services::Services];
+const KINDS: &[&dyn Kind] = &[
+    &modules::Modules,
+    &sysctls::Sysctls,
+    &shutdown::ShutdownDelay,
+    &mounts::Mounts,
+    &services::Services,
+    &files::WholeFiles,
+];
 
 /// A kind of setting for the kubelet's host.
 trait Kind {
@@ -77,8 +85,12 @@ pub fn is_for_the_kubelet(os: Os, path: &str, edit: &Edit) -> bool {
 }
 
 /// One kind's share of a request.
+#[derive(Clone)]
 struct Input<'a> {
     files: &'a dyn Files,
+    /// The files that are declared whole, or were.
+    layer: &'a files::Layer,
+    allow_unsafe: &'a [String],
     facts: &'a NodeFacts,
     /// What must be seen in effect.
     asked: Vec<Setting>,
@@ -204,10 +216,15 @@ impl Plan {
         waits.sum::<Duration>() + delays.max().unwrap_or_default()
     }
 
+    /// Whether the node was last changed for other settings than these.
+    pub fn is_for_other_settings(&self) -> bool {
+        !self.before.intent.declared.is_empty() && self.before.intent.declared != self.after.intent.declared
+    }
+
     /// Whether the files are just as an earlier release wrote them for these same settings. What the plan would change
     /// is then due to an upgrade of nodeconfig, and is no drift.
     pub fn corrects_an_earlier_release(&self, files: &dyn Files) -> bool {
-        let Record { files: owned, intent, planner } = &self.before;
+        let Record { files: owned, intent, planner, .. } = &self.before;
         let is_untouched = || owned.iter().all(|(path, edit)| files.read(path).is_ok_and(|now| now == edit.after));
         *planner < PLANNER && !owned.is_empty() && intent.declared == self.after.intent.declared && is_untouched()
     }

@@ -1,12 +1,15 @@
-//! Turns a node's spec into a request.
+//! Turns a node's spec into a request, and fills in what only that node can.
 
 use std::collections::BTreeMap;
 
-use super::Request;
+use super::{Request, computed};
+use crate::api::contents::Contents;
+use crate::api::file::File;
 use crate::api::node_config::DeletionPolicy;
 use crate::api::state::NodeConfigStateSpec;
 use crate::error::{Result, refuse};
-use crate::kubelet::settings::{Setting, assemble, flatten};
+use crate::kubelet::settings::{Declared, Setting, assemble, flatten};
+use crate::workloads::NodeRecord;
 
 pub fn request_for(spec: &NodeConfigStateSpec) -> Result<Request> {
     let settings = flatten(&spec.declared());
@@ -29,4 +32,30 @@ pub fn request_for(spec: &NodeConfigStateSpec) -> Result<Request> {
         }
     }
     Ok(Request::Cluster { declared, restored, kept })
+}
+
+impl Request {
+    fn parts(&mut self) -> Vec<&mut Declared> {
+        match self {
+            Self::Cluster { declared, .. } => declared.values_mut().collect(),
+            Self::Local(declared) => vec![declared],
+            Self::Restore => Vec::new(),
+        }
+    }
+
+    /// With the results in place of the expressions.
+    pub fn computed_for(mut self, node: &NodeRecord) -> Result<Self> {
+        for declared in self.parts().into_iter().filter(|declared| !declared.kubelet.computed.is_empty()) {
+            let results =
+                flatten(declared).iter().map(|it| computed::evaluate(it, node)).collect::<Result<Vec<_>>>()?;
+            *declared = assemble(results.iter().flatten());
+        }
+        Ok(self)
+    }
+
+    pub fn with_contents(mut self, contents: &Contents) -> Self {
+        let fill = |file: &mut File| file.data = file.digest.as_ref().and_then(|digest| contents.get(digest)).cloned();
+        self.parts().into_iter().flat_map(|declared| &mut declared.files).for_each(fill);
+        self
+    }
 }

@@ -116,7 +116,7 @@ impl Kind for Services {
                     to_stop.push(service.name.clone());
                     plan.require(Need::Change, cause);
                 }
-                expect(service, process, input.files, plan)?;
+                expect(service, process, input, plan)?;
             }
         }
         for name in to_stop {
@@ -128,10 +128,12 @@ impl Kind for Services {
 }
 
 /// Adds the service's checks, and its evidence if the node needs no change.
-fn expect(service: Companion, process: Option<&Process>, files: &dyn Files, plan: &mut Plan) -> Result<()> {
+fn expect(service: Companion, process: Option<&Process>, input: &Input, plan: &mut Plan) -> Result<()> {
+    let files = input.files;
     let (name, path) = (service.setting_name(), service.program_by_checksum(files)?);
     let program = files.os().native(&service.program);
-    if service.download.is_none() && files.changed_at(&service.program).is_none() {
+    let is_brought = service.download.is_some() || input.layer.provides(files, &service.program);
+    if !is_brought && files.changed_at(&service.program).is_none() {
         refuse!("{name}: {program} is not on the node; put it there, or add download");
     }
     let checksum = service.download.as_ref().map(|download| FileCheck {

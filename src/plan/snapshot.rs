@@ -1,19 +1,20 @@
 //! One view of a node's files, and the plan that follows from it.
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::check::{Deadline, Subject};
 use super::facts::{FirstPod, NodeFacts};
+use super::files::{Layer, Placed};
 use super::kubelet::{self, KubeletPlan};
 use super::preflight::{self, Findings};
 use super::step::{self, Step};
 use super::{ApplyOptions, Edits, Input, Intent, KINDS, Need, Plan, Request, cloud, kind_of, undo};
 use crate::api::node_config::CloudProvider;
 use crate::api::validate::is_object_name;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, refuse};
 use crate::files::{Files, Reads, Snapshot};
 use crate::kubelet::effective::Effective;
 use crate::kubelet::launch::Launch;
@@ -33,6 +34,9 @@ pub struct Record {
     pub intent: Intent,
     /// From the original bytes.
     pub files: Edits,
+    /// More of those that are declared whole.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub placed: BTreeMap<String, Placed>,
     /// The `PLANNER` that last agreed with `files`.
     #[serde(default)]
     pub planner: u32,
@@ -64,12 +68,14 @@ impl<'a> NodeSnapshot<'a> {
         Self { files: Snapshot::new(files), record, launcher, launch, broken: None, effective: OnceCell::new() }
     }
 
-    /// What the files give without nodeconfig.
+    /// What the files give without the kubelet's declared settings.
     pub fn original(&self, version: Option<&KubeletVersion>) -> Result<Effective> {
-        if self.record.files.is_empty() {
+        let mut edits = self.record.files.clone();
+        edits.retain(|path, _| !self.record.placed.contains_key(path));
+        if edits.is_empty() {
             return self.effective(version);
         }
-        let files = undo::without_our_changes(&self.files, self.launcher, version, &self.record.files)?;
+        let files = undo::without_our_changes(&self.files, self.launcher, version, &edits)?;
         Effective::read(&files, self.launcher.observe(&files)?.unwrap_or_default(), version)
     }
 
@@ -93,7 +99,15 @@ impl<'a> NodeSnapshot<'a> {
         let defined =
             ours.filter(|(_, edit)| edit.before.is_none()).filter_map(|(path, _)| supervisor.service_of(path));
         let declared = [request.settings(), self.record.intent.settings()].concat();
-        declared.iter().filter_map(|setting| Some(setting.service()?.name.clone())).chain(defined).collect()
+        let companions = declared.iter().filter_map(|setting| Some(setting.service()?.name.clone()));
+        companions.chain(defined).chain(self.readers(request)).collect()
+    }
+
+    /// Those of them that a file may restart.
+    pub fn readers(&self, request: &Request) -> BTreeSet<String> {
+        let asked = request.settings();
+        let named = asked.iter().filter_map(Setting::file).flat_map(|file| &file.restart);
+        named.chain(self.record.placed.values().flat_map(|placed| &placed.restart)).cloned().collect()
     }
 
     /// It may be run once it has passed `Plan::preflight`.
@@ -101,6 +115,9 @@ impl<'a> NodeSnapshot<'a> {
         let (files, os, version) = (&self.files, self.files.os(), facts.version.as_ref());
         launch::require_changeable(files)?;
         let asked = request.settings();
+        if let Some(computed) = asked.iter().find(|setting| matches!(setting, Setting::Computed(_))) {
+            refuse!("{}: has not been evaluated for this node", computed.name());
+        }
         let Findings { mut warnings, doubt, .. } = preflight::on_their_own(&asked, version.into())?;
         if version.is_none() && asked.iter().any(Setting::is_the_kubelets) {
             let skipped = "the kubelet's version is unknown, so version checks were skipped; pass --kubelet-version";
@@ -124,8 +141,12 @@ impl<'a> NodeSnapshot<'a> {
             _ => Vec::new(),
         };
         let (intent, wanted) = self.record.intent.after(request, holds, pins);
+        let layer = &Layer::of(files, &self.record, &wanted)?;
+        let is_whole = |path: &str| layer.covers(path) || self.record.placed.contains_key(path);
         let share = |has: &dyn Fn(&Setting) -> bool, owns: &dyn Fn(&str, &super::Edit) -> bool| Input {
             files,
+            layer,
+            allow_unsafe: &options.allow_unsafe,
             facts,
             asked: asked.iter().filter(|it| has(it)).cloned().collect(),
             wanted: wanted.iter().filter(|it| has(it)).cloned().collect(),
@@ -133,7 +154,7 @@ impl<'a> NodeSnapshot<'a> {
                 .record
                 .files
                 .iter()
-                .filter(|it| owns(it.0, it.1))
+                .filter(|it| owns(it.0, it.1) && !is_whole(it.0))
                 .map(|it| (it.0.clone(), it.1.clone()))
                 .collect(),
         };
@@ -141,7 +162,10 @@ impl<'a> NodeSnapshot<'a> {
         // A container's mounts lie in the same files as its arguments, so the two are drafted together.
         let is_drafted = |setting: &Setting| setting.is_the_kubelets() || setting.path().is_some();
         let input = share(&is_drafted, &|path, edit| super::is_for_the_kubelet(os, path, edit));
-        let draft = kubelet::draft(&input, self.launcher, &self.launch, current.as_ref())?;
+        let draft = layer.draft(&input, self.launcher, &self.launch, current.as_ref())?;
+        let by_files = draft.given_by_files(&wanted);
+        let judged = preflight::on_their_own(&by_files, version.into()).map_err(|fault| fault.about("files"))?;
+        let secrets = [&wanted[..], &self.record.intent.settings()].concat();
         let mut plan = Plan {
             need: Need::Nothing,
             causes: Vec::new(),
@@ -158,9 +182,9 @@ impl<'a> NodeSnapshot<'a> {
             verdict: options.verdict.clone(),
             provider_not_ready: None,
             warnings,
-            secrets: Secrets::of(&asked, current.iter().chain([&draft.target])),
+            secrets: Secrets::of(&secrets, current.iter().chain([&draft.target])),
             kubelet: KubeletPlan {
-                asked: asked.iter().filter(|it| it.is_the_kubelets()).cloned().collect(),
+                asked: asked.iter().filter(|it| it.is_the_kubelets()).cloned().chain(by_files).collect(),
                 paths: request.paths(),
                 process: facts.process().cloned(),
                 is_healthy: facts.live().is_some_and(|live| live.health.is_ok()),
@@ -170,10 +194,10 @@ impl<'a> NodeSnapshot<'a> {
                 current,
                 provider,
                 node_name,
-                doubt,
+                doubt: doubt.or(judged.doubt),
             },
             before: self.record.clone(),
-            after: Record { intent, files: Edits::new(), planner: PLANNER },
+            after: Record { intent, planner: PLANNER, ..Record::default() },
             reads: Reads::default(),
         };
         kubelet::plan(&input, &mut plan);

@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Edit;
-use crate::files::Files;
+use crate::files::{BY_CHECKSUM, Files};
+use crate::kubelet::process::Process;
 
 /// In the order that they are taken.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +32,13 @@ pub enum Step {
     },
     /// Has the service manager read the files that it caches.
     Reload,
+    /// Undone by another restart once the files are back, unless the `instance` from before still runs. With none
+    /// before, it is stopped. That stops the `dependents`, which have steps of their own.
+    Restart {
+        service: String,
+        instance: Option<String>,
+        dependents: Vec<String>,
+    },
     /// Undone by another restart, once the files are back. It stops the `dependents`, which are then started again.
     RestartKubelet {
         dependents: Vec<String>,
@@ -58,11 +66,22 @@ pub struct Unit {
 pub struct FileWrite {
     pub path: String,
     pub edit: Edit,
-    /// For a file that is new.
+    /// For a file that is new, or `whole`.
     pub mode: u32,
     /// Whether the kubelet's start depends on it. Such a file is undone setting by setting if somebody has edited it
-    /// meanwhile. Any other gets its old bytes, and the kubelet does not wait for that.
+    /// meanwhile, unless it is `whole`. Any other gets its old bytes, and the kubelet does not wait for that.
     pub for_kubelet: bool,
+    /// Set for a file that is declared whole, or was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub whole: Option<Whole>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Whole {
+    pub old_mode: Option<u32>,
+    /// Whether either side of the edit is a Secret's.
+    pub is_secret: bool,
 }
 
 /// The file in which one of the kubelet's managers saves its state. It is renamed, since a full disk has no room for a
@@ -97,8 +116,20 @@ pub fn saved_policy(files: &dyn Files, path: &str) -> Option<String> {
 
 impl FileWrite {
     pub fn new(path: String, edit: Edit, for_kubelet: bool) -> Self {
-        // systemd warns about a unit that is not world-readable, and shows it to all anyway.
-        Self { mode: if path.starts_with("/etc/systemd/") { 0o644 } else { 0o600 }, path, edit, for_kubelet }
+        let mode = match &path {
+            // systemd warns about a unit that is not world-readable, and shows it to all anyway.
+            path if path.starts_with("/etc/systemd/") => 0o644,
+            path if path.starts_with(BY_CHECKSUM) => 0o755,
+            _ => 0o600,
+        };
+        Self { path, edit, mode, for_kubelet, whole: None }
+    }
+
+    /// Whether this is a whole file that has been written or removed since the process started.
+    pub fn postdates(&self, process: &Process, files: &dyn Files) -> bool {
+        let own = self.path.strip_prefix(BY_CHECKSUM).unwrap_or(&self.path);
+        let mut upwards = std::iter::successors(Some(own), |path| (*path != "/").then(|| crate::files::parent(path)));
+        self.whole.is_some() && upwards.find_map(|path| files.changed_at(path)).is_some_and(|at| at > process.started)
     }
 }
 
@@ -118,8 +149,9 @@ impl Step {
             Self::Write(write) => return (3, write.edit.order(), &write.path),
             Self::Unload { .. } => 4,
             Self::Reload => 5,
-            Self::RestartKubelet { .. } => 6,
-            Self::Start { .. } => 7,
+            Self::Restart { .. } => 6,
+            Self::RestartKubelet { .. } => 7,
+            Self::Start { .. } => 8,
         };
         (stage, Default::default(), "")
     }
@@ -135,6 +167,7 @@ impl fmt::Display for Step {
             Self::Load { module } => write!(f, "load {module}"),
             Self::Unload { module } => write!(f, "unload {module}"),
             Self::Reload => f.write_str("reload the service manager"),
+            Self::Restart { service, .. } => write!(f, "restart {service}"),
             Self::RestartKubelet { .. } => f.write_str("restart the kubelet"),
             Self::Start { unit } => write!(f, "start {}", unit.name),
         }
@@ -153,6 +186,14 @@ pub fn stopped(steps: &[Step]) -> impl Iterator<Item = &Unit> {
     steps.iter().filter_map(|step| if let Step::Stop { unit, .. } = step { Some(unit) } else { None })
 }
 
+/// Each service with the instance that ran before.
+pub fn restarted(steps: &[Step]) -> impl Iterator<Item = (&str, Option<&str>)> {
+    steps.iter().filter_map(|step| match step {
+        Step::Restart { service, instance, .. } => Some((service.as_str(), instance.as_deref())),
+        _ => None,
+    })
+}
+
 pub fn started(steps: &[Step]) -> impl Iterator<Item = &Unit> {
     steps.iter().filter_map(|step| if let Step::Start { unit } = step { Some(unit) } else { None })
 }
@@ -163,6 +204,7 @@ pub fn ran_before(steps: &[Step]) -> Vec<Unit> {
     for step in steps {
         match step {
             Step::Stop { unit, was_running: true } => units.push(unit.clone()),
+            Step::Restart { dependents, .. } => units.extend(dependents.iter().map(|it| Unit::service(it))),
             Step::RestartKubelet { dependents, .. } => {
                 _ = units.splice(..0, dependents.iter().map(|it| Unit::service(it)))
             }

@@ -4,18 +4,19 @@ use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 use super::checks::{self, Check};
 use super::last_good::Record;
+use crate::api::file::File;
 use crate::api::node_config::{DeletionPolicy, NodeConfig, NodeConfigSpec};
 use crate::api::state::NodeConfigStateSpec;
 use crate::api::window::Window;
 use crate::api::{nulls, validate};
 use crate::error::{Error, refusal};
-use crate::kubelet::settings::{Setting, flatten};
+use crate::kubelet::settings::{Declared, Setting, flatten};
 use crate::plan::preflight::{self, Target};
+use crate::text::sha256;
 
 pub const FINALIZER: &str = "nodeconfig.dev/restore";
 
@@ -43,11 +44,13 @@ pub struct Config<'a> {
 
 /// Without a spec, the revision is that of letting the NodeConfig go.
 pub fn revision(uid: &str, spec: Option<&NodeConfigSpec>) -> String {
-    hash(&json!([uid, spec.map(|spec| (spec.priority, spec.declared()))]))
+    let declared =
+        |spec: &NodeConfigSpec| Declared { files: spec.files.iter().map(File::normal).collect(), ..spec.declared() };
+    hash(&json!([uid, spec.map(|spec| (spec.priority, declared(spec)))]))
 }
 
 pub fn hash(value: &Value) -> String {
-    digest(&SHA256, value.to_string().as_bytes()).as_ref().iter().take(6).map(|byte| format!("{byte:02x}")).collect()
+    sha256(value.to_string().as_bytes()).chars().take(12).collect()
 }
 
 impl<'a> Config<'a> {

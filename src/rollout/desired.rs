@@ -33,7 +33,8 @@ pub struct DesiredSpec<'a> {
     pub joining: bool,
 }
 
-/// The uid and generation of each NodeConfig, and whether the node keeps its settings as it lets go of it.
+/// The revision and generation of each NodeConfig. For one that the node lets go of it has the uid, and whether the
+/// node keeps its settings.
 type Key<'a> = Vec<(&'a str, i64, Option<bool>)>;
 
 pub struct DesiredSpecs<'a> {
@@ -91,7 +92,7 @@ impl<'a> DesiredSpecs<'a> {
             |old: &&ConfigSource| selected.iter().all(|config| config.uid != old.uid) && !(old.leaving && has_left);
         let leaving = view.spec.sources.iter().filter(is_leaving);
         let keeps = |old: &ConfigSource| Some(old.deletion_policy == DeletionPolicy::Keep);
-        let key = selected.iter().map(|config| (config.uid, config.generation, None));
+        let key = selected.iter().map(|config| (config.revision.as_str(), config.generation, None));
         let key = key.chain(leaving.clone().map(|old| (old.uid.as_str(), old.generation, keeps(old)))).collect();
         let configs = self.configs;
         self.known.entry(key).or_insert_with(|| work_out(selected, &leaving.collect::<Vec<_>>(), configs)).clone()

@@ -6,6 +6,7 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use super::config::Config;
+use crate::api::file::File;
 use crate::api::node_config::{NodeConfig, NodeConfigSpec};
 
 pub const LAST_GOOD: &str = "nodeconfig.dev/last-good";
@@ -63,6 +64,7 @@ pub fn blank(object: &NodeConfig) -> NodeConfig {
 /// The annotation that stands for the NodeConfig as it is now.
 pub fn promoted(config: &Config, now: Timestamp) -> Option<String> {
     let (old, spec) = (Record::of(config.object), config.object.spec.clone());
+    let spec = NodeConfigSpec { files: spec.files.iter().map(File::normal).collect(), ..spec };
     let probation = match old {
         Some(old) if config.is_good(&config.revision) => old.probation,
         old => now

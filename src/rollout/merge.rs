@@ -8,6 +8,7 @@ use crate::api::rollout::DrainPolicy;
 use crate::api::state::{ConfigSource, NodeConfigStateSpec};
 use crate::kubelet::index::SettingIndex;
 use crate::kubelet::settings::{Setting, assemble, cloud_provider, flatten};
+use crate::plan::files::paths::named_by;
 use crate::plan::preflight::{decides, unsafe_name};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -58,8 +59,9 @@ fn contest<'c, 'a>(configs: &[&'c Config<'a>]) -> Result<Contest<'c, 'a>, Confli
                 );
                 return Err(Conflict { configs: [owner.name.to_owned(), config.name.to_owned()], message });
             }
-            // A node keeps the services that were declared beside its provider, so it must know which those are.
-            let is_shared = matches!(setting, Setting::CloudProvider(_)) && !config.object.spec.services.is_empty();
+            // A node keeps the services and files that were declared beside its provider, and must know which those are.
+            let has_company = !config.object.spec.services.is_empty() || !config.object.spec.files.is_empty();
+            let is_shared = matches!(setting, Setting::CloudProvider(_)) && has_company;
             if is_shared || rivals.iter().all(|(_, other)| other.name() != setting.name()) {
                 won.push((config, setting));
                 index.push(setting, config);
@@ -103,7 +105,6 @@ pub fn merge(configs: &[&Config]) -> Result<NodeConfigStateSpec, Conflict> {
 
 /// Whether each NodeConfig that decides this entry's setting lists it itself. `sources` say what each has won.
 fn is_vouched_for(entry: &str, ranked: &[&Config], sources: &[ConfigSource]) -> bool {
-    let Some(name) = unsafe_name(entry) else { return true };
     let winners = |test: &dyn Fn(&Setting) -> bool| -> Vec<&Config> {
         let has_won = |config: &Config, setting: &Setting| {
             sources.iter().any(|source| source.name == config.name && source.settings.contains(&setting.name()))
@@ -114,10 +115,18 @@ fn is_vouched_for(entry: &str, ranked: &[&Config], sources: &[ConfigSource]) -> 
             .filter(|config| config.settings.iter().any(|it| test(it) && has_won(config, it)))
             .collect()
     };
+    if let Some(path) = named_by(entry) {
+        let lists_it =
+            |config: &&Config| config.object.spec.allow_unsafe.iter().any(|own| named_by(own).as_ref() == Some(&path));
+        return winners(&|setting| setting.file().is_some_and(|file| file.path == path)).iter().all(lists_it);
+    }
+    let Some(name) = unsafe_name(entry) else { return true };
     let mut deciders = winners(&|setting| decides(setting, name));
     if deciders.is_empty() {
         // Another config file, or none, may change any field.
-        deciders = winners(&|setting| setting.flags().iter().any(|(flag, _)| ["config", "config-dir"].contains(flag)));
+        let names_one =
+            |it: &Setting| it.subject().flags().iter().any(|(flag, _)| ["config", "config-dir"].contains(flag));
+        deciders = winners(&|setting| names_one(setting) || setting.file().is_some());
     }
     deciders.iter().all(|config| config.object.spec.allow_unsafe.iter().any(|own| unsafe_name(own) == Some(name)))
 }

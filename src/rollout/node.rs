@@ -83,6 +83,11 @@ impl<'a> NodeView<'a> {
         self.outcome().is_some_and(Reason::is_failure)
     }
 
+    /// An expression fails on it, which says nothing of other nodes.
+    pub fn fails_alone(&self) -> bool {
+        self.outcome() == Some(Reason::NotComputed)
+    }
+
     /// Its kubelet has run well with its spec, and is still heard from.
     pub fn has_proven(&self) -> bool {
         !self.is_unreachable() && self.outcome().is_some_and(|reason| reason.is_settled() || reason == Reason::Drifted)
@@ -91,7 +96,7 @@ impl<'a> NodeView<'a> {
     /// The revision failed here, and no later try has shown otherwise.
     pub fn doubts(&self, revision: &str) -> bool {
         let is_retrying = !self.has_proven() && self.spec.turn.retries.iter().any(|it| it == revision);
-        self.has(revision) && (self.has_failed() || is_retrying)
+        self.has(revision) && (self.has_failed() || is_retrying) && !self.fails_alone()
     }
 
     pub fn is_unreachable(&self) -> bool {

@@ -72,7 +72,8 @@ impl<'a> Revisions<'a> {
     pub fn new(views: &'a [NodeView<'a>], configs: &'a [Config<'a>], now: Timestamp) -> Self {
         let (mut tallies, mut sizes) = (BTreeMap::<&str, Tally>::new(), BTreeMap::<&str, usize>::new());
         for view in views {
-            view.uids().for_each(|uid| *sizes.entry(uid).or_default() += 1);
+            // No step may wait for a node that cannot take part.
+            view.uids().for_each(|uid| *sizes.entry(uid).or_default() += usize::from(!view.fails_alone()));
             for revision in view.spec.turn.revisions.iter().filter(|_| view.has_proven()) {
                 tallies.entry(revision).or_default().count_in(view);
             }

@@ -11,6 +11,8 @@ use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::Memory;
+use crate::api::contents::Contents;
+use crate::api::file::Bytes;
 use crate::api::service::Download;
 use crate::apply::NodeReconciler;
 use crate::error::{Error, Result, io_error};
@@ -23,6 +25,7 @@ use crate::kubelet::effective::Effective;
 use crate::kubelet::effects::Effect;
 use crate::kubelet::flags::CommandLine;
 use crate::kubelet::launch::Launch;
+use crate::kubelet::runtime::RuntimeStatus;
 use crate::kubelet::trial::{AT_THE_DEAD_END, Trial};
 use crate::kubelet::values;
 use crate::kubelet::version::KubeletVersion;
@@ -42,7 +45,10 @@ pub const WRONG_DNS: &str = "192.0.2.53";
 /// A kubelet that is `saving_its_state` exits if this is of other settings, or is missing from a full disk.
 pub const CPU_STATE: &str = "/var/lib/kubelet/cpu_manager_state";
 
-/// At 8, this sysctl takes the network away.
+/// With `crash` in it containerd exits, with `no-cri` it serves nothing, and with `forget` it knows no pod.
+pub const RUNTIME_CONFIG: &str = "/etc/containerd/config.toml";
+
+/// At 8, this sysctl takes the network away. At 7, connections that are open live on.
 pub const CUTS_OFF: &str = "/proc/sys/net/ipv4/conf/all/arp_ignore";
 
 /// The kubelet misbehaves as `podPidsLimit` tells it to.
@@ -111,6 +117,13 @@ pub struct Simulated {
     pub pod: RefCell<Map<String, Value>>,
     /// How many like it there are beside it.
     pub more_pods: Cell<usize>,
+    /// What the controller keeps.
+    pub contents: RefCell<Contents>,
+    /// What `RUNTIME_CONFIG` held when containerd started.
+    pub runtime_config: RefCell<String>,
+    /// Whether the kubelet stops with containerd.
+    pub requires_the_runtime: Cell<bool>,
+    pub modes: RefCell<BTreeMap<String, u32>>,
     /// The requests of the new pods so far.
     pub new_pods: RefCell<Vec<String>>,
     pub a_new_pod_takes: Cell<Duration>,
@@ -153,6 +166,7 @@ impl Simulated {
         let named = this.files().map(|files| ["kubeconfig", "cloud-config"].map(|flag| files.path_flag(flag)));
         let missing = named.into_iter().flatten().flatten().filter(|path| this.disk.changed_at(path).is_none());
         missing.for_each(|path| this.disk.set(&path, "clusters: [{cluster: {}}]"));
+        this.run_service("containerd");
         this.start();
         this.restarts.set(0);
         this
@@ -171,7 +185,8 @@ impl Simulated {
         self.restarts.set(self.restarts.get() + 1);
         let started = self.disk.tick();
         let starts = |files: &Effective| {
-            self.takes_its_state(files)
+            self.has_a_runtime()
+                && self.takes_its_state(files)
                 && files.get(&["podPidsLimit"]) != Some(&json!(limit::EXITS))
                 && !self.never_starts.get()
         };
@@ -186,6 +201,13 @@ impl Simulated {
         self.running
             .replace(self.files().filter(starts).map(|files| (process(files.launch.words()), files, Instant::now())));
         self.process()
+    }
+
+    /// A node with no `RUNTIME_CONFIG` needs none.
+    pub fn has_a_runtime(&self) -> bool {
+        let serves =
+            self.services.borrow().contains_key("containerd") && !self.runtime_config.borrow().contains("no-cri");
+        serves || self.disk.changed_at(RUNTIME_CONFIG).is_none()
     }
 
     fn takes_its_state(&self, files: &Effective) -> bool {
@@ -211,7 +233,11 @@ impl Simulated {
 
     pub fn run_service(&self, name: &str) {
         let defined = launch::supervisor(self.os()).read(&self.disk, name).unwrap().map(|found| found.command);
-        let may_start = self.dependents.borrow().iter().any(|it| it == name) && self.process().is_some();
+        let mut may_start = self.dependents.borrow().iter().any(|it| it == name) && self.process().is_some();
+        if let Some(config) = self.disk.read_text(RUNTIME_CONFIG).unwrap().filter(|_| name == "containerd") {
+            may_start = !config.contains("crash") && !self.services.borrow().contains_key(name);
+            may_start.then(|| self.runtime_config.replace(config));
+        }
         let Some(mut argv) = defined.or(may_start.then(|| vec![name.to_owned()])) else { return };
         let (started, program) = (self.disk.tick(), argv.remove(0));
         if argv.last().is_none_or(|word| word != "crash") {
@@ -231,7 +257,9 @@ impl Simulated {
     }
 
     pub fn is_healthy(&self) -> bool {
-        self.process().is_some() && self.limit().is_none_or(|limit| limit > limit::EXITS_AFTER_A_MINUTE)
+        self.process().is_some()
+            && self.has_a_runtime()
+            && self.limit().is_none_or(|limit| limit > limit::EXITS_AFTER_A_MINUTE)
     }
 
     pub fn has_boot_guard(&self) -> bool {
@@ -332,17 +360,30 @@ impl Files for Simulated {
         self.disk.changed_at(path)
     }
 
+    fn mode(&self, path: &str) -> Option<u32> {
+        self.disk.read(path).ok()?.map(|_| self.modes.borrow().get(path).copied().unwrap_or(0o755))
+    }
+
     fn list(&self, path: &str) -> Result<Option<Vec<Entry>>> {
         self.disk.list(path)
     }
 }
 
 impl Disk for Simulated {
-    fn write(&self, path: &str, content: &[u8], _: u32) -> Result<()> {
+    fn write(&self, path: &str, content: &[u8], mode: u32) -> Result<()> {
         if self.is_full() {
             return Err(io_error!("{path}: no space left"));
         }
+        if self.mode(path).is_none() {
+            self.modes.borrow_mut().insert(path.to_owned(), mode);
+        }
         self.put(path, Some(content))
+    }
+
+    fn set_mode(&self, path: &str, mode: u32) -> Result<()> {
+        self.modes.borrow_mut().insert(path.to_owned(), mode);
+        self.operation();
+        Ok(())
     }
 
     fn overwrite(&self, path: &str, content: &[u8]) -> Result<()> {
@@ -433,6 +474,12 @@ impl Machine for &Simulated {
         self.operation();
     }
 
+    async fn runtime(&self, _: &str) -> Result<RuntimeStatus, String> {
+        let pods = if self.runtime_config.borrow().contains("forget") { vec![] } else { vec!["a".into(), "b".into()] };
+        let status = RuntimeStatus { conditions: vec!["RuntimeReady".to_owned()], pods };
+        self.has_a_runtime().then_some(status).ok_or("unknown service".to_owned())
+    }
+
     fn usage(&self, _: &str) -> Usage {
         self.usage.borrow().clone()
     }
@@ -447,6 +494,12 @@ impl ServiceControl for &Simulated {
         Ok(self.dependents.borrow().iter().filter(|name| self.runs(name)).cloned().collect())
     }
 
+    async fn bound_to(&self, service: &str) -> Vec<String> {
+        Vec::from_iter(
+            (service == "containerd" && self.requires_the_runtime.get()).then(|| "kubelet.service".to_owned()),
+        )
+    }
+
     async fn process_of(&self, service: &str) -> Result<Option<Process>> {
         Ok(self.services.borrow().get(service).cloned())
     }
@@ -459,6 +512,9 @@ impl ServiceControl for &Simulated {
 
     async fn stop_service(&self, service: &str) -> Result<()> {
         self.services.borrow_mut().remove(service);
+        if !self.bound_to(service).await.is_empty() {
+            self.running.take();
+        }
         self.operation();
         Ok(())
     }
@@ -571,6 +627,24 @@ impl Probe for &Simulated {
         let is_stale = self.limit() == Some(limit::LOSES_THE_API)
             || self.renews_nothing_until.get().is_some_and(|until| Instant::now() < until);
         Ok(Some(if is_stale { SystemTime::UNIX_EPOCH } else { self.disk.tick() }))
+    }
+
+    async fn connects(&self, _: &impl Machine) -> Result<(), String> {
+        self.reach_the_api().await?;
+        (self.disk.read(CUTS_OFF) != Ok(Some(b"7\n".to_vec()))).then_some(()).ok_or("no route".to_owned())
+    }
+
+    async fn node_alone(&self) -> Result<NodeRecord, String> {
+        let mut node = self.workloads(self).await?.unwrap().node;
+        for (resource, amount) in [("cpu", "8"), ("memory", "32Gi")] {
+            node.capacity.entry(resource.to_owned()).or_insert(amount.to_owned());
+        }
+        Ok(node)
+    }
+
+    async fn content(&self, _: &str, digest: &str) -> Result<Option<Bytes>, String> {
+        self.reach_the_api().await?;
+        Ok(self.contents.borrow().get(digest).cloned())
     }
 
     async fn new_pod(&self, _: &impl Machine, request: &str) -> Result<Sighting, String> {

@@ -11,6 +11,8 @@ use super::Quantities;
 
 /// The annotation on a Node that nodeconfig cordoned, and so may uncordon.
 pub const CORDON_MARK: &str = "nodeconfig.dev/cordoned";
+/// An annotation with a JSON object, by driver.
+const CSI_IDS: &str = "csi.volume.kubernetes.io/nodeid";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
@@ -20,6 +22,7 @@ pub struct NodeRecord {
     pub resource_version: String,
     pub created: Option<Timestamp>,
     pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
     /// As `kubectl taint` writes them.
     pub taints: Vec<String>,
     pub provider_id: String,
@@ -33,6 +36,8 @@ pub struct NodeRecord {
     pub capacity: Quantities,
     pub allocatable: Quantities,
     pub kubelet_version: String,
+    pub os: String,
+    pub arch: String,
     /// The size of the images that it lists.
     pub image_bytes: f64,
     /// The status of its `Ready` condition, and when the kubelet last posted that.
@@ -63,17 +68,7 @@ struct Metadata {
     resource_version: String,
     creation_timestamp: Option<Timestamp>,
     labels: BTreeMap<String, String>,
-    annotations: Annotations,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Annotations {
-    #[serde(rename = "nodeconfig.dev/cordoned")]
-    cordon_mark: Option<IgnoredAny>,
-    /// A JSON object, by driver.
-    #[serde(rename = "csi.volume.kubernetes.io/nodeid")]
-    csi_ids: String,
+    annotations: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -107,6 +102,8 @@ struct Status {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct NodeInfo {
+    operating_system: String,
+    architecture: String,
     kubelet_version: String,
 }
 
@@ -128,8 +125,8 @@ impl From<Wire> for NodeRecord {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
         let conditions = status.conditions.iter().map(|it| (it.r#type.clone(), it.status.clone())).collect();
         let ready = status.conditions.into_iter().find(|condition| condition.r#type == "Ready").unwrap_or_default();
-        let csi_ids: BTreeMap<String, IgnoredAny> =
-            serde_json::from_str(&metadata.annotations.csi_ids).unwrap_or_default();
+        let csi_ids = metadata.annotations.get(CSI_IDS).and_then(|text| serde_json::from_str(text).ok());
+        let csi_ids: BTreeMap<String, IgnoredAny> = csi_ids.unwrap_or_default();
         Self {
             name: metadata.name,
             uid: metadata.uid,
@@ -139,13 +136,16 @@ impl From<Wire> for NodeRecord {
             taints: spec.taints.iter().map(taint_text).collect(),
             provider_id: spec.provider_id,
             unschedulable: spec.unschedulable,
-            has_cordon_mark: metadata.annotations.cordon_mark.is_some(),
+            has_cordon_mark: metadata.annotations.contains_key(CORDON_MARK),
+            annotations: metadata.annotations,
             addresses: status.addresses.into_iter().map(|Address { r#type, address }| (r#type, address)).collect(),
             csi_drivers: csi_ids.into_keys().collect(),
             volumes: status.volumes_in_use,
             capacity: status.capacity,
             allocatable: status.allocatable,
             kubelet_version: status.node_info.kubelet_version,
+            os: status.node_info.operating_system,
+            arch: status.node_info.architecture,
             image_bytes: status.images.iter().map(|image| image.size_bytes).sum(),
             ready: ready.status,
             heartbeat: ready.last_heartbeat_time,

@@ -249,6 +249,28 @@ fn a_service_is_downloaded_updated_rolled_back_repaired_and_removed() {
 }
 
 #[test]
+fn files_restart_their_service_or_the_kubelet_and_are_restored() {
+    let (_, _turn) = direct();
+    tool("sc", &["create", "helper", "binPath=", r"C:\k\helper.exe", "start=", "auto"]).unwrap();
+    tool("sc", &["start", "helper"]).unwrap();
+    eventually("the helper", || is_running("helper"));
+    let download = json!({"url": server::serve(b"fetched"), "sha256": server::sha256(b"fetched")});
+    let files =
+        format!(r"{{path: 'c:/k/new/a', content: a, restart: [helper]}}, {{path: 'C:\k\new\b', download: {download}}}");
+    let applied = succeeds(&format!("files: [{files}]"));
+    assert_eq!((&applied["steps"], &applied["restart"]), (&json!(["restart helper"]), &json!(false)));
+    assert_eq!([r"C:\k\new\a", r"C:\k\new\b"].map(|path| std::fs::read_to_string(path).unwrap()), ["a", "fetched"]);
+    assert_eq!(succeeds(&format!("files: [{files}]"))["changed"], false);
+
+    let config = json!(CONFIG.replacen('{', "{\"maxPods\":77,", 1));
+    let applied = succeeds(&format!(r"files: [{files}, {{path: 'C:\k\kubelet.conf', content: {config}}}]"));
+    assert_eq!((&applied["changes"][0]["name"], &applied["restart"]), (&json!("config.maxPods"), &json!(true)));
+    restore();
+    assert_eq!(std::fs::read_to_string(r"C:\k\kubelet.conf").unwrap(), CONFIG);
+    assert!(is_running("helper") && !Path::new(r"C:\k\new").exists());
+}
+
+#[test]
 fn somebody_elses_service_and_a_live_owner_are_left_alone() {
     let (image, _turn) = direct();
     let owner = "windows-instance-config-daemon";

@@ -53,7 +53,7 @@ spec:
                 description: Whether it is `Ready` while its selector has yet to match a node, as for a pool that starts with none.
                 type: boolean
               allowUnsafe:
-                description: The settings here that may weaken the kubelet's security or cut the node off, each by its config field or its flag, such as `readOnlyPort`.
+                description: The settings here that may weaken the kubelet's security or cut the node off, each by its config field or its flag, such as `readOnlyPort`, or a file by its path.
                 items:
                   maxLength: 128
                   type: string
@@ -119,6 +119,104 @@ spec:
                 - Repair
                 - Report
                 type: string
+              files:
+                description: Files that the node must have.
+                items:
+                  description: A file that the node must have, whole. It has one of `content`, `configMap`, `secret` and `download`.
+                  properties:
+                    configMap:
+                      description: An entry of at most 256 KiB in a ConfigMap in nodeconfig's namespace. An edit to it is a new revision.
+                      nullable: true
+                      properties:
+                        key:
+                          description: The entry's key.
+                          maxLength: 253
+                          pattern: ^[-._A-Za-z0-9]+$
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - key
+                      - name
+                      type: object
+                    content:
+                      description: Its text, of at most 256 KiB.
+                      maxLength: 262144
+                      nullable: true
+                      type: string
+                    download:
+                      description: Where each node fetches it.
+                      nullable: true
+                      properties:
+                        proxy:
+                          description: An HTTP proxy's URL. Unset, the agent's `HTTPS_PROXY` and `NO_PROXY` apply.
+                          maxLength: 4096
+                          nullable: true
+                          pattern: ^https?://[!-~]+$
+                          type: string
+                        sha256:
+                          description: Its SHA-256 in hexadecimal. Nothing on the node changes unless it matches.
+                          pattern: ^[0-9a-fA-F]{64}$
+                          type: string
+                        url:
+                          description: An `https` or `http` URL. Everyone who may read NodeConfigs can read it.
+                          maxLength: 4096
+                          pattern: ^https?://[!-~]+$
+                          type: string
+                      required:
+                      - sha256
+                      - url
+                      type: object
+                    mode:
+                      description: Its permissions in octal. Unset, a Secret's file has "0600", an existing one keeps its own, and a new one has "0644".
+                      nullable: true
+                      pattern: ^0?[0-7]{3}$
+                      type: string
+                    path:
+                      description: Its absolute path on the node. Missing directories are made.
+                      maxLength: 1024
+                      pattern: ^(/|[A-Za-z]:[/\\])[^\x00-\x1f\x7f-\x9f]*[^/\\\x00-\x20\x7f-\x9f]$
+                      type: string
+                    restart:
+                      description: The services that read it only when they start, such as `kubelet` or `containerd`.
+                      items:
+                        maxLength: 128
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_@]*(\.service)?$
+                        type: string
+                      maxItems: 8
+                      type: array
+                    secret:
+                      description: The same in a Secret. Its content is shown nowhere.
+                      nullable: true
+                      properties:
+                        key:
+                          description: The entry's key.
+                          maxLength: 253
+                          pattern: ^[-._A-Za-z0-9]+$
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - key
+                      - name
+                      type: object
+                  required:
+                  - path
+                  type: object
+                  x-kubernetes-validations:
+                  - message: needs exactly one of content, configMap, secret and download
+                    rule: "[has(self.content), has(self.configMap), has(self.secret), has(self.download)].exists_one(it, it)"
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - path
+                x-kubernetes-list-type: map
               hostPaths:
                 description: Paths that must be the same for a Linux host and its kubelet. What is missing for that is mounted.
                 items:
@@ -234,6 +332,29 @@ spec:
                       rule: self.mode == 'InTree' || !has(self.configPath)
                     - message: only mode External has a controller
                       rule: self.mode == 'External' || !has(self.controller)
+                  computed:
+                    description: Settings whose values are CEL expressions, evaluated for each node.
+                    properties:
+                      args:
+                        additionalProperties:
+                          maxLength: 1024
+                          type: string
+                          nullable: true
+                        description: As `kubelet.args`.
+                        maxProperties: 32
+                        type: object
+                        x-kubernetes-validations:
+                        - message: a flag's name is lower-case letters, digits and inner dashes, such as max-pods
+                          rule: self.all(name, name.matches('^[a-z][a-z0-9-]{0,127}$'))
+                        - message: feature-gates, cloud-provider and cloud-config cannot be computed
+                          rule: "!('feature-gates' in self) && !('cloud-provider' in self) && !('cloud-config' in self)"
+                        - rule: self.all(key, dyn(self[key]) != null)
+                          message: an entry has no value; give it one, or remove it
+                      config:
+                        description: As `kubelet.config`.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
                   config:
                     description: "A merge patch on KubeletConfiguration: maps merge, lists replace, and null removes a key."
                     type: object
@@ -679,7 +800,7 @@ spec:
                           pattern: ^https?://[!-~]+$
                           type: string
                         sha256:
-                          description: The program's SHA-256 in hexadecimal. Nothing on the node changes unless it matches.
+                          description: Its SHA-256 in hexadecimal. Nothing on the node changes unless it matches.
                           pattern: ^[0-9a-fA-F]{64}$
                           type: string
                         url:
@@ -1091,6 +1212,105 @@ spec:
                 - Repair
                 - Report
                 type: string
+              files:
+                description: Their files, merged by path. Each names its content by a digest.
+                items:
+                  description: A file that the node must have, whole. It has one of `content`, `configMap`, `secret` and `download`.
+                  properties:
+                    configMap:
+                      description: An entry of at most 256 KiB in a ConfigMap in nodeconfig's namespace. An edit to it is a new revision.
+                      nullable: true
+                      properties:
+                        key:
+                          description: The entry's key.
+                          maxLength: 253
+                          pattern: ^[-._A-Za-z0-9]+$
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - key
+                      - name
+                      type: object
+                    content:
+                      description: Its text, of at most 256 KiB.
+                      maxLength: 262144
+                      nullable: true
+                      type: string
+                    digest:
+                      description: The name under which the controller keeps its content for the agents.
+                      nullable: true
+                      type: string
+                    download:
+                      description: Where each node fetches it.
+                      nullable: true
+                      properties:
+                        proxy:
+                          description: An HTTP proxy's URL. Unset, the agent's `HTTPS_PROXY` and `NO_PROXY` apply.
+                          maxLength: 4096
+                          nullable: true
+                          pattern: ^https?://[!-~]+$
+                          type: string
+                        sha256:
+                          description: Its SHA-256 in hexadecimal. Nothing on the node changes unless it matches.
+                          pattern: ^[0-9a-fA-F]{64}$
+                          type: string
+                        url:
+                          description: An `https` or `http` URL. Everyone who may read NodeConfigs can read it.
+                          maxLength: 4096
+                          pattern: ^https?://[!-~]+$
+                          type: string
+                      required:
+                      - sha256
+                      - url
+                      type: object
+                    mode:
+                      description: Its permissions in octal. Unset, a Secret's file has "0600", an existing one keeps its own, and a new one has "0644".
+                      nullable: true
+                      pattern: ^0?[0-7]{3}$
+                      type: string
+                    path:
+                      description: Its absolute path on the node. Missing directories are made.
+                      maxLength: 1024
+                      pattern: ^(/|[A-Za-z]:[/\\])[^\x00-\x1f\x7f-\x9f]*[^/\\\x00-\x20\x7f-\x9f]$
+                      type: string
+                    restart:
+                      description: The services that read it only when they start, such as `kubelet` or `containerd`.
+                      items:
+                        maxLength: 128
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_@]*(\.service)?$
+                        type: string
+                      maxItems: 8
+                      type: array
+                    secret:
+                      description: The same in a Secret. Its content is shown nowhere.
+                      nullable: true
+                      properties:
+                        key:
+                          description: The entry's key.
+                          maxLength: 253
+                          pattern: ^[-._A-Za-z0-9]+$
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - key
+                      - name
+                      type: object
+                  required:
+                  - path
+                  type: object
+                type: array
+              filesNamespace:
+                description: The namespace in which the controller keeps that content.
+                nullable: true
+                type: string
               hostPaths:
                 description: Their host paths, merged by path.
                 items:
@@ -1196,6 +1416,26 @@ spec:
                       rule: self.mode == 'InTree' || !has(self.configPath)
                     - message: only mode External has a controller
                       rule: self.mode == 'External' || !has(self.controller)
+                  computed:
+                    description: Settings whose values are CEL expressions, evaluated for each node.
+                    properties:
+                      args:
+                        additionalProperties:
+                          maxLength: 1024
+                          type: string
+                        description: As `kubelet.args`.
+                        maxProperties: 32
+                        type: object
+                        x-kubernetes-validations:
+                        - message: a flag's name is lower-case letters, digits and inner dashes, such as max-pods
+                          rule: self.all(name, name.matches('^[a-z][a-z0-9-]{0,127}$'))
+                        - message: feature-gates, cloud-provider and cloud-config cannot be computed
+                          rule: "!('feature-gates' in self) && !('cloud-provider' in self) && !('cloud-config' in self)"
+                      config:
+                        description: As `kubelet.config`.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
                   config:
                     description: "A merge patch on KubeletConfiguration: maps merge, lists replace, and null removes a key."
                     type: object
@@ -1263,7 +1503,7 @@ spec:
                           pattern: ^https?://[!-~]+$
                           type: string
                         sha256:
-                          description: The program's SHA-256 in hexadecimal. Nothing on the node changes unless it matches.
+                          description: Its SHA-256 in hexadecimal. Nothing on the node changes unless it matches.
                           pattern: ^[0-9a-fA-F]{64}$
                           type: string
                         url:
@@ -1583,7 +1823,7 @@ spec:
                   description: The proof of one setting.
                   properties:
                     evidence:
-                      description: "Where the running kubelet was seen to have it: `commandLine`, `configz` or `metrics`. The weakest is `files`: the kubelet could not be asked, but started after its files last changed. A service has `process`, `commandLine` and `checksum`. A mount has `mountTable`, a host path `fileType`, and the device-plugin socket `connection`. A sysctl or a module has `kernel` and `boot`."
+                      description: "Where the running kubelet was seen to have it: `commandLine`, `configz` or `metrics`. The weakest is `files`: the kubelet could not be asked, but started after its files last changed. A service has `process`, `commandLine` and `checksum`. A mount has `mountTable`, a host path `fileType`, and the device-plugin socket `connection`. A sysctl or a module has `kernel` and `boot`. A file has `content`, and `restart` where services have started since it changed."
                       items:
                         type: string
                       type: array

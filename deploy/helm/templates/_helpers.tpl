@@ -23,3 +23,8 @@ annotations: {{ toJson . }}
   valueFrom:
     fieldRef: {fieldPath: metadata.namespace}
 {{- end }}
+
+{{/* The Secrets in which the controller keeps the content of declared files. */}}
+{{- define "nodeconfig.fileStores" -}}
+{{- range $index := until 16 }}{{ if $index }}, {{ end }}nodeconfig-files-{{ printf "%x" $index }}{{ end }}
+{{- end }}

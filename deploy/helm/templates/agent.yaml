@@ -49,6 +49,23 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeconfig-agen
 subjects:
   - {kind: ServiceAccount, name: nodeconfig-agent, namespace: {{ .Release.Namespace | quote }} }
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+# The content of declared files, and no other Secret.
+metadata: {name: nodeconfig-agent-files, namespace: {{ .Release.Namespace | quote }} }
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "nodeconfig.fileStores" . }}]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: nodeconfig-agent-files, namespace: {{ .Release.Namespace | quote }} }
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeconfig-agent-files}
+subjects:
+  - {kind: ServiceAccount, name: nodeconfig-agent, namespace: {{ .Release.Namespace | quote }} }
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {name: nodeconfig-agent, namespace: {{ .Release.Namespace | quote }} }

@@ -37,6 +37,15 @@ metadata: {name: nodeconfig-controller, namespace: {{ .Release.Namespace | quote
 rules:
   # The agents' pods, to notice one that has died, and the pods that prove nodes.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch{{ if not .Values.observeOnly }}, create, delete{{ end }}]}
+  # What declared files come from, and where their content is kept for the agents.
+  - {apiGroups: [""], resources: [configmaps, secrets], verbs: [list, watch]}
+  {{- if not .Values.observeOnly }}
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "nodeconfig.fileStores" . }}]
+    verbs: [update, delete]
+  {{- end }}
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [create, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodeconfig-controller], verbs: [update]}

@@ -18,14 +18,18 @@ fn is_half_overwritten(edit: &Edit, now: Option<&[u8]>) -> bool {
 
 /// From what each file holds now to what it must hold without the steps, in the order to write them.
 pub fn writes(disk: &impl Disk, steps: &[Step]) -> Vec<FileWrite> {
-    let (kubelets, others): (Vec<&FileWrite>, _) = step::writes(steps).partition(|write| write.for_kubelet);
+    let (kubelets, others): (Vec<&FileWrite>, _) =
+        step::writes(steps).partition(|write| write.for_kubelet && write.whole.is_none());
     let edits = kubelets_edits(disk, &kubelets.iter().map(|it| (it.path.clone(), it.edit.clone())).collect());
     let mut writes: Vec<FileWrite> = edits.into_iter().map(|(path, edit)| FileWrite::new(path, edit, true)).collect();
     for write @ FileWrite { path, edit, .. } in others {
         let found = disk.read(path);
         let now = found.clone().unwrap_or_else(|_| edit.after.clone());
-        if now != edit.before && !undo::is_displaced(disk, path, edit, &now, found.is_err()) {
-            writes.push(FileWrite { edit: Edit { before: now, after: edit.before.clone() }, ..write.clone() });
+        let old_mode = write.whole.and_then(|whole| whole.old_mode);
+        let is_back = now == edit.before && old_mode.zip(disk.mode(path)).is_none_or(|(old, now)| old == now);
+        if !is_back && !undo::is_displaced(disk, path, edit, &now, found.is_err()) {
+            let (edit, mode) = (Edit { before: now, after: edit.before.clone() }, old_mode.unwrap_or(write.mode));
+            writes.push(FileWrite { edit, mode, ..write.clone() });
         }
     }
     writes.sort_by_key(|write| write.edit.order());

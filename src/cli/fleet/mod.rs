@@ -37,7 +37,7 @@ async fn selected(client: &kube::Client, report: &Report) -> Result<Vec<Member>>
 
 /// Gives `CHANGES` if there are any, or a node that nothing can be said of.
 pub async fn plan(files: &Manifests, cluster: &Cluster, format: PlanFormat, all: bool) -> Result<ExitCode> {
-    let loaded = manifests::load(files)?;
+    let loaded = manifests::load_for_a_cluster(files)?;
     manifests::check_for(&loaded, Target::AnyNode)?;
     let planned: Vec<NodeConfig> = loaded.into_iter().map(|loaded| loaded.config).collect();
     let client = &read::connect(cluster).await?;
@@ -63,9 +63,12 @@ pub async fn plan(files: &Manifests, cluster: &Cluster, format: PlanFormat, all:
     })
 }
 
-pub async fn audit(report: &Report) -> Result<()> {
+pub async fn audit(report: &Report, cis: bool) -> Result<()> {
     let members = selected(&read::connect(&report.cluster).await?, report).await?;
-    print(&fleet::audit::audit(&members), report, show::audit)
+    match cis {
+        true => print(&fleet::cis::report(&members), report, show::cis),
+        false => print(&fleet::audit::audit(&members), report, show::audit),
+    }
 }
 
 pub async fn import(node: &str, name: Option<&str>, cluster: &Cluster, format: Format) -> Result<()> {

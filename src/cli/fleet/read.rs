@@ -32,6 +32,7 @@ pub struct State {
     pub step: Option<progress::Step>,
     owner: Option<String>,
     inventory: String,
+    is_verified: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -77,6 +78,7 @@ impl From<Wire> for State {
         let said = status.conditions.iter().find(|it| it.r#type == "Ready").and_then(|it| Reason::parse(&it.reason));
         Self {
             step: progress::step(&spec, status.release as i64, said, status.new_pod.is_some()),
+            is_verified: said == Some(Reason::Verified) && status.release as i64 == spec.release,
             spec,
             owner: metadata.owner_references.into_iter().next().map(|owner| owner.uid),
             metadata: ObjectMeta {
@@ -143,8 +145,8 @@ pub async fn members(client: &Client, params: ListParams) -> Result<Vec<Member>>
     ensure!(!nodes.is_empty(), "found no such node; see `kubectl get nodes --show-labels`");
     let mut states: BTreeMap<_, _> = states.into_iter().filter_map(|it| Some((it.owner.clone()?, it))).collect();
     let member = |node: NodeRecord| {
-        let State { spec, inventory, .. } = states.remove(&node.uid).unwrap_or_default();
-        Member { workloads: Workloads { node, pods: Vec::new() }, spec, inventory }
+        let State { spec, inventory, is_verified, .. } = states.remove(&node.uid).unwrap_or_default();
+        Member { workloads: Workloads { node, pods: Vec::new() }, spec, inventory, is_verified }
     };
     Ok(nodes.into_iter().map(member).collect())
 }

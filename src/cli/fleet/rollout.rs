@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use futures::future::try_join_all;
+use futures::future::{OptionFuture, try_join_all};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
@@ -115,11 +115,19 @@ impl Subject {
 
     async fn undo(&self, number: Option<i64>) -> Result<()> {
         let Self { config, name, .. } = self;
-        let entry = history::target(self.entries(), &self.revision_of(&config.spec), number);
+        // Only the controller knows what the files hold.
+        let last = self.entries().last().filter(|_| !config.spec.files.is_empty());
+        let present = last.map_or_else(|| self.revision_of(&config.spec), |last| last.revision.clone());
+        let entry = history::target(self.entries(), &present, number);
         let entry @ RevisionEntry { number, stored_in, .. } = entry.with_context(|| format!("NodeConfig {name}"))?;
         let earlier = self.spec_of(entry).await?.with_context(|| {
             format!("ControllerRevision {stored_in} no longer has revision {number}; apply those settings yourself")
         })?;
+        if let Some(now) = OptionFuture::from(last.map(|last| self.spec_of(last))).await.transpose()?.flatten()
+            && let Some(path) = history::edited_sources(&now, &earlier).first()
+        {
+            bail!("the ConfigMap or Secret of {path} has been edited since revision {number}; put that back first");
+        }
         let spec = history::undone(&config.spec, &earlier);
         if let Some(tool) = history::owner(config) {
             output::print(&yaml::to_string(&history::manifest(config, &spec))?)?;

@@ -11,7 +11,7 @@ use crate::fleet::import::Import;
 use crate::fleet::preview::{Change, Drain, Effect, Interruption, Outcome, Overridden, Preview};
 use crate::fleet::progress::{Phase, Progress, Step};
 use crate::fleet::upgrade::{Check, Obstacle};
-use crate::fleet::{Group, Unknown};
+use crate::fleet::{Group, Unknown, cis};
 use crate::text::{one_line, printable};
 use crate::yaml;
 
@@ -169,6 +169,33 @@ pub fn audit(audit: &Audit, all: bool) -> String {
             total(&mut audit.in_tree.iter().map(|group| &group.nodes)),
             total(&mut audit.unknown.iter().map(|group| &group.nodes)),
         ),
+    ]
+    .concat()
+}
+
+pub fn cis(report: &cis::Report, all: bool) -> String {
+    let row = |Group { about, nodes }: &Group<cis::Finding>| {
+        let [verdict, evidence] = [if about.passes { "pass" } else { "FAIL" }, about.evidence].map(str::to_owned);
+        vec![
+            about.control.clone(),
+            verdict,
+            about.setting.clone(),
+            value(&about.value, all),
+            evidence,
+            names(nodes, 2, all),
+        ]
+    };
+    let failed = report.controls.iter().filter(|group| !group.about.passes).map(|group| &group.about.control);
+    let failed = failed.collect::<std::collections::BTreeSet<_>>().len();
+    [
+        section(
+            "CIS Kubernetes Benchmark 1.10, section 4.2",
+            &Vec::from_iter(report.controls.iter().map(row)),
+            60,
+            all,
+        ),
+        unknown(&report.unknown, all),
+        format!("Audit of {}. Controls that fail on some node: {failed}.\n", count(report.nodes)),
     ]
     .concat()
 }

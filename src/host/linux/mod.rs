@@ -30,6 +30,7 @@ use crate::error::{Error, Result, io_error, refuse};
 use crate::files::Files;
 use crate::kubelet::effects::Effect;
 use crate::kubelet::launch::{Embedding, Launch};
+use crate::kubelet::runtime::RuntimeStatus;
 use crate::kubelet::trial::Trial;
 use crate::kubelet::version::KubeletVersion;
 use crate::launch::systemd::is_kubelet;
@@ -195,6 +196,11 @@ impl Machine for LocalMachine {
         modules::unload(&self.root, name).await;
     }
 
+    async fn runtime(&self, endpoint: &str) -> Result<RuntimeStatus, String> {
+        let socket = self.root.locate(endpoint.trim_start_matches("unix://")).map_err(|fault| fault.to_string())?;
+        super::cri::status(tokio::net::UnixStream::connect(socket).await).await
+    }
+
     fn usage(&self, kubelet_directory: &str) -> Usage {
         usage::measure(&self.root, kubelet_directory)
     }
@@ -210,8 +216,8 @@ impl ServiceControl for LocalMachine {
         Ok(Vec::new())
     }
 
-    async fn bound_to(&self, launch: &Launch) -> Vec<String> {
-        let (mut names, mut next) = (vec![launch.service.clone()], 0);
+    async fn bound_to(&self, service: &str) -> Vec<String> {
+        let (mut names, mut next) = (vec![unit_name(service)], 0);
         while let Some(name) = names.get(next) {
             if let Ok(unit) = self.unit(name).await {
                 extend_once(&mut names, unit.bound_units().await);

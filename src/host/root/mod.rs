@@ -9,6 +9,8 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
+#[cfg(unix)]
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -26,6 +28,11 @@ const SYSCTLS: &str = "/proc/sys";
 pub trait Disk: Files {
     /// An existing file keeps its owner, mode and extended attributes. A new one gets `mode`.
     fn write(&self, path: &str, content: &[u8], mode: u32) -> Result<()>;
+
+    /// Does nothing where files have no modes.
+    fn set_mode(&self, _path: &str, _mode: u32) -> Result<()> {
+        Ok(())
+    }
 
     /// For a full disk: writes over a file's own blocks, and so is not atomic.
     fn overwrite(&self, path: &str, content: &[u8]) -> Result<()>;
@@ -209,10 +216,9 @@ impl Files for Root {
     }
 
     #[cfg(unix)]
-    fn is_executable(&self, path: &str) -> Option<bool> {
-        use std::os::unix::fs::PermissionsExt;
+    fn mode(&self, path: &str) -> Option<u32> {
         let metadata = fs::metadata(self.locate(path).ok()?).ok().filter(|_| self.layout == Layout::Linux)?;
-        Some(metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
+        metadata.is_file().then(|| metadata.permissions().mode() & 0o7777)
     }
 
     fn read_up_to(&self, path: &str, limit: u64) -> Result<Option<Vec<u8>>> {
@@ -267,15 +273,24 @@ impl Files for Root {
 impl Disk for Root {
     fn write(&self, path: &str, content: &[u8], mode: u32) -> Result<()> {
         match path.starts_with(BY_CHECKSUM) {
-            true => self.put_program(&self.resolve(path)?, content),
+            true => self.put_program(&self.resolve(path)?, content, mode),
             false if files::beneath(SYSCTLS, path).is_some() => self.set_in_the_kernel(path, content),
             false => self.write_from(path, content, mode),
         }
     }
 
+    #[cfg(unix)]
+    fn set_mode(&self, path: &str, mode: u32) -> Result<()> {
+        if self.mode(path).is_none_or(|now| now == mode) {
+            return Ok(());
+        }
+        let set = |file: File| file.set_permissions(fs::Permissions::from_mode(mode)).and_then(|()| file.sync_all());
+        File::open(self.locate(path)?).and_then(set).map_err(|error| failed(path, "change the mode of", &error))
+    }
+
     fn overwrite(&self, path: &str, content: &[u8]) -> Result<()> {
         if path.starts_with(BY_CHECKSUM) {
-            return self.write(path, content, 0);
+            return self.write(path, content, 0o755);
         }
         let place = self.place(&files::resolve_to_write(self, path)?);
         let written = with_retries(|| File::options().write(true).open(&place)).and_then(|mut file| {

@@ -14,6 +14,7 @@ use crate::api::service::Download;
 use crate::error::{Result, refusal, refuse};
 use crate::files::{Files, Os};
 use crate::host::download;
+use crate::text::hexadecimal;
 
 const BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
@@ -23,7 +24,7 @@ pub fn checksum_of(path: &Path) -> io::Result<String> {
         (with_retries(|| File::open(path))?, Context::new(&SHA256), vec![0; 1 << 16]);
     loop {
         match file.read(&mut buffer)? {
-            0 => return Ok(digest.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()),
+            0 => return Ok(hexadecimal(digest.finish().as_ref())),
             count => digest.update(buffer.get(..count).unwrap_or_default()),
         }
     }
@@ -67,13 +68,13 @@ impl Root {
         copy.map_err(|error| failed(&stored, "write", &error))
     }
 
-    pub(super) fn put_program(&self, resolved: &str, checksum: &[u8]) -> Result<()> {
+    pub(super) fn put_program(&self, resolved: &str, checksum: &[u8], mode: u32) -> Result<()> {
         let stored = self.stored(&String::from_utf8_lossy(checksum))?;
         self.require_trusted(&stored)?;
         let program =
             with_retries(|| File::open(self.place(&stored))).map_err(|error| failed(&stored, "read", &error))?;
         self.set_aside(resolved)?;
-        self.replace(resolved, program, 0o755).map_err(|error| failed(resolved, "write", &error))
+        self.replace(resolved, program, mode).map_err(|error| failed(resolved, "write", &error))
     }
 
     /// In a pod, only the node's disk has any.

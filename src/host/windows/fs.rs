@@ -48,8 +48,9 @@ fn security_of(path: &Path, parts: u32) -> io::Result<Vec<u64>> {
     Ok(descriptor)
 }
 
-/// Creates `path` with the access list of `model`, and with its owner where Windows lets us give that.
-pub fn create_like(path: &Path, model: &Path, _mode: u32) -> io::Result<File> {
+/// Creates `path` with the access list of `model`, and with its owner where Windows lets us give that. With no
+/// model it inherits its directory's list, unless `mode` is for the owner alone.
+pub fn create_like(path: &Path, model: &Path, mode: u32) -> io::Result<File> {
     let (file, name) = (File::create_new(path)?, wide(path));
     // SAFETY: the name ends in a NUL, and each descriptor is whole.
     let set =
@@ -60,7 +61,10 @@ pub fn create_like(path: &Path, model: &Path, _mode: u32) -> io::Result<File> {
             check(set(DACL_SECURITY_INFORMATION, descriptor.as_mut_ptr().cast()))?;
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            _ = private(|ours| set(OWNER_SECURITY_INFORMATION, ours))
+            let _ = private(|ours| set(OWNER_SECURITY_INFORMATION, ours));
+            if mode & 0o077 == 0 {
+                private(|ours| set(DACL_SECURITY_INFORMATION, ours))?;
+            }
         }
         Err(error) => return Err(error),
     }

@@ -31,6 +31,7 @@ use crate::error::{Result, refusal, refuse};
 use crate::files::{Files, Os};
 use crate::kubelet::effects::Effect;
 use crate::kubelet::launch::Launch;
+use crate::kubelet::runtime::RuntimeStatus;
 use crate::kubelet::trial::Trial;
 use crate::kubelet::version::KubeletVersion;
 use crate::workloads::pressure::Usage;
@@ -119,6 +120,14 @@ impl Machine for LocalMachine {
         programs::run(program, arguments, environment).await.filter(|ended| ended.succeeded).map(|ended| ended.output)
     }
 
+    async fn runtime(&self, endpoint: &str) -> Result<RuntimeStatus, String> {
+        // Nothing but a pipe of this machine is opened.
+        let name = endpoint.trim_start_matches("npipe:").replace('/', "\\");
+        let name = name.trim_start_matches('\\').strip_prefix(r".\pipe\").ok_or("its endpoint is no local pipe")?;
+        super::cri::status(tokio::net::windows::named_pipe::ClientOptions::new().open(format!(r"\\.\pipe\{name}")))
+            .await
+    }
+
     fn usage(&self, kubelet_directory: &str) -> Usage {
         usage::measure(&Os::Windows.native(kubelet_directory))
     }
@@ -147,6 +156,10 @@ impl ServiceControl for LocalMachine {
 
     fn dependents(&self, launch: &Launch) -> Result<Vec<String>> {
         control::dependents(self.manager(), &launch.service)
+    }
+
+    async fn bound_to(&self, service: &str) -> Vec<String> {
+        control::dependents(self.manager(), service).unwrap_or_default()
     }
 
     async fn process_of(&self, service: &str) -> Result<Option<Process>> {

@@ -38,6 +38,8 @@ pub struct FilePlan {
     pub owned: Edits,
     /// What the files give without nodeconfig.
     pub base: Effective,
+    /// And what they give with the files that are declared whole.
+    pub beneath: Effective,
     pub target: Effective,
     pub changes: Vec<Change>,
     /// Whether the kubelet would start differently after the writes.
@@ -90,6 +92,7 @@ pub fn plan(input: &Input) -> Result<FilePlan> {
         writes: edit::between(input.files, &wanted, &paths)?,
         owned,
         restarts: kept.is_none() && (!changes.is_empty() || !input.current.is_some_and(same_flags)),
+        beneath: base.clone(),
         base,
         target: kept.cloned().unwrap_or(target),
         changes,

@@ -10,9 +10,7 @@ pub mod tests;
 
 use std::mem::take;
 
-pub use self::changes::Change;
-#[cfg(test)]
-pub use self::changes::between;
+pub use self::changes::{Change, between};
 pub use self::files::FilePlan;
 use super::check::{Deadline, FileCheck, Proof, Subject};
 use super::facts::{NodeFacts, Origin};

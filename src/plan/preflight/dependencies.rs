@@ -229,7 +229,7 @@ impl Node<'_> {
         if !entries.unwrap_or_default().iter().any(|entry| !entry.is_dir && is_it(&entry.name)) {
             return Err(directory.fatal(&format!("lacks the plugin {name:?}")));
         }
-        match self.files.is_executable(&files::join(&directory.path, name)) {
+        match self.files.mode(&files::join(&directory.path, name)).map(|mode| mode & 0o111 != 0) {
             Some(false) if self.view.minor.is_some_and(|minor| minor < 30) => Err(directory.fault(&format!(
                 "has the plugin {name:?} with no permission to run it; the kubelet would start, but pull no image with \
                  it, so put that right on the node first"

@@ -4,18 +4,18 @@
 use super::saved_state::{self, Outdated};
 use super::{Registration, Situation, owners};
 use crate::api::rollout::DrainPolicy;
-use crate::error::{Result, refuse};
-use crate::files::{self, Files};
+use crate::error::{Result, refusal, refuse};
+use crate::files::{self, BY_CHECKSUM, Files, Os, Overlay};
 use crate::kubelet::effects;
 use crate::kubelet::evidence::{self, Difference, ObservedKubelet};
 use crate::kubelet::key::key;
 use crate::kubelet::process::ServiceState;
 use crate::kubelet::settings::{Setting, cloud_provider};
 use crate::kubelet::view::View;
-use crate::plan::check::{Deadline, Subject};
+use crate::plan::check::{Check, Deadline, Subject, extend_once};
 use crate::plan::facts::{Cluster, LiveFacts, NodeFacts, Origin};
 use crate::plan::kubelet::KubeletPlan;
-use crate::plan::step::{self, Step};
+use crate::plan::step::{self, FileWrite, Step};
 use crate::plan::{ApplyOptions, Need, Obstacle, Plan, cloud};
 use crate::workloads::admission::{self, Risk};
 use crate::workloads::health::{self, Baseline};
@@ -26,7 +26,10 @@ impl Plan {
     /// Whether its preflight needs the Node and its pods.
     pub fn concerns_the_cluster(&self) -> bool {
         let asked = View::of_settings(&self.kubelet.asked, None);
-        self.restarts() || [key!("--node-labels"), key!("providerID")].iter().any(|key| asked.get(*key).is_some())
+        let places_files = step::writes(&self.steps).any(|write| write.whole.is_some());
+        self.restarts()
+            || places_files
+            || [key!("--node-labels"), key!("providerID")].iter().any(|key| asked.get(*key).is_some())
     }
 
     pub fn preflight(&mut self, files: &dyn Files, facts: &NodeFacts, options: &ApplyOptions) -> Result<()> {
@@ -52,9 +55,38 @@ impl Plan {
             Cluster::Unreachable(fault) => self.be_unhealthy(format!("the Node cannot be read: {fault}")),
             _ => self.judge_the_settings(files, facts, options)?,
         }
+        live.into_iter().for_each(|live| self.watch_the_runtime(live));
+        if live.is_some_and(|live| live.for_preflight.has_an_api_server) {
+            self.check(Subject::Connection, Deadline::TIMEOUT);
+        }
         self.arrange_checks(facts, options);
         self.watch = self.watch_terms(options.watch, self.pressures(facts));
         Ok(())
+    }
+
+    /// It comes first, since nothing else can be well without it.
+    fn watch_the_runtime(&mut self, live: &LiveFacts) {
+        match live.for_preflight.runtime.clone() {
+            Some(Ok(before)) => {
+                self.checks.insert(0, Check { subject: Subject::Runtime { before }, deadline: Deadline::TIMEOUT });
+            }
+            Some(Err(why)) => self.warnings.push(format!("the container runtime is not checked through CRI: {why}")),
+            None => {}
+        }
+    }
+
+    /// The node's files with those that the plan places. A download is there, and empty.
+    fn as_planned<'a>(&self, files: &'a dyn Files) -> Overlay<'a> {
+        let mut planned = Overlay::new(files);
+        for FileWrite { path, edit, mode, .. } in step::writes(&self.steps).filter(|write| write.whole.is_some()) {
+            // Windows runs a program whatever its mode.
+            let mode = if files.os() == Os::Linux { *mode } else { 0o755 };
+            match path.strip_prefix(BY_CHECKSUM) {
+                Some(real) => planned.place(real, edit.after.as_ref().map(|_| Vec::new()), mode),
+                None => planned.place(path, edit.after.clone(), mode),
+            }
+        }
+        planned
     }
 
     fn pressures(&self, facts: &NodeFacts) -> Vec<String> {
@@ -97,7 +129,9 @@ impl Plan {
         let situation = Situation { before, after, asked: &kubelet.asked, files, launch, registration };
         self.warnings.extend(super::merged(&kubelet.files.base, &situation, &options.allow_unsafe)?);
         if !matches!(facts.origin, Origin::Inventory) {
-            self.warnings.extend(super::dependencies(&situation, &kubelet.paths)?);
+            let found = super::dependencies(&situation, &self.as_planned(files), &kubelet.paths);
+            // The kubelet's complaint about a file may quote it.
+            self.warnings.extend(found.map_err(|fault| refusal!("{}", self.secrets.hide(&fault.to_string())))?);
         }
         let outdated = &saved_state::outdated(&situation);
         if matches!(facts.origin, Origin::Tree) {
@@ -124,7 +158,7 @@ fn set_aside(steps: &mut [Step], outdated: &[Outdated], live: &LiveFacts) {
     bound.retain(|name| step::stopped(steps).all(|unit| unit.name != name.trim_end_matches(".service")));
     for step in steps {
         if let Step::RestartKubelet { dependents, states } = step {
-            dependents.append(&mut bound);
+            extend_once(dependents, bound.clone());
             states.extend(outdated.iter().map(|state| state.to_set_aside(live.now)));
         }
     }

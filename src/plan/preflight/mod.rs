@@ -120,6 +120,7 @@ pub fn all_faults(spec: &NodeConfigSpec, target: Target) -> Result<Vec<String>, 
         return Err(faults);
     }
     note_the_version(&mut findings, target);
+    findings.warnings.extend(security::left_to_the_nodes(&settings, &spec.allow_unsafe));
     Ok([findings.warnings, warnings(alone, &spec.allow_unsafe)].concat())
 }
 
@@ -128,7 +129,9 @@ fn together(settings: &[Setting], alone: &View, allow_unsafe: &[String], target:
     let nodes_judge = matches!(target, Target::AnyNode);
     let harms = if nodes_judge { Vec::new() } else { harm::faults(alone) };
     let faults = combinations::faults(alone).into_iter().chain(harms).map(Error::Refused);
-    faults.chain(security::declared(settings, allow_unsafe, nodes_judge)).collect()
+    let files = settings.iter().filter_map(Setting::file);
+    let files = files.filter_map(|file| super::files::paths::require_safe(file, allow_unsafe).err());
+    faults.chain(security::declared(settings, allow_unsafe, nodes_judge)).chain(files).collect()
 }
 
 fn warnings(alone: View, allow_unsafe: &[String]) -> Vec<String> {
@@ -156,6 +159,11 @@ fn contradicting(settings: &[Setting]) -> Vec<Error> {
 fn one(setting: &Setting, target: Target, findings: &mut Findings) -> Result<()> {
     if let Some(kind) = super::kind_of(setting) {
         return kind.validate(setting).map_err(|fault| fault.about(setting.name()));
+    }
+    if let Setting::Computed(inner) = setting {
+        let samples = super::computed::samples(inner).map_err(|fault| fault.about(setting.name()))?;
+        let named = samples.iter().try_for_each(|sample| names::check(sample, target, findings));
+        return named.map_err(|fault| fault.cause().clone().about(setting.name()));
     }
     names::check(setting, target, findings)?;
     values::check(setting, target)
@@ -207,12 +215,13 @@ pub fn merged(base: &Effective, situation: &Situation, allow_unsafe: &[String]) 
     Ok([restart::check(situation)?, new(&warnings(before), warnings(after))].concat())
 }
 
-/// Judges the files and the hardware that the settings depend on, and so needs all of the node's files. `paths` are
-/// those that the change makes. Where the node is not in use they may yet arrive, and are among the warnings returned.
-pub fn dependencies(situation: &Situation, paths: &[PathSetting]) -> Result<Vec<String>> {
+/// Judges the files and the hardware that the settings depend on, and so needs all of the node's files. `planned` has
+/// those that the change places, and `paths` are those that it makes. Where the node is not in use they may yet arrive,
+/// and are among the warnings returned.
+pub fn dependencies(situation: &Situation, planned: &dyn Files, paths: &[PathSetting]) -> Result<Vec<String>> {
     let Situation { files, launch, .. } = *situation;
-    let [before, after] =
-        [situation.before, situation.after].map(|view| dependencies::Node { files, launch, view, paths });
+    let [before, after] = [(files, situation.before), (planned, situation.after)]
+        .map(|(files, view)| dependencies::Node { files, launch, view, paths });
     if let (None, Some(fault)) = (before.drop_in_switch(), after.drop_in_switch()) {
         refuse!("{fault}");
     }

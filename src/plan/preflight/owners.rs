@@ -24,7 +24,7 @@ pub fn daemon(os: Os) -> &'static str {
 pub fn check(disk: &dyn Files, plan: &Plan, runs: Option<bool>) -> Result<()> {
     // Undoing an edit of ours is no fight.
     let is_theirs = |path: &&String| plan.after.files.get(*path).is_some_and(|edit| edit.before.is_some());
-    let kubelets = step::writes(&plan.steps).filter(|write| write.for_kubelet);
+    let kubelets = step::writes(&plan.steps).filter(|write| write.for_kubelet || write.whole.is_some());
     let mut edits = kubelets.map(|write| &write.path).filter(is_theirs).peekable();
     if edits.peek().is_none() {
         return Ok(());

@@ -5,10 +5,11 @@ use serde_json::Value;
 
 use crate::error::{Error, Result, refusal};
 use crate::kubelet::fields;
-use crate::kubelet::key::{Key, key};
+use crate::kubelet::key::{Key, key, keys};
 use crate::kubelet::settings::Setting;
 use crate::kubelet::values::{dotted, is_zero, overlap};
 use crate::kubelet::view::View;
+use crate::plan::files::paths;
 use crate::text::did_you_mean;
 
 #[derive(Clone, Copy)]
@@ -88,6 +89,7 @@ pub fn unsafe_name(entry: &str) -> Option<&'static str> {
 
 /// Whether `setting` sets or removes the unsafe setting `name`.
 pub fn decides(setting: &Setting, name: &str) -> bool {
+    let setting = setting.subject();
     setting.flags().into_iter().any(|(flag, _)| allows(flag, name))
         || setting.config_path().is_some_and(|at| overlap(&at, &dotted(name)))
 }
@@ -105,14 +107,29 @@ pub fn declared(settings: &[Setting], allowed: &[String], nodes_judge: bool) -> 
     let is_unsafe = |(name, when, _): &(Key, When, &str)| match when {
         _ if nodes_judge && *name == DEBUGGING => false,
         When::Becomes(test) => view.get(*name).is_some_and(|value| test(&value)),
+        When::Changes if is_left_to_the_nodes(*name, &view) => false,
         When::Changes => settings.iter().any(|setting| decides(setting, name.name)),
         When::TurnsOff => false,
     };
     UNSAFE.into_iter().filter(is_unsafe).filter_map(|(name, _, why)| permit(name.name, why, allowed).err()).collect()
 }
 
+/// A hardening guide has these declared, most often with the value that the node has.
+fn is_left_to_the_nodes(name: Key, declared: &View) -> bool {
+    keys!["authentication.x509.clientCAFile", "tlsCertFile", "tlsPrivateKeyFile"].contains(&name)
+        && declared.is_set(name) == Some(true)
+}
+
+/// A warning for each of those.
+pub fn left_to_the_nodes(settings: &[Setting], allowed: &[String]) -> Vec<String> {
+    let view = View::of_settings(settings, None);
+    let open = UNSAFE.into_iter().filter(|(name, ..)| is_left_to_the_nodes(*name, &view));
+    let faults = open.filter_map(|(name, _, why)| permit(name.name, why, allowed).err());
+    faults.map(|fault| format!("a node that has another value refuses: {fault}")).collect()
+}
+
 pub fn warnings(allowed: &[String]) -> Vec<String> {
-    let needless = allowed.iter().filter(|entry| unsafe_name(entry).is_none());
+    let needless = allowed.iter().filter(|entry| unsafe_name(entry).is_none() && paths::named_by(entry).is_none());
     let names = UNSAFE.map(|(key, ..)| plain(key.name));
     needless
         .map(|entry| format!("allowUnsafe: {entry:?} names no unsafe setting{}", did_you_mean(entry, names)))

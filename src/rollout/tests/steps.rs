@@ -199,3 +199,40 @@ fn a_node_gets_a_new_pod_only_during_its_turn() {
     fleet.say("n1", Reason::Verified);
     assert_eq!(nodes(&fleet), [""; 0]);
 }
+
+#[test]
+fn a_node_whose_expression_fails_is_no_canary_and_holds_up_no_step() {
+    let mut fleet = Fleet::of(3);
+    fleet.apply("a", &level("1", "rollout: {steps: [{nodes: 100%, holdSeconds: 1}]}"));
+    assert_eq!(fleet.decide(), ["n1"]);
+    fleet.say("n1", Reason::NotComputed);
+    for node in ["n2", "n3"] {
+        assert_eq!(fleet.decide(), [node]);
+        fleet.answer(node);
+        fleet.decide();
+        fleet.wait(2);
+    }
+    fleet.decide();
+    let status = fleet.api.configs["a"].status.clone().unwrap();
+    assert_eq!(
+        (fleet.says("a").as_str(), status.ready, status.failed, status.halt),
+        ("NotComputed Stalled", 2, 1, None)
+    );
+}
+
+#[test]
+fn new_content_is_a_new_revision_of_the_same_generation_and_a_node_that_joins_gets_the_old() {
+    let mut fleet = Fleet::of(2);
+    fleet.apply("a", &level("1", "files: [{path: /etc/a, configMap: {name: m, key: k}, digest: old}]"));
+    fleet.settle();
+    fleet.wait(20);
+    fleet.api.configs.get_mut("a").unwrap().spec.files[0].digest = Some("new".to_owned());
+    assert_eq!(fleet.settle_for_now(), "n1");
+    fleet.join("n3");
+    fleet.settle_for_now();
+    let digests =
+        |fleet: &Fleet| Vec::from_iter(fleet.api.states.values().filter_map(|it| it.spec.files[0].digest.clone()));
+    assert_eq!(digests(&fleet), ["new", "old", "old"]);
+    fleet.settle();
+    assert_eq!((digests(&fleet), outcomes(&fleet)), (vec!["new".to_owned(); 3], vec![Completed; 2]));
+}

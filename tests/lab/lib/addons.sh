@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What pods need of a cluster: routes between its nodes, kube-proxy and CoreDNS. And a Prometheus, for checks.
+# What pods need of a cluster: routes between its nodes, kube-proxy and CoreDNS. And a Prometheus and a registry.
 
 DNS_ADDRESS=$SERVICE_NET.10
 
@@ -75,4 +75,40 @@ start_prometheus() {
   start_daemon prometheus "$CACHE/prometheus/usr/bin/prometheus" --config.file="$STATE/prometheus.yaml" \
     --storage.tsdb.path="$STATE/prometheus" --web.listen-address="$SERVICE_NET.1:9090"
   await inside curl -fs "http://$SERVICE_NET.1:9090/-/ready"
+}
+
+REGISTRY=$NODE_NET.1:5000
+REGISTRY_LOGIN=lab:open-sesame
+
+ask_the_registry() { inside curl -fsS --cacert "$STATE/registry.crt" -u "$REGISTRY_LOGIN" "$@"; }
+
+push_image() { # repository image.tar
+  local blob upload manifest layout=$STATE/layout repository=https://$REGISTRY/v2/$1
+  mkdir -p "$layout" && tar -C "$layout" -xf "$2"
+  for blob in "$layout"/blobs/sha256/*; do
+    upload=$(ask_the_registry -X POST -w '%header{location}' "$repository/blobs/uploads/")
+    ask_the_registry -T "$blob" "$upload&digest=sha256:${blob##*/}"
+  done
+  manifest=$(grep -oE '[0-9a-f]{64}' "$layout/index.json")
+  ask_the_registry -H 'Content-Type: application/vnd.oci.image.manifest.v1+json' \
+    -T "$layout/blobs/sha256/$manifest" "$repository/manifests/1"
+}
+
+# It is its own CA, in registry.crt.
+start_registry() {
+  need_unpacked docker-registry docker-registry
+  new_certificate registry /CN=registry -addext "subjectAltName=IP:${REGISTRY%:*}"
+  perl -e 'print "$ARGV[0]:", crypt($ARGV[1], q($2b$04$) . "." x 22)' "${REGISTRY_LOGIN%:*}" "${REGISTRY_LOGIN#*:}" \
+    >"$STATE/htpasswd"
+  cat >"$STATE/registry.yaml" <<YAML
+version: 0.1
+storage: {filesystem: {rootdirectory: $STATE/registry}}
+auth: {htpasswd: {realm: lab, path: $STATE/htpasswd}}
+http: {addr: "$REGISTRY", tls: {certificate: $STATE/registry.crt, key: $STATE/registry.key}}
+YAML
+  start_daemon registry "$CACHE/docker-registry/usr/bin/docker-registry" serve "$STATE/registry.yaml"
+  await ask_the_registry "https://$REGISTRY/v2/"
+  install -D "$BASE/bin/busybox" "$STATE/pulled/bin/sleep"
+  "$PROJECT/scripts/pack-image" "$STATE/pulled" pulled:1 '["/bin/sleep", "9999"]' "$STATE/pulled.tar"
+  push_image library/pulled "$STATE/pulled.tar"
 }

@@ -60,7 +60,36 @@ pub fn apply_as_it_is(name: &str, spec: &str) {
 
 /// With no hold, no new pod and no watch, unless it names them. Those take minutes, and `checks.rs` has them.
 pub fn apply(name: &str, spec: &str) {
-    let mut config: Value = serde_saphyr::from_str(&manifest(name, spec)).unwrap();
+    apply_quickly(serde_saphyr::from_str(&manifest(name, spec)).unwrap());
+}
+
+/// The same for one of `config/`, on n1, with each first text replaced by the second.
+pub fn apply_recipe(name: &str, edits: &[(&str, &str)]) {
+    let text = std::fs::read_to_string(format!("{}/config/{name}.yaml", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let edit = |text: String, (old, new): &(&str, &str)| {
+        assert!(text.contains(old), "{name} has no {old}");
+        text.replace(old, new)
+    };
+    let mut config: Value = serde_saphyr::from_str(&edits.iter().fold(text, edit)).unwrap();
+    config["spec"]["nodeSelector"] = json!({"matchLabels": {"kubernetes.io/hostname": "n1"}});
+    apply_quickly(config);
+}
+
+/// Waits for the NodeConfig's rollout, which must end well.
+pub fn verified(name: &str) {
+    let config = reaches(&format!("nc/{name}"), "Verified|Refused|NotComputed|RolledBack|RollbackFailed");
+    assert!(has_reason(&config, "Verified"), "{name}: {}", message(&config));
+}
+
+/// Cuts the node's power, and waits for its agent.
+pub fn resize(node: &str, cpus: u8) {
+    sh(node, "sync");
+    lab(&format!("crash {node}"));
+    lab(&format!("boot {node} {cpus}"));
+    eventually("the agent", || is_about_this_kubelet(&get(&format!("ncs/{node}")), node).then_some(()));
+}
+
+fn apply_quickly(mut config: Value) {
     let quick =
         [("canarySeconds", json!(0)), ("watchSeconds", json!(0)), ("checks", json!({"newPod": {"enabled": false}}))];
     for (field, value) in quick {

@@ -6,6 +6,7 @@ use std::sync::Barrier;
 use std::time::Duration;
 
 use crate::cluster::*;
+use crate::files::{NO_CRI, runtime_config};
 
 /// Each with whether the change is one that ends the kubelet.
 const STEPS: [(&str, bool); 12] = [
@@ -29,6 +30,9 @@ const FIRST_POD_RUN: usize = 100;
 /// And for a change of the CPU manager's reservation, with a module to load.
 const STATE_STEPS: [(&str, bool); 2] = [("set_aside", false), ("set_aside", true)];
 const FIRST_STATE_RUN: usize = 200;
+/// And for a file that restarts containerd. A bad one has it serve no CRI.
+const FILE_STEPS: [(&str, bool); 2] = [("runtime_stopped", false), ("runtime_restarted", true)];
+const FIRST_FILE_RUN: usize = 300;
 const MODULES: [&str; 3] = ["ip_vs_rr", "ip_vs_sh", "ip_vs_lc"];
 const FAULTS: [&str; 6] = ["kill", "power", "network", "api", "disk", "hang"];
 /// An agent that hangs is waited for until its deadline, so only these runs of that fault are made.
@@ -52,7 +56,8 @@ impl Run {
         let (steps, index, timeout_seconds) = match number {
             ..FIRST_POD_RUN => (&STEPS[..], number, 40),
             FIRST_POD_RUN..FIRST_STATE_RUN => (&POD_STEPS[..], number - FIRST_POD_RUN, 80),
-            FIRST_STATE_RUN.. => (&STATE_STEPS[..], number - FIRST_STATE_RUN, 40),
+            FIRST_STATE_RUN..FIRST_FILE_RUN => (&STATE_STEPS[..], number - FIRST_STATE_RUN, 40),
+            FIRST_FILE_RUN.. => (&FILE_STEPS[..], number - FIRST_FILE_RUN, 60),
         };
         let (step, is_bad) = steps[index % steps.len()];
         let fault = FAULTS.get(index / steps.len()).unwrap_or_else(|| panic!("there is no run {number}"));
@@ -111,7 +116,10 @@ fn standing(node: &str) -> (serde_json::Value, Vec<String>, String) {
         configz(node),
         argv(node),
         sh(node, "cat /etc/default/kubelet /etc/nodeconfig/*/* /var/lib/kubelet/config.yaml 2>/dev/null || true")
-            + &sh(node, "cat /var/lib/kubelet/cpu_manager_state; ls /sys/module | grep ^ip_vs_ || true"),
+            + &sh(
+                node,
+                "cat /var/lib/kubelet/cpu_manager_state /etc/containerd/config.toml; ls /sys/module | grep ^ip_vs_ || true",
+            ),
     )
 }
 
@@ -125,20 +133,23 @@ fn run_one(node: &str, run: usize, together: &Barrier) -> String {
         .unwrap();
     let mut lines = BufReader::new(trap.stdout.take().unwrap()).lines().map(Result::unwrap);
     lines.next().unwrap();
-    let harm = match (is_bad, has_a_pod) {
-        (false, _) => "",
-        (true, false) => POISON,
-        (true, true) => "clusterDNS: [198.51.100.53]",
+    let harm = match has_a_pod {
+        _ if !is_bad || run >= FIRST_FILE_RUN => "",
+        false => POISON,
+        true => "clusterDNS: [198.51.100.53]",
     };
-    let (policy, module) = match run {
+    let (policy, more) = match run {
         ..FIRST_STATE_RUN => Default::default(),
+        FIRST_FILE_RUN.. => {
+            (String::new(), format!(", {}", runtime_config(if is_bad { NO_CRI } else { "" }, &format!("# run {run}"))))
+        }
         _ => (
             format!("cpuManagerPolicy: static, systemReserved: {{cpu: {run}m}},"),
             format!(", kernelModules: [{}]", MODULES[run % MODULES.len()]),
         ),
     };
     let config = format!("{{podPidsLimit: {limit}, {policy} {harm}}}");
-    let kubelet = format!("kubelet: {{args: {{max-open-files: '{limit}0'}}, config: {config}}}{module}");
+    let kubelet = format!("kubelet: {{args: {{max-open-files: '{limit}0'}}, config: {config}}}{more}");
     let spec = format!("{}, {kubelet}, rollout: {{timeoutSeconds: {timeout_seconds}}}", on(node));
     if has_a_pod {
         apply_as_it_is(node, &spec)
@@ -210,6 +221,11 @@ fn at_length_every_fault_at_every_step() {
 #[test]
 fn at_length_every_fault_while_a_managers_state_is_aside() {
     strike_both_nodes(&chosen(FIRST_STATE_RUN..FIRST_STATE_RUN + STATE_STEPS.len() * (FAULTS.len() - 1)));
+}
+
+#[test]
+fn at_length_every_fault_while_containerd_restarts() {
+    strike_both_nodes(&chosen(FIRST_FILE_RUN..FIRST_FILE_RUN + FILE_STEPS.len() * (FAULTS.len() - 1)));
 }
 
 fn strike_both_nodes(runs: &[usize]) {

@@ -4,12 +4,13 @@ use serde_json::{Value, json};
 
 use crate::cluster::*;
 
-const STATIC: &str = "cpuManagerPolicy: static, reservedSystemCPUs: '0', memoryManagerPolicy: Static, \
-                      evictionHard: {memory.available: 100Mi}";
-
-fn reserving(mebibytes: u32) -> String {
-    let memory = format!("reservedMemory: [{{numaNode: 0, limits: {{memory: {}Mi}}}}]", mebibytes + 100);
-    format!("{N1}, kubelet: {{config: {{{STATIC}, kubeReserved: {{memory: {mebibytes}Mi}}, {memory}}}}}")
+/// `more` goes into its config.
+fn reserve(mebibytes: u32, more: &str) {
+    let [own, sum] = [mebibytes, mebibytes + 100].map(|amount| format!("{amount}Mi"));
+    apply_recipe(
+        "latency-pool",
+        &[("500Mi", &sum), ("400Mi", &own), ("config:\n", &format!("config:\n      {more}\n"))],
+    );
 }
 
 fn saved(manager: &str) -> Value {
@@ -19,10 +20,7 @@ fn saved(manager: &str) -> Value {
 #[test]
 fn a_guaranteed_pod_gets_its_own_cpu_after_a_drain_and_deletion_goes_back() {
     let _lab = fresh();
-    sh("n1", "sync");
-    lab("crash n1");
-    lab("boot n1 3");
-    verified_anew("n1");
+    resize("n1", 3);
     // A stop of the kubelet stops this, where a restart would start it again.
     sh("n1", "printf '[Unit]\nRequires=kubelet.service\n[Service]\nExecStart=/bin/sleep 9999\n' >/run/systemd/system/bound.service
               systemctl daemon-reload; systemctl start bound");
@@ -34,21 +32,20 @@ fn a_guaranteed_pod_gets_its_own_cpu_after_a_drain_and_deletion_goes_back() {
     assert_eq!(cpus(), "0-2");
 
     for mebibytes in [50, 80] {
-        apply("latency", &reserving(mebibytes));
-        let config = reaches("nc/latency", "Verified|Refused|RolledBack|RollbackFailed");
-        assert!(has_reason(&config, "Verified"), "{}", message(&config));
+        reserve(mebibytes, "");
+        verified("latency-pool");
         assert_eq!(cpus(), "1");
         assert_eq!(saved("cpu")["defaultCpuSet"], "0,2");
         let reserved = &saved("memory")["machineState"]["0"]["memoryMap"]["memory"]["systemReserved"];
         assert_eq!(*reserved, json!((mebibytes + 100) << 20));
     }
 
-    apply("latency", &reserving(60).replace("config: {", &format!("config: {{{FATAL}, ")));
-    let config = reaches("nc/latency", "Verified|Refused|RolledBack|RollbackFailed");
+    reserve(60, FATAL);
+    let config = reaches("nc/latency-pool", "Verified|Refused|RolledBack|RollbackFailed");
     assert!(has_reason(&config, "RolledBack") && message(&config).contains(FATAL_WORDS), "{}", message(&config));
     assert_eq!(cpus(), "1");
 
-    lab("kubectl delete nc/latency --timeout=300s");
+    lab("kubectl delete nc/latency-pool --timeout=300s");
     assert_eq!((cpus().as_str(), everything()), ("0-2", original));
     assert_eq!(sh("n1", "systemctl is-active bound"), "active");
 }

@@ -11,17 +11,18 @@ fn a_pod_gets_its_grace_period_at_a_shutdown_where_the_vendor_caps_the_delay() {
         let write = format!("printf '[Login]\\nInhibitDelayMaxSec=3\\n' >{LOGIND}/{name}.conf");
         sh("n1", &format!("mkdir -p {LOGIND}; rm -f {LOGIND}/*; {write}; systemctl restart systemd-logind"));
     };
-    let graceful = |period: &str| format!("{N1}, kubelet: {{config: {{shutdownGracePeriod: {period}}}}}");
     cap("zzz");
-    apply("graceful", &graceful("61s"));
-    assert!(message(&reaches("nc/graceful", "Refused|RolledBack|Verified")).contains("zzz.conf has logind wait"));
+    apply_recipe("graceful-shutdown", &[("60s", "61s")]);
+    assert!(
+        message(&reaches("nc/graceful-shutdown", "Refused|RolledBack|Verified")).contains("zzz.conf has logind wait")
+    );
     cap("unattended-upgrades-logind-maxdelay");
     let delay = "busctl get-property org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager \
                  InhibitDelayMaxUSec";
     let everything = || (files("n1"), sh("n1", &format!("find /etc/systemd -path '*logind*'; {delay}")));
     let original = everything();
-    apply("graceful", &graceful("60s"));
-    reaches("nc/graceful", "Verified");
+    apply_recipe("graceful-shutdown", &[]);
+    reaches("nc/graceful-shutdown", "Verified");
 
     // Only the kubelet runs such a hook, and this one takes far longer than the vendor allows.
     create(&format!(
@@ -35,6 +36,6 @@ fn a_pod_gets_its_grace_period_at_a_shutdown_where_the_vendor_caps_the_delay() {
     assert_eq!(sh("n1", "cat /var/tmp/ended"), "done");
 
     verified_anew("n1");
-    lab("kubectl delete nc/graceful --timeout=240s");
+    lab("kubectl delete nc/graceful-shutdown --timeout=240s");
     assert_eq!(everything(), original);
 }

@@ -99,7 +99,8 @@ fn modules_their_sysctls_and_protected_defaults_come_with_one_restart_and_last_o
 #[test]
 fn a_sysctl_that_cuts_the_node_off_is_undone_by_the_guard_or_the_agent_and_then_blamed() {
     let _lab = fresh();
-    // Once the reverse path filter heeds this mark, it drops every packet from the lab's network.
+    // Once the reverse path filter heeds this mark, it drops every packet from the lab's network, but for those of
+    // connections that are open.
     sh(
         "n1",
         "ip link add void type dummy; ip link set void up; ip route add default dev void table 7; ip rule add fwmark 7 table 7
@@ -118,7 +119,7 @@ END
         &format!("{N1}, sysctls: {{net.ipv4.conf.all.src_valid_mark: '1'}}, rollout: {{timeoutSeconds: 15}}"),
     );
     let failed = reaches("nc/kernel", "RolledBack|Verified|Refused");
-    assert!(message(&failed).contains("twice the node lost the API server"), "{}", message(&failed));
+    assert!(message(&failed).contains("no new connection to the API server"), "{}", message(&failed));
     assert!(sh("n1", "journalctl -u 'nodeconfig-guard-*' -o cat").contains("rolling back a change that was left open"));
     assert_eq!((files("n1"), pid("n1")), original);
 }

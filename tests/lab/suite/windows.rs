@@ -4,7 +4,10 @@ use serde_json::json;
 
 use crate::cluster::*;
 
-const SAMPLE: &str = include_str!("../../../config/azure-windows.yaml");
+/// Without its credential provider, which is a download.
+fn sample() -> &'static str {
+    include_str!("../../../config/azure-windows.yaml").split("    args:\n").next().unwrap()
+}
 
 fn image_path(service: &str) -> String {
     let printed = lab(&format!(r"exec w1 reg query HKLM\SYSTEM\CurrentControlSet\Services\{service} /v ImagePath"));
@@ -21,7 +24,7 @@ fn running() -> Option<String> {
 fn with_level(level: u32) {
     create(&format!(
         "{}  rollout: {{timeoutSeconds: 15, migrationReadySeconds: 2}}\n",
-        SAMPLE.replace("  kubelet:\n", &format!("  kubelet:\n    args: {{v: '{level}'}}\n"))
+        sample().replace("  kubelet:\n", &format!("  kubelet:\n    args: {{v: '{level}'}}\n"))
     ));
 }
 
@@ -37,7 +40,7 @@ fn a_windows_node_is_migrated_repaired_and_rolled_back_even_when_its_agent_is_ki
         || image_path("kubelet") == migrated && running().as_deref() == migrated.strip_prefix(r"c:\k\kubelet.exe ");
     assert_ne!(migrated, original);
 
-    create(&format!("{SAMPLE}  rollout: {{migrationReadySeconds: 2}}\n"));
+    create(&format!("{}  rollout: {{migrationReadySeconds: 2}}\n", sample()));
     assert_eq!(message(&reaches("nc/azure-windows", "Verified|RolledBack|Refused")), "1 of 1 nodes verified");
     assert!(is_migrated() && get("node/w1")["metadata"]["uid"] == uid);
     assert_eq!(

@@ -45,8 +45,8 @@ impl Node {
             launch,
             registration: *registration,
         };
-        let both =
-            restart::check(&situation).and_then(|first| Ok([first, dependencies(&situation, &self.paths)?].concat()));
+        let both = restart::check(&situation)
+            .and_then(|first| Ok([first, dependencies(&situation, situation.files, &self.paths)?].concat()));
         both.map_err(|refusal| refusal.to_string())
     }
 

@@ -28,17 +28,20 @@ pod_before() {
 }
 pod_after() { pod_before; }
 set_aside() { compgen -G '/var/lib/kubelet/*.nodeconfig-old' >/dev/null; }
+runtime_stopped() { [[ ! -d /proc/$old_runtime ]]; }
+runtime_restarted() { [[ /run/containerd/containerd.sock -nt $journal ]]; }
 watched() { ! journalled; }
 
 case $1 in
   pod_* | watched) steps=(pod_before journalled restarted pod_after watched) ;;
+  runtime_*) steps=(journalled runtime_stopped runtime_restarted) ;;
   set_aside) steps=(journalled set_aside) ;;
   *) steps=(journalled armed written restarted healthy rolling_back put_back restarted_back) ;;
 esac
 
 until agent=$(pgrep -f '^/nodeconfig agent'); do sleep 1; done
 look
-old_flags=$flags old_kubelet=$kubelet old_pods=$(echo /var/log/pods/*)
+old_flags=$flags old_kubelet=$kubelet old_pods=$(echo /var/log/pods/*) old_runtime=$(pgrep -ox containerd)
 echo waiting
 for step in "${steps[@]}"; do
   until look; $step; do read -rt 0.01 -u 3; done
