@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::check::{Deadline, Subject};
 use super::facts::{FirstPod, NodeFacts};
-use super::files::{Layer, Placed};
+use super::files::{Layer, Placed, paths};
 use super::kubelet::{self, KubeletPlan};
 use super::preflight::{self, Findings};
 use super::step::{self, Step};
@@ -106,8 +106,8 @@ impl<'a> NodeSnapshot<'a> {
     /// Those of them that a file may restart.
     pub fn readers(&self, request: &Request) -> BTreeSet<String> {
         let asked = request.settings();
-        let named = asked.iter().filter_map(Setting::file).flat_map(|file| &file.restart);
-        named.chain(self.record.placed.values().flat_map(|placed| &placed.restart)).cloned().collect()
+        let named = asked.iter().filter_map(Setting::file).flat_map(paths::readers);
+        named.chain(self.record.placed.values().flat_map(|placed| placed.restart.clone())).collect()
     }
 
     /// It may be run once it has passed `Plan::preflight`.

@@ -1,4 +1,4 @@
-//! The paths at which a file is refused, and those that need their name in `allowUnsafe`.
+//! What a file's path says: that it is refused, that it needs its name in `allowUnsafe`, or who reads it.
 
 use wildmatch::WildMatch;
 
@@ -7,6 +7,7 @@ use crate::error::{Result, refuse};
 use crate::files;
 use crate::kubelet::effective::Effective;
 use crate::plan::Input;
+use crate::plan::check::extend_once;
 use crate::plan::kubelet::KubeletPlan;
 
 /// Patterns for a path in lower case, with forward slashes and spaces between them, and what is true of a file there.
@@ -55,6 +56,24 @@ const UNSAFE: [Rule; 10] = [
     ("/bin/* /sbin/* /lib/* /lib64/* /nix/* /snap/* c:/windows/*", "belongs to the system"),
     ("/usr/bin/* /usr/sbin/* /usr/lib/* /usr/lib64/* /usr/libexec/* /usr/share/*", "belongs to the system"),
 ];
+
+/// A container runtime's own files. Untried, a mistake in one would end the node at its next boot.
+const READ_BY: [Rule; 3] = [
+    (
+        "/etc/containerd/config.toml /etc/containerd/conf*.d/*.toml c:/program?files/containerd/config.toml \
+         /etc/systemd/system/containerd.service*",
+        "containerd",
+    ),
+    ("/etc/crio/crio.conf* /etc/systemd/system/crio.service*", "crio"),
+    ("/etc/docker/daemon.json /etc/systemd/system/docker.service*", "docker"),
+];
+
+/// The services to restart for it: those that it names, and the runtime whose file it is.
+pub fn readers(file: &File) -> Vec<String> {
+    let mut services = file.restart.clone();
+    extend_once(&mut services, rule_for(&file.path, &READ_BY).map(str::to_owned));
+    services
+}
 
 fn rule_for(path: &str, rules: &[Rule]) -> Option<&'static str> {
     let path = path.to_lowercase().replace('\\', "/");

@@ -10,6 +10,8 @@ use crate::plan::{ApplyOptions, Request};
 use crate::testing::from_yaml;
 use crate::testing::simulated::{RUNTIME_CONFIG, Simulated};
 
+type Drift = fn(&Simulated);
+
 const DEFAULTS: &str = "/etc/default/kubelet";
 const PASSWORD: &str = "hunter2abc";
 
@@ -46,7 +48,7 @@ fn containerd(host: &Simulated) -> String {
 async fn a_file_restarts_only_its_service_is_repaired_and_goes_back_with_its_mode() {
     let host = node();
     let original = host.disk.all();
-    let drifts: [(fn(&Simulated), bool); 5] = [
+    let drifts: [(Drift, bool); 5] = [
         (|_| {}, true),
         (|_| {}, false),
         (|host| host.disk.set(RUNTIME_CONFIG, "edited"), true),
@@ -89,7 +91,8 @@ async fn a_runtime_that_exits_serves_nothing_or_forgets_its_pods_gets_its_file_b
     {
         let host = node();
         let original = host.disk.all();
-        let failure = apply(&host, &runtime_config(content)).await.unwrap_err();
+        // Nobody has said who reads it.
+        let failure = apply(&host, &runtime_config(content).replace("containerd.service", "")).await.unwrap_err();
         assert!(failure.reason() == Reason::RolledBack && failure.to_string().contains(cause), "{failure}");
         assert_eq!((host.disk.all(), host.runtime_config.borrow().as_str()), (original, "its own"));
     }

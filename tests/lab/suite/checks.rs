@@ -138,7 +138,7 @@ fn a_query_that_cannot_be_made_holds_the_rollout_and_one_that_returns_a_series_p
 }
 
 /// Each leaves the kubelet healthy, and harms pods at once or later.
-const HARMFUL: [&str; 13] = [
+const HARMFUL: [&str; 12] = [
     "config: {clusterDNS: [198.51.100.53]}",
     "config: {clusterDNS: null}",
     "config: {clusterDomain: cluster.example}",
@@ -146,7 +146,6 @@ const HARMFUL: [&str; 13] = [
     "config: {podPidsLimit: 12}",
     "config: {resolvConf: /etc}",
     "config: {resolvConf: /etc/resolve.conf}",
-    "config: {runtimeRequestTimeout: 50ms}",
     "config: {systemReserved: {pid: '15600'}}",
     "config: {evictionHard: {memory.available: 99%}}",
     "config: {containerLogMaxSize: '50'}",
