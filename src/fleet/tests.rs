@@ -232,3 +232,32 @@ async fn letting_go_of_a_migration_restarts_nothing_as_foreseen() {
     let (_, reason) = after(&host, "n1", NodeConfigStateSpec { sources: vec![source], ..Default::default() }).await;
     assert_eq!((reason, host.files().unwrap().cloud_provider(), host.restarts.get()), (Reason::Unmanaged, files, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_plan_groups_nodes_by_what_their_expressions_give() {
+    let node = member(&host(""), "n1").await;
+    let sized = |(name, cpus): (&str, &str)| {
+        let record =
+            from_yaml(&format!("{{metadata: {{name: {name}}}, status: {{capacity: {{cpu: '{cpus}', memory: 8Gi}}}}}}"));
+        Member { workloads: Workloads { node: record, pods: Vec::new() }, ..node.clone() }
+    };
+    let members = [("a", "4"), ("b", "8"), ("c", "4"), ("d", "2")].map(sized);
+    let planned = config("kubelet: {computed: {config: {podPidsLimit: '12000 / (node.cpus - 2)'}}}");
+    let groups = preview::preview(&[planned], &[], &members).groups;
+    let found = groups.iter().map(|it| (it.nodes.join(""), it.about.changes.first().map(|change| change.to.as_str())));
+    assert_eq!(Vec::from_iter(found), [("d".into(), None), ("ac".into(), Some("6000")), ("b".into(), Some("2000"))]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn audit_and_import_know_the_hosts_settings_where_those_are_verified() {
+    let spec =
+        "files: [{path: /etc/ssh/a, configMap: {name: m, key: k}, digest: '0123456789abcdef'}, {path: /b, content: b}],
+                allowUnsafe: [/etc/ssh/a], sysctls: {vm.swappiness: '1'}";
+    let node = Member { spec: spec_of(&config(spec)), ..member(&host(""), "n1").await };
+    let members = [Member { is_verified: true, ..node.clone() }, node];
+    let names = Vec::from_iter(audit::audit(&members).differences.into_iter().map(|it| it.name));
+    assert_eq!(names, ["files./b", "files./etc/ssh/a", "sysctls.vm.swappiness"]);
+    let [with, without] = members.map(|member| import::import(&member, "a").unwrap().manifest["spec"].take());
+    let files: serde_json::Value = from_yaml("[{path: /etc/ssh/a, configMap: {name: m, key: k}}]");
+    assert_eq!((&with["files"], &with["allowUnsafe"][0], without.get("files")), (&files, &"/etc/ssh/a".into(), None));
+}

@@ -201,3 +201,15 @@ async fn a_secret_is_private_and_is_not_quoted_from_the_kubelets_log() {
     apply(&host, file).await.unwrap();
     assert_eq!(host.mode("/etc/token"), Some(0o600));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_runtime_that_has_died_of_an_edit_is_started_on_the_declared_file_and_checked() {
+    for (content, outcome) in [("new", None), ("no-cri", Some(Reason::RolledBack))] {
+        let host = node();
+        apply(&host, &runtime_config("new")).await.unwrap();
+        host.disk.set(RUNTIME_CONFIG, "crash");
+        host.services.borrow_mut().clear();
+        assert_eq!(apply(&host, &runtime_config(content)).await.err().map(|it| it.reason()), outcome);
+        assert_eq!(host.has_a_runtime(), outcome.is_none());
+    }
+}

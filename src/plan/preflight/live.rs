@@ -10,6 +10,7 @@ use crate::kubelet::effects;
 use crate::kubelet::evidence::{self, Difference, ObservedKubelet};
 use crate::kubelet::key::key;
 use crate::kubelet::process::ServiceState;
+use crate::kubelet::runtime::RuntimeStatus;
 use crate::kubelet::settings::{Setting, cloud_provider};
 use crate::kubelet::view::View;
 use crate::plan::check::{Check, Deadline, Subject, extend_once};
@@ -66,13 +67,16 @@ impl Plan {
 
     /// It comes first, since nothing else can be well without it.
     fn watch_the_runtime(&mut self, live: &LiveFacts) {
-        match live.for_preflight.runtime.clone() {
-            Some(Ok(before)) => {
-                self.checks.insert(0, Check { subject: Subject::Runtime { before }, deadline: Deadline::TIMEOUT });
+        let mends_it = step::restarted(&self.steps).any(|it| matches!(it, ("containerd" | "crio", None)));
+        let before = match live.for_preflight.runtime.clone() {
+            Some(Ok(before)) => before,
+            Some(Err(_)) if mends_it => RuntimeStatus { conditions: vec!["RuntimeReady".to_owned()], pods: Vec::new() },
+            Some(Err(why)) => {
+                return self.warnings.push(format!("the container runtime is not checked through CRI: {why}"));
             }
-            Some(Err(why)) => self.warnings.push(format!("the container runtime is not checked through CRI: {why}")),
-            None => {}
-        }
+            None => return,
+        };
+        self.checks.insert(0, Check { subject: Subject::Runtime { before }, deadline: Deadline::TIMEOUT });
     }
 
     /// The node's files with those that the plan places. A download is there, and empty.
