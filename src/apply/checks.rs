@@ -14,7 +14,7 @@ use crate::host::machine::{Machine, Process};
 use crate::host::probe::Probe;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::evidence;
-use crate::plan::check::{Check, Deadline, FileCheck, Proof, Subject, extend_once};
+use crate::plan::check::{Caller, Check, Deadline, FileCheck, Proof, Subject, extend_once};
 use crate::plan::services::Companion;
 use crate::workloads::health::{Baseline, Progress, Trouble};
 use crate::workloads::new_pod::Outcome;
@@ -123,7 +123,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
                     };
                     at_intervals(2 * POLL, alive, deadline, ask).await?;
                 }
-                Subject::Connection => until(alive, deadline, async || self.connects().await).await?,
+                Subject::Connection(caller) => until(alive, deadline, async || self.connects(*caller).await).await?,
                 Subject::Workloads { before, quiet_after } => {
                     let quiet_from = quiet_after.map(|span| began + span);
                     let ask = async || self.pods_are_well(kubelet, &process, before, quiet_from).await;
@@ -198,8 +198,8 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         }
     }
 
-    async fn connects(&self) -> Result<(), String> {
-        let Err(why) = self.probe.connects(&self.machine).await else { return Ok(()) };
+    async fn connects(&self, caller: Caller) -> Result<(), String> {
+        let Err(why) = Box::pin(self.probe.connects(&self.machine, caller)).await else { return Ok(()) };
         // It is no outage while the connection that we have still works.
         if self.probe.lease_renewed().await.is_err() {
             self.lost_the_api.set(true);

@@ -20,6 +20,7 @@ use crate::kubelet::evidence::ObservedKubelet;
 use crate::kubelet::launch::Launch;
 use crate::kubelet::settings::{PathSetting, Setting, cloud_provider};
 use crate::kubelet::version::KubeletVersion;
+use crate::plan::check::Caller;
 use crate::plan::facts::{Cluster, FirstPod, LiveFacts, NodeFacts, Origin, PreflightFacts};
 use crate::plan::mounts::{MountViews, SOCKET};
 use crate::plan::preflight::owners;
@@ -196,7 +197,9 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         }
         if plan.need == Need::Change {
             let has_a_lease = live.health.as_ref().is_ok_and(|health| health.contains(&"lease"));
-            found.has_an_api_server = has_a_lease || self.probe.connects(&self.machine).await.is_ok();
+            found.callers.extend(has_a_lease.then_some(Caller::Agent));
+            let as_the_kubelet = Box::pin(self.probe.connects(&self.machine, Caller::Kubelet)).await;
+            found.callers.extend(as_the_kubelet.ok().map(|()| Caller::Kubelet));
         }
         if step::restarted(&plan.steps).next().is_some() {
             found.runtime = Some(self.machine.runtime(&kubelet.present().runtime_endpoint()).await);

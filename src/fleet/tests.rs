@@ -244,7 +244,7 @@ async fn a_plan_groups_nodes_by_what_their_expressions_give() {
     let members = [("a", "4"), ("b", "8"), ("c", "4"), ("d", "2")].map(sized);
     let planned = config("kubelet: {computed: {config: {podPidsLimit: '12000 / (node.cpus - 2)'}}}");
     let groups = preview::preview(&[planned], &[], &members).groups;
-    let found = groups.iter().map(|it| (it.nodes.join(""), it.about.changes.first().map(|change| change.to.as_str())));
+    let found = groups.iter().map(|it| (it.nodes.join(""), it.about.changes.last().map(|change| change.to.as_str())));
     assert_eq!(Vec::from_iter(found), [("d".into(), None), ("ac".into(), Some("6000")), ("b".into(), Some("2000"))]);
 }
 

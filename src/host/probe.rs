@@ -28,6 +28,7 @@ use crate::api::state::NodeConfigState;
 use crate::cluster;
 use crate::files::{self, Files};
 use crate::kubelet::effective::Effective;
+use crate::plan::check::Caller;
 use crate::text::causes;
 use crate::workloads::new_pod::{REFUSAL, REQUEST_LABEL, Sighting};
 use crate::workloads::{NodeRecord, PodList, Workloads};
@@ -58,8 +59,8 @@ pub trait Probe {
     /// is no cluster to ask.
     async fn lease_renewed(&self) -> Result<Option<SystemTime>, String>;
 
-    /// Whether the API server answers on a new connection: to us, or where there is no cluster to ask to the kubelet.
-    async fn connects(&self, machine: &impl Machine) -> Result<(), String>;
+    /// Whether the API server answers on a new connection.
+    async fn connects(&self, machine: &impl Machine, caller: Caller) -> Result<(), String>;
 
     /// The Node and its pods. `None` if there is no cluster to ask.
     async fn workloads(&self, machine: &impl Machine) -> Result<Option<Workloads>, String>;
@@ -226,10 +227,12 @@ impl Probe for NetworkProbe {
         Ok(lease.and_then(|lease| Some(lease.spec?.renew_time?.0.into())))
     }
 
-    async fn connects(&self, machine: &impl Machine) -> Result<(), String> {
-        let client = match &self.0 {
-            Some(access) => Client::try_from(access.config.clone()).map_err(|error| causes(&error))?,
-            None => as_the_kubelet(machine).await?,
+    async fn connects(&self, machine: &impl Machine, caller: Caller) -> Result<(), String> {
+        let client = match caller {
+            Caller::Agent => {
+                Client::try_from(self.0.as_ref().ok_or(NO_CLUSTER)?.config.clone()).map_err(|error| causes(&error))?
+            }
+            Caller::Kubelet => as_the_kubelet(machine).await?,
         };
         from_the_api(client.apiserver_version()).await.map(drop)
     }

@@ -9,8 +9,13 @@ fn klog(line: &str) -> Option<(char, &str)> {
 
 /// The higher, the surer that this line gives the cause. A starting kubelet logs many harmless errors.
 fn weight(line: &str) -> u8 {
-    const FATAL: [&str; 4] =
-        ["command failed", "Failed to run kubelet", "Failed to start", "Failed to parse kubelet flag"];
+    const FATAL: [&str; 5] = [
+        "command failed",
+        "Failed to run kubelet",
+        "Failed to start",
+        "Failed to listen",
+        "Failed to parse kubelet flag",
+    ];
     match klog(line) {
         _ if line.starts_with("panic:") || line.starts_with("fatal error:") => 5,
         Some(('F', _)) => 4,
@@ -34,8 +39,18 @@ pub fn fatal(log: &str) -> Option<String> {
     heaviest(log, 4)
 }
 
+/// Without the lines of a kubelet that systemd has started since the last one died.
+fn up_to_the_next_start(log: &str) -> Vec<&str> {
+    let mut lines: Vec<&str> = log.lines().collect();
+    let exit = lines.iter().rposition(|line| klog(line).is_none() && line.contains("Main process exited"));
+    let next =
+        exit.and_then(|exit| Some(exit + lines.iter().skip(exit).position(|line| line.starts_with("Started "))?));
+    lines.truncate(next.unwrap_or(usize::MAX));
+    lines
+}
+
 fn heaviest(log: &str, least: u8) -> Option<String> {
-    let lines: Vec<&str> = log.lines().collect();
+    let lines = up_to_the_next_start(log);
     let weighed = lines.iter().enumerate().map(|(index, line)| (weight(line), index, *line));
     let (_, index, line) = weighed.filter(|(weight, ..)| *weight >= least).max()?;
     let mut words = klog(line).map_or(line, |(_, message)| message).to_owned();
@@ -52,6 +67,13 @@ fn heaviest(log: &str, least: u8) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_error_of_the_kubelet_that_came_next_is_not_the_cause() {
+        let log = "Started kubelet.service\nkubelet.service: Main process exited, code=exited, status=1/FAILURE\n\
+                   E0101 05:00:00.000000 7 a.go:1] ours\nStarted kubelet.service\nE0101 05:00:01.000000 8 a.go:1] theirs";
+        assert_eq!(find(log).unwrap(), "ours");
+    }
 
     const NOISE: &str = "E1225 07:35:21.3  423 log.go:32] \"RuntimeConfig failed\" err=\"x\"\n";
     const SYSTEMD: &str = "kubelet.service: Main process exited, code=exited, status=1/FAILURE\n\

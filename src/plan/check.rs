@@ -43,7 +43,7 @@ pub enum Subject {
         before: RuntimeStatus,
     },
     /// The node can open a connection to the API server. One that is open outlasts many a change that cuts it off.
-    Connection,
+    Connection(Caller),
     File(FileCheck),
     /// A file has exactly this.
     Content {
@@ -61,6 +61,13 @@ pub enum Subject {
         before: Box<Baseline>,
         quiet_after: Option<Duration>,
     },
+}
+
+/// Each has an address of its own for the API server: the agent a Service's, and the kubelet the one in its kubeconfig.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Caller {
+    Agent,
+    Kubelet,
 }
 
 #[derive(Clone, Debug)]

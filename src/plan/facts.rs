@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use super::check::Caller;
 use super::mounts::MountViews;
 use crate::kubelet::effects::Effect;
 use crate::kubelet::evidence::ObservedKubelet;
@@ -76,8 +77,8 @@ pub struct PreflightFacts {
     pub bound_to_the_kubelet: Vec<String>,
     /// Where the plan restarts a service, which may be the container runtime.
     pub runtime: Option<Result<RuntimeStatus, String>>,
-    /// Where the kubelet is to keep running: whether there is an API server that the node reaches.
-    pub has_an_api_server: bool,
+    /// Where the kubelet is to keep running: those that reach the API server now.
+    pub callers: Vec<Caller>,
     pub new_pod: Option<FirstPod>,
     /// Where there is no cluster to ask, as the kubelet's own credentials show them.
     pub workloads: Option<Result<Workloads, String>>,

@@ -30,6 +30,7 @@ use crate::kubelet::trial::{AT_THE_DEAD_END, Trial};
 use crate::kubelet::values;
 use crate::kubelet::version::KubeletVersion;
 use crate::launch;
+use crate::plan::check::Caller;
 use crate::workloads::new_pod::{LOG_LINE, Sighting};
 use crate::workloads::pressure::Usage;
 use crate::workloads::{NodeRecord, Workloads};
@@ -48,7 +49,7 @@ pub const CPU_STATE: &str = "/var/lib/kubelet/cpu_manager_state";
 /// With `crash` in it containerd exits, with `no-cri` it serves nothing, and with `forget` it knows no pod.
 pub const RUNTIME_CONFIG: &str = "/etc/containerd/config.toml";
 
-/// At 8, this sysctl takes the network away. At 7, connections that are open live on.
+/// At 8, this sysctl takes the network away. At 7, it fails only the kubelet's new connections.
 pub const CUTS_OFF: &str = "/proc/sys/net/ipv4/conf/all/arp_ignore";
 
 /// The kubelet misbehaves as `podPidsLimit` tells it to.
@@ -629,9 +630,11 @@ impl Probe for &Simulated {
         Ok(Some(if is_stale { SystemTime::UNIX_EPOCH } else { self.disk.tick() }))
     }
 
-    async fn connects(&self, _: &impl Machine) -> Result<(), String> {
+    async fn connects(&self, _: &impl Machine, caller: Caller) -> Result<(), String> {
         self.reach_the_api().await?;
-        (self.disk.read(CUTS_OFF) != Ok(Some(b"7\n".to_vec()))).then_some(()).ok_or("no route".to_owned())
+        (caller == Caller::Agent || self.disk.read(CUTS_OFF) != Ok(Some(b"7\n".to_vec())))
+            .then_some(())
+            .ok_or("no route".to_owned())
     }
 
     async fn node_alone(&self) -> Result<NodeRecord, String> {

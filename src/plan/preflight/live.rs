@@ -57,8 +57,8 @@ impl Plan {
             _ => self.judge_the_settings(files, facts, options)?,
         }
         live.into_iter().for_each(|live| self.watch_the_runtime(live));
-        if live.is_some_and(|live| live.for_preflight.has_an_api_server) {
-            self.check(Subject::Connection, Deadline::TIMEOUT);
+        for caller in live.iter().flat_map(|live| &live.for_preflight.callers) {
+            self.check(Subject::Connection(*caller), Deadline::TIMEOUT);
         }
         self.arrange_checks(facts, options);
         self.watch = self.watch_terms(options.watch, self.pressures(facts));

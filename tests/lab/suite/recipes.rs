@@ -23,7 +23,7 @@ fn the_cis_recipe_closes_the_kubelet_and_the_swap_recipe_lets_a_pod_swap() {
         let asked = [
             "https://127.0.0.1:10250/pods",
             "127.0.0.1:10255/pods",
-            "--tls-max 1.2 --ciphers ECDHE-RSA-AES128-SHA https://127.0.0.1:10250/pods",
+            "--http1.1 --tls-max 1.2 --ciphers ECDHE-RSA-AES128-SHA https://127.0.0.1:10250/pods",
         ];
         asked.map(|what| sh("n1", &format!("curl -sko /dev/null -w '%{{http_code}}' {what} || true")))
     };

@@ -99,8 +99,8 @@ fn modules_their_sysctls_and_protected_defaults_come_with_one_restart_and_last_o
 #[test]
 fn a_sysctl_that_cuts_the_node_off_is_undone_by_the_guard_or_the_agent_and_then_blamed() {
     let _lab = fresh();
-    // Once the reverse path filter heeds this mark, it drops every packet from the lab's network, but for those of
-    // connections that are open.
+    // Once the reverse path filter heeds this mark, it drops what comes from the kubelet's address of the API server, but
+    // for connections that are open. The agent has another address.
     sh(
         "n1",
         "ip link add void type dummy; ip link set void up; ip route add default dev void table 7; ip rule add fwmark 7 table 7
