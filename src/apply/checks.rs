@@ -83,7 +83,7 @@ pub async fn at_intervals<T>(
             Err(_) => return Err(VerifyError::Late(fault)),
         }
         if Instant::now() > patient_after {
-            pause = Duration::from_millis(500);
+            pause = pause.max(Duration::from_millis(500));
         }
     }
     Err(VerifyError::Exited)

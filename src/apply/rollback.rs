@@ -6,11 +6,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::warn;
 
+use super::checks::at_intervals;
 use super::journal::{PendingTransaction, Phase, Recovery};
 use super::kubelet::Lease;
 use super::transaction::Transaction;
 use super::{Failure, NodeReconciler, saved_state, snapshot};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, io_error};
 use crate::host::machine::{Machine, Process, ServiceState};
 use crate::host::probe::Probe;
 use crate::host::root::Disk;
@@ -20,6 +21,7 @@ use crate::plan::step::{self, FileWrite, Step, Unit};
 
 /// A short timeout may be why the change failed, and must not fail its rollback too.
 const LEAST_FOR_ROLLBACK: Duration = Duration::from_secs(120);
+const BETWEEN_STARTS: Duration = Duration::from_secs(3);
 /// What the holder of a transaction gets beyond its own deadline, for requests that are under way.
 pub const GRACE: Duration = Duration::from_secs(30);
 
@@ -120,7 +122,10 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
             let unit = Unit::service(service);
             outcome = outcome.and(self.stop(&unit, deadline).await);
             if before.is_some() {
-                outcome = outcome.and(self.start(&unit, deadline).await.map(drop));
+                // It may need room on a disk that is full for now.
+                let start = async || self.start(&unit, deadline).await.map(drop).map_err(|fault| fault.to_string());
+                let started = at_intervals(BETWEEN_STARTS, || true, deadline, start).await;
+                outcome = outcome.and(started.map_err(|fault| io_error!("{fault}")));
             }
         }
         outcome

@@ -124,6 +124,8 @@ pub struct Simulated {
     pub runtime_config: RefCell<String>,
     /// Whether the kubelet stops with containerd.
     pub requires_the_runtime: Cell<bool>,
+    /// So many more starts of containerd fail, whatever its file holds.
+    pub failing_starts: Cell<u32>,
     pub modes: RefCell<BTreeMap<String, u32>>,
     /// The requests of the new pods so far.
     pub new_pods: RefCell<Vec<String>>,
@@ -236,7 +238,8 @@ impl Simulated {
         let defined = launch::supervisor(self.os()).read(&self.disk, name).unwrap().map(|found| found.command);
         let mut may_start = self.dependents.borrow().iter().any(|it| it == name) && self.process().is_some();
         if let Some(config) = self.disk.read_text(RUNTIME_CONFIG).unwrap().filter(|_| name == "containerd") {
-            may_start = !config.contains("crash") && !self.services.borrow().contains_key(name);
+            let fails = self.failing_starts.replace(self.failing_starts.get().saturating_sub(1)) > 0;
+            may_start = !fails && !config.contains("crash") && !self.services.borrow().contains_key(name);
             may_start.then(|| self.runtime_config.replace(config));
         }
         let Some(mut argv) = defined.or(may_start.then(|| vec![name.to_owned()])) else { return };

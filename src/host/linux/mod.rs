@@ -232,7 +232,15 @@ impl ServiceControl for LocalMachine {
     }
 
     async fn process_of(&self, service: &str) -> Result<Option<Process>> {
-        Ok(process::read(self.unit(&unit_name(service)).await?.main_pid().await?))
+        let main = self.unit(&unit_name(service)).await?.main_pid().await?;
+        // A start is over once systemd has forked, and in the midst of its exec a process has no command line.
+        for _ in 0..20 {
+            match process::read(main) {
+                None if process::exists(main) => sleep(POLL).await,
+                found => return Ok(found),
+            }
+        }
+        Ok(None)
     }
 
     async fn start_service(&self, service: &str) -> Result<()> {

@@ -213,3 +213,13 @@ async fn a_runtime_that_has_died_of_an_edit_is_started_on_the_declared_file_and_
         assert_eq!(host.has_a_runtime(), outcome.is_none());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rollback_keeps_starting_a_runtime_that_cannot_start_for_a_while() {
+    for (starts, reason) in [(9, Reason::RolledBack), (999, Reason::RollbackFailed)] {
+        let host = node();
+        host.failing_starts.set(starts);
+        assert_eq!(apply(&host, &runtime_config("new")).await.unwrap_err().reason(), reason);
+        assert_eq!((host.disk.text(RUNTIME_CONFIG).as_str(), host.has_a_runtime()), ("its own", starts == 9));
+    }
+}
