@@ -1,5 +1,5 @@
 # Moves Linux nodes to the AWS cloud controller manager, with the credential provider that ECR then needs.
-# docs/migration.md has the order of the steps.
+# docs/migration.md has the order of the steps. The credential provider's config is for kubelet 1.26 and later.
 apiVersion: nodeconfig.dev/v1alpha1
 kind: NodeConfig
 metadata:

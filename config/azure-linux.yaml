@@ -1,6 +1,6 @@
 # Moves Linux nodes to the Azure cloud controller manager, with the credential provider that ACR then needs.
 # cloud-node-manager runs as its usual DaemonSet.
-# docs/migration.md has the order of the steps.
+# docs/migration.md has the order of the steps. The credential provider's config is for kubelet 1.26 and later.
 apiVersion: nodeconfig.dev/v1alpha1
 kind: NodeConfig
 metadata:

@@ -1,5 +1,5 @@
 # Moves Windows nodes to the Azure cloud controller manager, with cloud-node-manager and ACR's credential provider.
-# docs/migration.md has the order of the steps.
+# docs/migration.md has the order of the steps. The credential provider's config is for kubelet 1.26 and later.
 apiVersion: nodeconfig.dev/v1alpha1
 kind: NodeConfig
 metadata:

@@ -210,6 +210,11 @@ pub fn pid(node: &str) -> String {
     sh(node, "pgrep -ox kubelet")
 }
 
+/// Since the node's boot.
+pub fn kubelet_starts(node: &str) -> u32 {
+    sh(node, "journalctl -b _PID=1 | grep -c 'Started kubelet'").parse().unwrap()
+}
+
 pub fn argv(node: &str) -> Vec<String> {
     sh(node, "cat /proc/$(pgrep -ox kubelet)/cmdline").split_terminator('\0').skip(1).map(str::to_owned).collect()
 }

@@ -58,8 +58,7 @@ fn an_image_is_pulled_through_the_mirror_with_the_plugins_credentials_and_deleti
     sh("n1", "systemd-run --collect busybox httpd -f -p 127.0.0.1:8000 -h /var/tmp");
     source("Secret", "login", "stringData", json!({"password": "wrong"}));
     let checksum = sh("n1", "sha256sum /var/tmp/plugin | cut -c-64");
-    let starts = || sh("n1", "journalctl -b _PID=1 | grep -c 'Started kubelet'").parse::<u32>().unwrap();
-    let before = starts();
+    let before = kubelet_starts("n1");
     apply_recipe(
         "credential-provider",
         &[
@@ -81,7 +80,7 @@ fn an_image_is_pulled_through_the_mirror_with_the_plugins_credentials_and_deleti
     becomes("nc/credential-provider", "at a new revision", |it| it["status"]["history"][1]["outcome"] == "Completed");
     pull("pulled");
     lab("kubectl wait pod/pulled --for=condition=Ready --timeout=200s");
-    assert_eq!((starts(), sh("n1", "stat -c %a /etc/kubernetes/password").as_str()), (before + 1, "600"));
+    assert_eq!((kubelet_starts("n1"), sh("n1", "stat -c %a /etc/kubernetes/password").as_str()), (before + 1, "600"));
     let logs = lab("kubectl -n nodeconfig-system logs -l app.kubernetes.io/name --tail=-1");
     let shown = lab("kubectl get nc,ncs,events,controllerrevisions -A -o yaml") + &logs;
     assert!(!shown.contains(PASSWORD) && !shown.contains("b3Blbi1zZXNhbWU"));
@@ -117,4 +116,25 @@ END
     }
     assert!(sh("n1", "journalctl -u 'nodeconfig-guard-*' -o cat").contains("rolling back a change that was left open"));
     assert_eq!((in_pod("on-n1", "echo well").as_str(), container()), ("well", running));
+}
+
+#[test]
+fn the_command_line_applies_every_kind_on_the_node_with_one_restart_and_restores_it() {
+    let _lab = fresh();
+    lab(&format!("copy n1 {} /usr/local/bin/nodeconfig", std::env::var("NODECONFIG_BINARY").unwrap()));
+    let (original, starts) = (everything(), kubelet_starts("n1"));
+    let size = get("node/n1")["status"]["capacity"]["memory"].as_str().unwrap().replace("Ki", "");
+    let computed = "kubelet: {computed: {config: {podPidsLimit: node.memoryBytes / 1024 + node.cpus}}}";
+    let spec = format!("{ALL}, {computed}, kernelModules: [ip_vs_rr], {}", runtime_config("# ours", ""));
+    let run = |line: &str| feed(&["exec", "n1", "sh", "-c", line], &manifest("local", &spec));
+    let planned = run("nodeconfig plan --local -f -");
+    assert!(planned.contains("load ip_vs_rr\nrestart containerd\n") && planned.contains("+# ours"), "{planned}");
+    run("nodeconfig apply --local -f -");
+    assert_eq!(
+        (configz("n1")["podPidsLimit"].as_u64(), kubelet_starts("n1")),
+        (Some(size.parse::<u64>().unwrap() + 1), starts + 1)
+    );
+    assert!(run("nodeconfig apply --local -f -").starts_with("No changes."));
+    sh("n1", "nodeconfig restore --local; test ! -d /sys/module/ip_vs_rr");
+    assert_eq!(everything(), original);
 }

@@ -76,11 +76,10 @@ fn modules_their_sysctls_and_protected_defaults_come_with_one_restart_and_last_o
     assert!(!loaded().contains("ip_vs_rr"));
     assert_eq!((everything(), pid("n1")), (original.clone(), kubelet));
 
-    let starts = || sh("n1", "journalctl -b _PID=1 | grep -c 'Started kubelet'").parse::<u32>().unwrap();
-    let before = starts();
+    let before = kubelet_starts("n1");
     apply("kernel", &format!("{modules}, kubelet: {{config: {{protectKernelDefaults: true}}}}"));
     reaches("nc/kernel", "Verified");
-    assert_eq!(starts(), before + 1);
+    assert_eq!(kubelet_starts("n1"), before + 1);
     sh("n1", "rmmod ip_vs_rr; until test -d /sys/module/ip_vs_rr; do sleep 1; done");
     reaches("ncs/n1", "Verified");
 
@@ -88,7 +87,7 @@ fn modules_their_sysctls_and_protected_defaults_come_with_one_restart_and_last_o
     lab("reboot n1");
     assert_eq!((loaded().as_str(), sh("n1", "sysctl -n net.sctp.rto_min").as_str()), ("dummy ip_vs_rr sctp", "500"));
     verified_anew("n1");
-    assert_eq!((history.turns().as_str(), starts()), ("", 1));
+    assert_eq!((history.turns().as_str(), kubelet_starts("n1")), ("", 1));
     sh("n1", "ip link add kept type dummy");
     lab("kubectl delete nc/kernel --timeout=240s");
     assert_eq!(everything(), original);
