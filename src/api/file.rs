@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::json;
 
-use super::service::Download;
+use super::service::{Download, stem};
 use crate::files::{self, Os};
 
 pub const MAX_FILES: usize = 32;
@@ -92,7 +92,7 @@ impl File {
     /// As one of a node's settings, which names its content where that has a name.
     pub(crate) fn normal(&self) -> Self {
         let content = self.content.as_ref().filter(|_| self.digest.is_none()).cloned();
-        let restart = self.restart.iter().map(|name| name.trim_end_matches(".service").to_owned()).collect();
+        let restart = self.restart.iter().map(|name| stem(name).to_owned()).collect();
         let download = self.download.clone().map(|it| Download { sha256: it.sha256.to_lowercase(), ..it });
         Self { path: normal_path(&self.path), content, restart, download, ..self.clone() }
     }

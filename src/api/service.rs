@@ -27,6 +27,11 @@ pub struct Service {
     pub download: Option<Download>,
 }
 
+/// A service's name, without what systemd adds to it.
+pub fn stem(service: &str) -> &str {
+    service.trim_end_matches(".service")
+}
+
 /// A program or a file to fetch, of at most 512 MiB and within `rollout.timeoutSeconds`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]

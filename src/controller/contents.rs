@@ -89,7 +89,8 @@ impl<'a> Store<'a> {
             let old = stored(cluster, &name);
             let mut new = old.clone();
             new.retain(|digest, _| given.contains(digest) || good.iter().any(|text| text.contains(digest)));
-            new.extend(present.clone().into_iter().filter(|(digest, _)| store_of(digest) == name));
+            let own = present.iter().filter(|(digest, _)| store_of(digest) == name);
+            new.extend(own.map(|(digest, bytes)| (digest.clone(), bytes.clone())));
             if new.keys().eq(old.keys()) || self.failures.contains_key(&name) {
                 continue;
             }

@@ -20,6 +20,9 @@ pub const MAX_BYTES: u64 = 1 << 20;
 /// in hexadecimal, and writing that puts the program with that checksum there.
 pub const BY_CHECKSUM: &str = "/.sha256";
 
+/// The kernel's settings, as files.
+pub const SYSCTLS: &str = "/proc/sys";
+
 /// A link to this masks a file, which then reads as empty.
 pub const DEV_NULL: &str = "/dev/null";
 
@@ -91,6 +94,15 @@ pub fn parent(path: &str) -> &str {
         Some((directory, _)) if !directory.is_empty() => directory,
         _ => "/",
     }
+}
+
+pub fn by_checksum(path: &str) -> String {
+    format!("{BY_CHECKSUM}{path}")
+}
+
+/// The file's own path, whether or not `path` names it by its checksum.
+pub fn own_path(path: &str) -> &str {
+    path.strip_prefix(BY_CHECKSUM).unwrap_or(path)
 }
 
 pub fn file_name(path: &str) -> &str {

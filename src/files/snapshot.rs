@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{BY_CHECKSUM, Entry, Files, Os, file_name, parent};
+use super::{Entry, Files, Os, file_name, own_path, parent};
 use crate::error::Result;
 
 type Answers<T> = BTreeMap<String, Result<T>>;
@@ -37,9 +37,8 @@ impl Reads {
 
     /// The directories in which a change could give another answer.
     pub fn directories(&self, files: &dyn Files) -> BTreeSet<String> {
-        let named = self.contents.keys().chain(self.selections.keys());
-        let named = named.map(|path| path.strip_prefix(BY_CHECKSUM).unwrap_or(path).to_owned());
-        let parents = named.flat_map(|path| [path.clone(), files.resolve(&path).unwrap_or_default()]);
+        let named = self.contents.keys().chain(self.selections.keys()).map(|path| own_path(path));
+        let parents = named.flat_map(|path| [path.to_owned(), files.resolve(path).unwrap_or_default()]);
         parents.map(|path| parent(&path).to_owned()).chain(self.listings.keys().cloned()).collect()
     }
 }

@@ -39,6 +39,7 @@ use self::kubelet::KubeletPlan;
 use self::step::{FileWrite, Step, Unit};
 use self::watch::WatchTerms;
 use crate::api::service::Download;
+use crate::api::state::SettingEvidence;
 use crate::error::Result;
 use crate::files::{Files, Os, Overlay, Reads};
 use crate::kubelet::secrets::Secrets;
@@ -162,6 +163,11 @@ impl Plan {
 
     fn check(&mut self, subject: Subject, deadline: Deadline) {
         self.checks.push(Check { subject, deadline });
+    }
+
+    /// It counts only for as long as the node needs no change.
+    fn add_evidence(&mut self, evidence: &SettingEvidence) {
+        self.proof.iter_mut().for_each(|proof| proof.add(evidence.clone()));
     }
 
     /// `owned` is all that the kind has changed once the writes are made.

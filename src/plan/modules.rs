@@ -110,7 +110,7 @@ impl Kind for Modules {
                 let first = Edit { before: None, after: Some(b"live\n".to_vec()) };
                 plan.after.files.extend((!own.contains(name)).then(|| (state_of(name), first)));
             }
-            plan.proof.iter_mut().for_each(|proof| proof.add(evidence.clone()));
+            plan.add_evidence(&evidence);
             // Nothing shows a module that is built in, and every kernel has this file.
             let path = if is_loadable { state_of(name) } else { "/proc/version".to_owned() };
             let fault = format!("{}: the kernel has not kept it; see `dmesg` on the node", setting.name());

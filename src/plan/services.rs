@@ -58,7 +58,7 @@ impl Companion {
     }
 
     fn program_by_checksum(&self, files: &dyn Files) -> Result<String> {
-        files.resolve(&format!("{BY_CHECKSUM}{}", self.program))
+        files.resolve(&crate::files::by_checksum(&self.program))
     }
 
     pub fn setting_name(&self) -> String {

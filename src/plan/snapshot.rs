@@ -222,7 +222,7 @@ impl Plan {
     fn arrange_steps(&mut self, facts: &NodeFacts) {
         if let Some(live) = facts.live() {
             let mut dependents = live.dependents.clone();
-            dependents.retain(|name| step::stopped(&self.steps).all(|unit| unit.name != *name));
+            dependents.retain(|name| !step::stops(&self.steps, name));
             self.steps.extend(self.restarts().then_some(Step::RestartKubelet { dependents, states: Vec::new() }));
             self.steps.extend((!self.steps.is_empty()).then_some(Step::Reload));
         }

@@ -127,7 +127,7 @@ impl FileWrite {
 
     /// Whether this is a whole file that has been written or removed since the process started.
     pub fn postdates(&self, process: &Process, files: &dyn Files) -> bool {
-        let own = self.path.strip_prefix(BY_CHECKSUM).unwrap_or(&self.path);
+        let own = crate::files::own_path(&self.path);
         let mut upwards = std::iter::successors(Some(own), |path| (*path != "/").then(|| crate::files::parent(path)));
         self.whole.is_some() && upwards.find_map(|path| files.changed_at(path)).is_some_and(|at| at > process.started)
     }
@@ -184,6 +184,10 @@ pub fn saved_states(steps: &[Step]) -> impl Iterator<Item = &SavedState> {
 
 pub fn stopped(steps: &[Step]) -> impl Iterator<Item = &Unit> {
     steps.iter().filter_map(|step| if let Step::Stop { unit, .. } = step { Some(unit) } else { None })
+}
+
+pub fn stops(steps: &[Step], name: &str) -> bool {
+    stopped(steps).any(|unit| unit.name == name)
 }
 
 /// Each service with the instance that ran before.

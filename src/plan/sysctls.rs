@@ -13,7 +13,7 @@ use super::undo::without_our_files;
 use super::{Edit, Edits, Input, Kind, Need, Plan};
 use crate::api::state::SettingEvidence;
 use crate::error::{Result, refusal, refuse};
-use crate::files::{self, Files, Os};
+use crate::files::{self, Files, Os, SYSCTLS};
 use crate::kubelet::defaults;
 use crate::kubelet::key::key;
 use crate::kubelet::launch::OWN_FILE_HEADER;
@@ -21,7 +21,6 @@ use crate::kubelet::settings::Setting;
 use crate::kubelet::view::View;
 use crate::launch::systemd::sysctl::{at_boot, swap_separators};
 
-const KERNEL: &str = "/proc/sys";
 /// Named to sort last, since the last file wins.
 const AT_BOOT: &str = "/etc/sysctl.d/zz-nodeconfig.conf";
 const MAX_SYSCTLS: usize = 128;
@@ -54,7 +53,7 @@ fn value_in(bytes: &Option<Vec<u8>>) -> Option<String> {
 }
 
 fn path_of(name: &str) -> String {
-    files::join(KERNEL, &swap_separators(name))
+    files::join(SYSCTLS, &swap_separators(name))
 }
 
 fn by_name(settings: &[Setting]) -> BTreeMap<&str, String> {
@@ -97,7 +96,7 @@ impl Kind for Sysctls {
 
     fn owns(&self, _: Os, path: &str, _: &Edit) -> bool {
         // The journal has its path with every link followed.
-        path.ends_with(AT_BOOT.trim_start_matches("/etc")) || files::beneath(KERNEL, path).is_some()
+        path.ends_with(AT_BOOT.trim_start_matches("/etc")) || files::beneath(SYSCTLS, path).is_some()
     }
 
     fn holds(&self, setting: &Setting, files: &dyn Files, _: Option<&str>) -> bool {
@@ -117,7 +116,7 @@ impl Kind for Sysctls {
             refuse!("sysctls: a node may have at most {MAX_SYSCTLS}; declare fewer");
         }
         let (mut values, file): (Edits, Edits) =
-            input.owned.clone().into_iter().partition(|(path, _)| files::beneath(KERNEL, path).is_some());
+            input.owned.clone().into_iter().partition(|(path, _)| files::beneath(SYSCTLS, path).is_some());
         let nodes_own = for_every_boot(input.files, &file, &wanted, protected, plan)?;
         for (name, value, _) in protected.iter().filter(|(name, ..)| !wanted.contains_key(name)) {
             if input.facts.live().is_some() {
@@ -234,7 +233,7 @@ impl Sysctl<'_> {
         }
         let evidence = ["kernel", "boot"].map(str::to_owned).into();
         let evidence = self.is_asked.then(|| SettingEvidence { name: format!("sysctls.{name}"), evidence });
-        plan.proof.iter_mut().zip(evidence.clone()).for_each(|(proof, evidence)| proof.add(evidence));
+        evidence.iter().for_each(|evidence| plan.add_evidence(evidence));
         let fault = format!("sysctls.{name}: {fault}");
         plan.check(Subject::File(FileCheck { path, words: Some(value.to_owned()), evidence, fault }), Deadline::Now);
         Ok(())

@@ -20,9 +20,7 @@ use self::retry::{may_be_in_use, with_retries};
 use super::platform::fs as os;
 use crate::api::service::Download;
 use crate::error::{Error, Result, io_error, refuse};
-use crate::files::{self, BY_CHECKSUM, DEV_NULL, Entry, Files, Os};
-
-const SYSCTLS: &str = "/proc/sys";
+use crate::files::{self, BY_CHECKSUM, DEV_NULL, Entry, Files, Os, SYSCTLS};
 
 /// The writes that a transaction makes. Each is atomic, and durable when it returns.
 pub trait Disk: Files {
@@ -140,7 +138,7 @@ impl Root {
     }
 
     fn place(&self, resolved: &str) -> PathBuf {
-        let resolved = resolved.strip_prefix(BY_CHECKSUM).unwrap_or(resolved);
+        let resolved = files::own_path(resolved);
         if self.layout != Layout::Drives {
             return self.directory.join(resolved.trim_start_matches('/'));
         }
@@ -202,7 +200,7 @@ impl Files for Root {
 
     fn resolve(&self, path: &str) -> Result<String> {
         if let Some(program) = files::beneath(BY_CHECKSUM, path) {
-            return Ok(format!("{BY_CHECKSUM}{}", self.resolve(program)?));
+            return Ok(files::by_checksum(&self.resolve(program)?));
         }
         // Most paths hold no link, and one system call can tell.
         if self.layout == Layout::Linux && files::clean(path) == path && os::surely_has_no_link(&self.place(path)) {

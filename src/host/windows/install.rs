@@ -38,7 +38,7 @@ impl LocalMachine {
     fn copy_guard(&self) -> Result<String> {
         let checksum = with_own_binary(|path| checksum_of(&path))?;
         let place = format!("{}/guard-{}.exe", Os::Windows.state_directory(), checksum.get(..12).unwrap_or_default());
-        if self.disk.read(&format!("{}{place}", files::BY_CHECKSUM))?.is_none_or(|found| found != checksum.as_bytes()) {
+        if self.disk.read(&files::by_checksum(&place))?.is_none_or(|found| found != checksum.as_bytes()) {
             self.disk.drives.write_from(&place, with_own_binary(File::open)?, 0)?;
         }
         Ok(place)

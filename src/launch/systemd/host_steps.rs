@@ -77,7 +77,7 @@ pub fn prepare(files: &mut Overlay, service: &str, step: &HostStep) -> Result<Op
 
 /// Whether the node declares this mount itself.
 fn is_declared(files: &dyn Files, name: &str, source: &str, target: &str) -> Result<bool> {
-    let table = String::from_utf8_lossy(&files.read("/etc/fstab")?.unwrap_or_default()).into_owned();
+    let table = super::conf_files::text_of(files, "/etc/fstab")?;
     let in_table = table.lines().find_map(|line| {
         let mut fields = line.split_whitespace().map(|field| field.replace("\\040", " "));
         let (what, place) = fields.next().zip(fields.next())?;

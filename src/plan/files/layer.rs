@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::paths;
 use crate::api::file::File;
 use crate::error::{Result, refusal, refuse};
-use crate::files::{self, BY_CHECKSUM, Files, Os, Overlay};
+use crate::files::{self, Files, Os, Overlay};
 use crate::kubelet::effective::Effective;
 use crate::kubelet::launch::Launch;
 use crate::kubelet::settings::Setting;
@@ -74,7 +74,7 @@ fn whereabouts(files: &dyn Files, file: &File) -> Result<(String, String, Vec<u8
     let path = files::resolve_to_write(files, &os.locate("/", &file.path))?;
     paths::require_writable(&os.native(&path))?;
     Ok(match (&file.download, file.bytes()) {
-        (Some(download), _) => (path.clone(), format!("{BY_CHECKSUM}{path}"), download.sha256.clone().into()),
+        (Some(download), _) => (path.clone(), files::by_checksum(&path), download.sha256.clone().into()),
         (None, Some(bytes)) => (path.clone(), path, bytes.to_vec()),
         (None, None) => refuse!("{}", file.fault.as_deref().unwrap_or("its content is not at hand; try again")),
     })
@@ -88,7 +88,7 @@ pub(super) fn is_there(files: &dyn Files, file: &File) -> Result<bool> {
 impl Entry {
     fn declared(files: &dyn Files, record: &Record, file: &File) -> Result<Self> {
         let (path, key, content) = whereabouts(files, file)?;
-        let other_key = if key == path { format!("{BY_CHECKSUM}{path}") } else { path.clone() };
+        let other_key = if key == path { files::by_checksum(&path) } else { path.clone() };
         if record.files.contains_key(&other_key) {
             refuse!("cannot turn from a download into another kind of file, or back; withdraw it first");
         }
@@ -112,12 +112,13 @@ impl Entry {
             refuse!("the node has another file there, which others may read; choose another path, or remove it");
         }
         let mode = file.declared_mode().or(original.mode).unwrap_or(DEFAULT_MODE);
+        let restart = paths::readers(file);
         Ok(Self {
             name: file.name(),
             declared: Some(file.clone()),
             wanted: Version { content: Some(content), mode: Some(mode) },
-            is_established: placed.is_some_and(|placed| placed.restart == paths::readers(file)),
-            restart: paths::readers(file),
+            is_established: placed.is_some_and(|placed| placed.restart == restart),
+            restart,
             path,
             key,
             now,
@@ -156,7 +157,7 @@ impl Layer {
         }
         for (key, placed) in &record.placed {
             let Some(edit) = record.files.get(key).filter(|_| !this.covers(key)) else { continue };
-            let path = key.strip_prefix(BY_CHECKSUM).unwrap_or(key).to_owned();
+            let path = files::own_path(key).to_owned();
             let name = format!("files.{}", files.os().native(&path));
             let now = Version { content: files.read(key)?, mode: files.mode(&path) };
             if now.content != edit.after || files.resolve(key)? != *key {

@@ -82,7 +82,7 @@ fn plan_one(entry: &Entry, input: &Input, plan: &mut Plan) -> Result<()> {
     if let Some(content) = wanted.content.filter(|_| is_asked_for) {
         let evidence = ["content"].into_iter().chain(has_readers.then_some("restart")).map(str::to_owned).collect();
         let evidence = SettingEvidence { name: entry.name.clone(), evidence };
-        plan.proof.iter_mut().for_each(|proof| proof.add(evidence.clone()));
+        plan.add_evidence(&evidence);
         let content = Bytes(content.into());
         plan.check(Subject::Content { path: key.clone(), content, mode: wanted.mode, evidence }, Deadline::Now);
     }

@@ -1,6 +1,7 @@
 //! The services that read a file only when they start. Each is restarted once, however many of its files change.
 
 use super::layer::Entry;
+use crate::api::service::stem;
 use crate::error::{Result, refuse};
 use crate::files::{self, Files};
 use crate::kubelet::effective::Effective;
@@ -13,10 +14,6 @@ use crate::plan::{Need, Obstacle, Plan};
 
 /// The kubelet reads what these flags name once, and exits on what it cannot use.
 const READ_AT_START: [&str; 2] = ["image-credential-provider-config", "cloud-config"];
-
-fn stem(service: &str) -> &str {
-    service.trim_end_matches(".service")
-}
 
 fn is_the_kubelet(service: &str, kubelet: &KubeletPlan) -> bool {
     ["kubelet", stem(&kubelet.files.target.launch.service)].iter().any(|it| it.eq_ignore_ascii_case(stem(service)))
@@ -64,7 +61,7 @@ pub(super) fn plan(
         let process = live.services.get(service);
         match process {
             _ if is_the_kubelet(service, &plan.kubelet) => continue,
-            _ if step::stopped(&plan.steps).any(|unit| unit.name == *service) => {}
+            _ if step::stops(&plan.steps, service) => {}
             Some(process) if !changes && !is_stale(process) => {
                 plan.proof.iter_mut().for_each(|proof| extend_once(&mut proof.services, [process.clone()]));
             }
@@ -107,7 +104,7 @@ fn restart(
     if !kubelet.is_empty() {
         plan.require(Need::Restart, format!("the kubelet stops with {service}"));
     }
-    dependents.retain(|name| step::stopped(&plan.steps).all(|unit| unit.name != stem(name)));
+    dependents.retain(|name| !step::stops(&plan.steps, stem(name)));
     plan.steps.extend(dependents.iter().map(|name| Step::Start { unit: Unit::service(stem(name)) }));
     let instance = process.map(|process| process.instance.clone());
     plan.steps.push(Step::Restart { service: service.to_owned(), instance, dependents });

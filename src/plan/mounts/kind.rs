@@ -36,7 +36,7 @@ impl Kind for Mounts {
             match views.prove(setting) {
                 Ok(evidence) => {
                     holding.push(setting.name());
-                    plan.proof.iter_mut().for_each(|proof| proof.add(evidence.clone()));
+                    plan.add_evidence(&evidence);
                 }
                 Err(fault) if own.is_empty() && !is_contained && kubelet_holds => refuse!(
                     "{fault}; check the node's own mounts, and any setting in the kubelet's unit that isolates it"

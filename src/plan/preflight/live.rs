@@ -4,6 +4,7 @@
 use super::saved_state::{self, Outdated};
 use super::{Registration, Situation, owners};
 use crate::api::rollout::DrainPolicy;
+use crate::api::service::stem;
 use crate::error::{Result, refusal, refuse};
 use crate::files::{self, BY_CHECKSUM, Files, Os, Overlay};
 use crate::kubelet::effects;
@@ -159,7 +160,7 @@ impl Plan {
 /// That takes a stop of the kubelet, which stops more than a restart does.
 fn set_aside(steps: &mut [Step], outdated: &[Outdated], live: &LiveFacts) {
     let mut bound = live.for_preflight.bound_to_the_kubelet.clone();
-    bound.retain(|name| step::stopped(steps).all(|unit| unit.name != name.trim_end_matches(".service")));
+    bound.retain(|name| !step::stops(steps, stem(name)));
     for step in steps {
         if let Step::RestartKubelet { dependents, states } = step {
             extend_once(dependents, bound.clone());
