@@ -130,9 +130,19 @@ pub fn image_pattern(text: &str) -> Checked {
     })
 }
 
-pub fn log_directory(text: &str) -> Checked {
+fn without_its_drive(text: &str) -> String {
     let on_a_drive = text.split_once(':').filter(|(drive, _)| crate::files::is_drive(drive));
-    let path = on_a_drive.map_or(text, |(_, path)| path).replace('\\', "/");
+    on_a_drive.map_or(text, |(_, path)| path).replace('\\', "/")
+}
+
+pub fn absolute(text: &str) -> Checked {
+    const VARIES: &str =
+        "a relative path means another file in a drop-in than in the main config; give an absolute one";
+    require(text.is_empty() || without_its_drive(text).starts_with('/'), || Fault::Harmful(VARIES.to_owned()))
+}
+
+pub fn log_directory(text: &str) -> Checked {
+    let path = without_its_drive(text);
     require(path.starts_with('/'), || Fault::Harmful(RELATIVE.to_owned()))?;
     require(text.is_ascii(), || "must have only ASCII characters")?;
     require(

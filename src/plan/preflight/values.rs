@@ -67,6 +67,10 @@ const SIGNALS: &str = "memory.available allocatableMemory.available nodefs.avail
 const FLAG_NEEDS_A_VALUE: &str = "authorization.mode cgroupDriver containerLogMaxSize containerRuntimeEndpoint \
     cpuManagerPolicy hairpinMode logging.format memoryManagerPolicy topologyManagerPolicy topologyManagerScope";
 
+/// The kubelet takes a relative one from the directory of its main config, but in a drop-in from its working directory.
+const PATHS: &str =
+    "authentication.x509.clientCAFile resolvConf staticPodPath tlsCertFile tlsPrivateKeyFile volumePluginDir";
+
 /// One value of a field, with what else decides how the kubelet reads it.
 #[derive(Clone, Copy)]
 struct Leaf<'a> {
@@ -198,6 +202,7 @@ impl Leaf<'_> {
                     text == "UnlimitedSwap" && !target.may_be(..30) || text == "NoSwap" && !target.may_be(30..);
                 require(!is_gone, || "1.30 replaced UnlimitedSwap with NoSwap")
             }
+            name if !is_flag && lists(PATHS, name) => formats::absolute(text),
             "podLogsDir" => formats::log_directory(text),
             "preloadedImagesVerificationAllowlist" => formats::image_pattern(text),
             "reservedSystemCPUs" => {

@@ -37,6 +37,8 @@ fn a_mistake_in_a_value_is_named_once() {
             "needs the logging format text",
         ),
         ("config: {tracing: {endpoint: 'http://localhost:4317'}}", "not a gRPC address"),
+        ("config: {resolvConf: resolv.conf}", "means another file in a drop-in"),
+        ("config: {authentication: {x509: {clientCAFile: pki/ca.crt}}}", "give an absolute one"),
         ("config: {podLogsDir: /logs/}", "no slash at its end"),
         ("config: {memoryReservationPolicy: TieredReservation}", "needs the feature gate MemoryQoS"),
         ("config: {preloadedImagesVerificationAllowlist: ['example.com/a:1']}", "no tag or digest"),
