@@ -126,6 +126,44 @@ fn inspect_gives_what_each_fixture_expects() {
     }
 }
 
+/// What nodeconfig refuses of the trees in the shape of public projects, with words of the refusal.
+const REFUSED_IN_THE_SURVEY: [(&str, &str); 2] =
+    [("microshift", "within MicroShift"), ("nixos", "NixOS's configuration")];
+
+#[test]
+fn the_set_ups_of_public_projects_are_read_changed_and_restored() {
+    for name in tree::names_in("survey") {
+        let (bench, place) = (Bench::new(&format!("survey/{name}")), "--root root --kubelet-version 1.31.4");
+        bench.manifest(format!(
+            "{HEAD}  kubelet: {{args: {{v: '7'}}, config: {{podsPerCore: 71, containerLogMaxFiles: 9}}, \
+             featureGates: {{NodeLogQuery: true}}}}"
+        ));
+        if let Some((_, cause)) = REFUSED_IN_THE_SURVEY.iter().find(|(refused, _)| *refused == name) {
+            bench.refuses(cause);
+            continue;
+        }
+        let expected: Value = serde_json::from_slice(&fs::read(bench.0.path().join("expected.json")).unwrap()).unwrap();
+        let (original, found) = (bench.snapshot(), bench.ok(&format!("inspect {place} -o json")).json());
+        for key in ["argv", "cloudProvider", "featureGates"] {
+            assert_eq!(found[key], expected[key], "{name}: {key}");
+        }
+        let shown = bench.ok(&format!("inspect {place}")).out;
+        for (flag, value) in expected["flags"].as_object().into_iter().flatten() {
+            let value = value.as_str().unwrap();
+            let has_it = [format!("--{flag}={value} "), format!("--{flag} ")].iter().any(|word| shown.contains(word));
+            assert!(has_it && (value == "true" || shown.contains(value)), "{name}: --{flag}\n{shown}");
+        }
+
+        bench.ok(&format!("apply -f nc.yaml {place}"));
+        let now = bench.ok(&format!("inspect {place} -o json")).json();
+        let values = ["logging.verbosity", "podsPerCore", "containerLogMaxFiles"]
+            .map(|key| &now["settings"][format!("config.{key}")]["value"]);
+        assert_eq!(json!([values, now["featureGates"]["NodeLogQuery"]]), json!([[7, 71, 9], true]), "{name}");
+        bench.ok("restore --root root");
+        assert!(bench.snapshot() == original, "{name}");
+    }
+}
+
 #[test]
 fn inspect_and_plan_read_as_their_snapshots_do() {
     let bench = Bench::new("kubeadm");

@@ -84,7 +84,11 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
     /// What can be seen of `process` without asking it.
     pub fn glance(&self, kubelet: &Effective, process: &Process) -> ObservedKubelet {
         let paths = kubelet.config_files().map(|file| &file.path).chain(&kubelet.config_dir);
-        let is_newer = |path: &&String| self.machine.disk().changed_at(path).is_none_or(|at| at > process.started);
+        // A supervisor writes some of them after its own start, which is what counts as its child's.
+        let is_its_own = |path: &str| kubelet.launch.embedding.is_some() && kubelet.launch.rewrites(path);
+        let is_newer = |path: &&String| {
+            !is_its_own(path) && self.machine.disk().changed_at(path).is_none_or(|at| at > process.started)
+        };
         let newer_files = paths.filter(is_newer).cloned().collect();
         let seen = ObservedKubelet {
             command_line: kubelet.launch.visible(&process.argv),

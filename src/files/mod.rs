@@ -71,6 +71,11 @@ pub trait Files {
         true
     }
 
+    /// On a live node, the units that own its kubelet and that one's ancestors, or did when it last ran.
+    fn kubelet_owners(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     fn read_text(&self, path: &str) -> Result<Option<String>> {
         let Some(bytes) = self.read(path)? else { return Ok(None) };
         let line_at = |bytes: &[u8], end: usize| 1 + bytes.iter().take(end).filter(|byte| **byte == b'\n').count();

@@ -14,11 +14,13 @@ pub struct Overlay<'a> {
     open: Option<Vec<String>>,
     /// The modes of the files that are placed whole, and that nothing may edit.
     placed: BTreeMap<String, u32>,
+    /// The files in which an edit would not last.
+    closed: Vec<String>,
 }
 
 impl<'a> Overlay<'a> {
     pub fn new(below: &'a dyn Files) -> Self {
-        Self { below, edits: BTreeMap::new(), open: None, placed: BTreeMap::new() }
+        Self { below, edits: BTreeMap::new(), open: None, placed: BTreeMap::new(), closed: Vec::new() }
     }
 
     pub fn put(&mut self, path: &str, content: Option<Vec<u8>>) -> Result<()> {
@@ -48,6 +50,15 @@ impl<'a> Overlay<'a> {
         Ok(())
     }
 
+    /// Makes `may_edit` false of these files.
+    pub fn close<'p>(&mut self, paths: impl IntoIterator<Item = &'p String>) {
+        self.closed.extend(paths.into_iter().filter_map(|path| self.below.resolve(path).ok()));
+    }
+
+    pub fn is_closed(&self, path: &str) -> bool {
+        !self.closed.is_empty() && self.resolve(path).is_ok_and(|real| self.closed.contains(&real))
+    }
+
     pub fn edits(&self) -> &BTreeMap<String, Option<Vec<u8>>> {
         &self.edits
     }
@@ -64,7 +75,11 @@ impl Files for Overlay<'_> {
 
     fn is_open(&self, path: &str) -> bool {
         let is_listed = self.open.as_ref().is_none_or(|open| open.iter().any(|open| open == path));
-        is_listed && !self.placed.contains_key(path) && self.below.is_open(path)
+        is_listed && !self.is_closed(path) && !self.placed.contains_key(path) && self.below.is_open(path)
+    }
+
+    fn kubelet_owners(&self) -> Vec<String> {
+        self.below.kubelet_owners()
     }
 
     fn mode(&self, path: &str) -> Option<u32> {

@@ -75,6 +75,10 @@ impl Files for Snapshot<'_> {
         remember(&mut self.reads.borrow_mut().contents, path, || self.below.read(path))
     }
 
+    fn kubelet_owners(&self) -> Vec<String> {
+        self.below.kubelet_owners()
+    }
+
     fn mode(&self, path: &str) -> Option<u32> {
         remember(&mut self.reads.borrow_mut().modes, path, || Ok(self.below.mode(path))).ok()?
     }

@@ -128,7 +128,11 @@ impl Effective {
 
     fn read_named(&mut self, files: &dyn Files) -> Result<()> {
         if let Some(path) = self.path_flag("config") {
-            let settings = self.read_config(files, &path, "config")?;
+            let is_yet_to_be_written = self.launch.rewrites(&path) && files.read(&path)?.is_none();
+            let settings = if is_yet_to_be_written { Map::new() } else { self.read_config(files, &path, "config")? };
+            if is_yet_to_be_written {
+                self.launch.notes.push(format!("{path}: is written at the next start, so its settings are not shown"));
+            }
             self.main = Some(ConfigFile { path, settings });
         }
         self.config_dir = self.path_flag("config-dir");

@@ -123,6 +123,19 @@ pub struct Embedding {
     pub takes_config: bool,
 }
 
+/// The files that the node writes anew before its kubelet starts, so that no edit to them would last.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Rewritten {
+    /// The program or unit that writes them.
+    pub by: String,
+    pub paths: Vec<String>,
+    /// Whether it gives a node the same values each time, so that a copy of one stays true.
+    pub is_steady: bool,
+    /// Where it has the kubelet look for drop-ins, when it has any of its own.
+    pub drop_in_directory: Option<String>,
+}
+
 /// An inventory has what is not skipped.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -150,6 +163,8 @@ pub struct Launch {
     pub log_file: Option<String>,
     pub container: Option<Container>,
     pub embedding: Option<Embedding>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rewritten: Option<Rewritten>,
 }
 
 impl Launch {
@@ -193,13 +208,17 @@ impl Launch {
         self.container.as_ref().map_or(Some(path.clone()), |container| container.on_the_host(&path))
     }
 
+    pub fn rewrites(&self, path: &str) -> bool {
+        self.rewritten.iter().flat_map(|rewritten| &rewritten.paths).any(|it| it == path)
+    }
+
     pub fn built_in(&self) -> Option<&[(Path, Value)]> {
         self.embedding.as_ref()?.built_in.as_deref()
     }
 
     /// Whether `argv` is the whole of the kubelet's command line.
     pub fn is_whole(&self) -> bool {
-        self.script.is_none() && self.built_in().is_none()
+        self.script.is_none() && self.built_in().is_none() && self.embedding.as_ref().is_none_or(|it| !it.has_child)
     }
 
     /// Whether the kubelet may get this flag unless its arguments say otherwise.

@@ -7,14 +7,14 @@ use crate::error::{Result, refusal, refuse};
 use crate::files::{self, Files, Overlay};
 use crate::kubelet::flags::CommandLine;
 use crate::kubelet::launch::{ARGUMENTS, Arg, Embedding, Launch, LaunchFile, Source};
-use crate::launch::Launcher;
-use crate::launch::systemd::{self, Command, still};
+use crate::launch::line::Line;
+use crate::launch::{Launcher, still};
 use crate::text::line_ending;
 
 const SNAP: &str = "/var/snap/microk8s";
 
 struct Snap {
-    command: Command,
+    line: Line,
     /// The revision's writable directory.
     data: String,
 }
@@ -35,7 +35,7 @@ impl Snap {
                 "SNAP" => self.program_directory(),
                 "SNAP_DATA" => self.data.clone(),
                 "SNAP_COMMON" => format!("{SNAP}/common"),
-                _ => self.command.value(name).to_owned(),
+                _ => self.line.value(name).to_owned(),
             };
             text = rest;
         }
@@ -62,13 +62,15 @@ impl Snap {
     }
 }
 
+pub fn is_a_kubelets(line: &Line) -> bool {
+    line.name() == "snap" && line.argv().iter().any(|it| it.starts_with("microk8s.daemon-kubel"))
+}
+
 /// With the path of the kubelet's file.
 fn read(files: &dyn Files) -> Result<Option<(Snap, String)>> {
-    let is_it =
-        |command: &Command| command.name() == "snap" && command.argv().iter().any(|it| it.starts_with("microk8s."));
-    let Some(command) = systemd::node_command(files)?.filter(is_it) else { return Ok(None) };
-    let data = Some(command.working_directory.clone()).filter(|directory| files::beneath(SNAP, directory).is_some());
-    let snap = Snap { data: data.unwrap_or(format!("{SNAP}/current")), command };
+    let Some(line) = Line::of_the_node(files)?.filter(is_a_kubelets) else { return Ok(None) };
+    let data = Some(line.directory().to_owned()).filter(|directory| files::beneath(SNAP, directory).is_some());
+    let snap = Snap { data: data.unwrap_or(format!("{SNAP}/current")), line };
     let own = format!("{}/args/kubelite", snap.data);
     let own: Vec<Arg> =
         snap.args(&own, &files.read_text(&own)?.unwrap_or_default()).into_iter().map(|it| it.0).collect();
@@ -94,7 +96,7 @@ impl Launcher for ArgsFile {
             takes_config: true,
             ..Embedding::default()
         };
-        let mut launch = Launch { argv, embedding: Some(embedding), ..snap.command.launch("args-file") };
+        let mut launch = Launch { argv, embedding: Some(embedding), ..snap.line.launch(files, "args-file") };
         launch.files.push(LaunchFile { path, role: ARGUMENTS });
         Ok(Some(launch))
     }

@@ -9,8 +9,9 @@ use crate::error::{Result, refusal};
 use crate::files::{self, Files, Overlay};
 use crate::kubelet::container::{Container, Mount, Sharing};
 use crate::kubelet::launch::{Arg, Launch, LaunchFile, Source};
-use crate::launch::Launcher;
-use crate::launch::systemd::{self, Command, still};
+use crate::launch::line::Line;
+use crate::launch::programs::{RUNTIMES, find_kubelet};
+use crate::launch::{Launcher, still};
 
 pub struct Config {
     path: String,
@@ -27,17 +28,17 @@ fn mount_of(entry: &Value, bundle: &str, root: Sharing) -> Mount {
 }
 
 impl Config {
-    pub fn find(files: &dyn Files, command: &Command) -> Result<Option<Self>> {
-        let argv = command.argv();
-        if !["runc", "crun"].contains(&command.name()) || argv.iter().all(|word| word != "run") {
+    pub fn find(files: &dyn Files, line: &Line) -> Result<Option<Self>> {
+        let argv = line.argv();
+        if !RUNTIMES.contains(&line.name()) || argv.iter().all(|word| word != "run") {
             return Ok(None);
         }
         let apart = argv.iter().skip_while(|word| !["-b", "--bundle"].contains(&word.as_str())).nth(1);
         let named = apart.map(String::as_str).or(argv.iter().find_map(|word| word.strip_prefix("--bundle=")));
-        let bundle = files::join(&command.working_directory, named.unwrap_or("."));
+        let bundle = files::join(line.directory(), named.unwrap_or("."));
         let path = files::clean(&files::join(&bundle, "config.json"));
-        let missing =
-            || refusal!("{}: {path} does not exist, so the kubelet cannot start; restore it", command.exec.source());
+        line.require_known(&path, "the bundle's path")?;
+        let missing = || refusal!("{}: {path} does not exist, so the kubelet cannot start; restore it", line.source());
         Ok(Some(Self { json: document(files, &path)?.ok_or_else(missing)?.into(), path }))
     }
 
@@ -47,6 +48,10 @@ impl Config {
 
     fn list(&self, pointer: &str) -> Vec<Value> {
         items(self.json.pointer(pointer))
+    }
+
+    fn first_flag(&self) -> Option<usize> {
+        Some(find_kubelet(&self.list("/process/args").iter().map(text).collect::<Vec<_>>())? + 1)
     }
 
     fn get(&self, pointer: &str) -> Option<&str> {
@@ -99,12 +104,13 @@ impl Config {
 }
 
 /// With the number of words in `process.args` before the kubelet's own.
-fn read(files: &dyn Files) -> Result<Option<(Command, Config, usize)>> {
-    let Some(command) = systemd::node_command(files)? else { return Ok(None) };
-    Ok(Config::find(files, &command)?.and_then(|config| {
-        let program = systemd::find_kubelet(&config.list("/process/args").iter().map(text).collect::<Vec<_>>())?;
-        Some((command, config, program + 1))
-    }))
+fn read(files: &dyn Files) -> Result<Option<(Line, Config, usize)>> {
+    let Some(line) = Line::of_the_node(files)? else { return Ok(None) };
+    Ok(Config::find(files, &line)?.and_then(|config| config.first_flag().map(|skip| (line, config, skip))))
+}
+
+pub fn runs_a_kubelet(files: &dyn Files, line: &Line) -> bool {
+    Config::find(files, line).is_ok_and(|config| config.is_some_and(|config| config.first_flag().is_some()))
 }
 
 fn splice(files: &mut Overlay, words: Option<Range<usize>>, word: Option<&str>) -> Result<()> {
@@ -124,7 +130,7 @@ impl Launcher for Bundle {
     }
 
     fn observe(&self, files: &dyn Files) -> Result<Option<Launch>> {
-        let Some((command, config, skip)) = read(files)? else { return Ok(None) };
+        let Some((line, config, skip)) = read(files)? else { return Ok(None) };
         let args = config.list("/process/args");
         let mut words = args.iter().skip(skip - 1).map(text);
         let mut launch = Launch {
@@ -132,7 +138,7 @@ impl Launcher for Bundle {
             argv: words.map(|text| Arg { text, source: Source::file(&config.path) }).collect(),
             working_directory: config.get("/process/cwd").unwrap_or("/").to_owned(),
             container: Some(config.container()),
-            ..command.launch("oci-bundle")
+            ..line.launch(files, "oci-bundle")
         };
         launch.files.push(config.file());
         Ok(Some(launch))

@@ -3,38 +3,46 @@
 
 mod args_file;
 mod bundle;
+mod direct;
+mod k0s;
 mod launcher;
+mod line;
+mod programs;
 mod rancher;
+mod rewritten;
 mod run_line;
 mod shell;
 pub mod systemd;
 #[cfg(test)]
 mod tests;
+mod unit;
 pub mod windows;
 mod yaml_file;
 mod yaml_list;
 mod yaml_map;
 
 pub use self::launcher::{Definition, Launcher, Supervisor};
+pub use self::programs::{is_a_kubelets_process, is_kubelet};
 use self::yaml_file::{built_in, document, editable_text, items, put, text};
-use crate::error::{Result, refuse};
+use crate::error::{Result, refusal, refuse};
 use crate::files::{Files, Os};
 use crate::kubelet::launch::Launch;
 
 const LAUNCHERS: [(Os, &dyn Launcher); 8] = [
-    (Os::Linux, &systemd::Systemd),
+    (Os::Linux, &direct::Direct),
     (Os::Linux, &yaml_list::YamlList),
     (Os::Linux, &args_file::ArgsFile),
     (Os::Linux, &yaml_map::YamlMap),
     (Os::Linux, &run_line::RunLine),
     (Os::Linux, &bundle::Bundle),
-    (Os::Linux, &shell::Shell),
+    (Os::Linux, &k0s::K0s),
     (Os::Windows, &windows::Scm),
 ];
 
-/// Systems that render the kubelet's files from an API, by their `ID` in os-release.
-const API_OWNED: [(&str, &str); 2] = [
+/// Systems that render the kubelet's files from an API or a configuration of their own, by their `ID` in os-release.
+const API_OWNED: [(&str, &str); 3] = [
     ("bottlerocket", "Bottlerocket's settings API (settings.kubernetes)"),
+    ("nixos", "NixOS's configuration (services.kubernetes.kubelet)"),
     ("talos", "Talos's machine config API (machine.kubelet)"),
 ];
 
@@ -48,12 +56,18 @@ pub fn detect(files: &dyn Files) -> Result<(&'static dyn Launcher, Launch)> {
     }
     require_changeable(files)?;
     let looked_for = launchers.map(Launcher::looks_for).collect::<Vec<_>>().join("; ");
-    if let Some(command) = systemd::node_command(files)? {
+    if let Some(command) = unit::find(files)? {
         refuse!(
             "{}: ExecStart= runs {}, and nodeconfig cannot see the kubelet's arguments through it; it looked for \
              {looked_for}. Start the kubelet in one of those ways",
             command.exec.source(),
             command.program
+        );
+    }
+    if matches!(systemd::Command::read(files, "microshift.service"), Ok(Some(_))) {
+        refuse!(
+            "this node's kubelet is within MicroShift, which takes no flags for it; make the change under `kubelet` in \
+             /etc/microshift/config.yaml"
         );
     }
     if has_bare_container(files) {
@@ -62,8 +76,12 @@ pub fn detect(files: &dyn Files) -> Result<(&'static dyn Launcher, Launch)> {
              nothing on the node could undo; make the change with the tool that created it, such as `rke up`"
         );
     }
-    let units = if files.os() == Os::Linux { format!(", in {}", systemd::UNITS.join(", ")) } else { String::new() };
-    refuse!("found no kubelet; looked for {looked_for}{units}. Check that this is a node's root file system")
+    refuse!("found no kubelet; looked for {looked_for}. Check that this is a node's root file system")
+}
+
+/// What a launcher has found before, for an edit.
+fn still<T>(found: Result<Option<T>>) -> Result<T> {
+    found?.ok_or_else(|| refusal!("the kubelet is no longer started as it was; check the node"))
 }
 
 fn has_bare_container(files: &dyn Files) -> bool {

@@ -2,11 +2,14 @@
 
 use serde_json::json;
 
+use crate::error::Result;
+use crate::files::{Entry, Files, Os};
 use crate::launch;
 use crate::plan::kubelet::tests::Tree;
 use crate::testing::{Memory, settings};
 
 const UNIT: &str = "/etc/systemd/system/kubelet.service";
+const AGENT: &str = "/etc/systemd/system/node-agent.service";
 const OWN_LIST: &str = "/etc/rancher/k3s/config.yaml.d/zz-nodeconfig.yaml";
 
 fn refusal(node: &mut Tree, kubelet: &str) -> String {
@@ -91,57 +94,85 @@ fn restoring_a_list_keeps_the_items_that_others_added() {
     assert_eq!(now.launch.container, expected.launch.container);
 }
 
-fn started_by(script: &str) -> Result<Vec<String>, String> {
-    let disk = Memory::default();
-    disk.set(UNIT, "[Service]\nEnvironment=\"A=--a=1 --b=2\"\nExecStart=/bin/sh /start \"--c=x y\"\n");
-    disk.set("/start", script);
-    launch::detect(&disk).map(|(_, launch)| launch.words()).map_err(|refusal| refusal.to_string())
-}
-
-#[cfg(unix)]
 #[test]
-fn a_script_is_read_as_a_real_shell_reads_it() {
-    for script in [
-        r#"exec kubelet $A "$@" "$A" $@"#,
-        "B='--d=$A'; B=\"$B,\\\"\\q\"\nexec kubelet \\\n $B --e=a\\ b''\"\" $NONE \"$NONE\" 2>&1 # --f",
-        "export A=${NONE:---g=1}; unset B\nA=no kubelet ${A} ${B-x} --h=$1$ --i=a#b; true",
-    ] {
-        let real = format!("kubelet() {{ printf '%s\\0' \"$@\"; }}\n{}", script.replace("exec ", ""));
-        let mut shell = std::process::Command::new("sh");
-        let printed = shell.env_clear().env("A", "--a=1 --b=2").args(["-c", &real, "sh", "--c=x y"]).output().unwrap();
-        let printed = String::from_utf8(printed.stdout).unwrap();
-        assert_eq!(started_by(script).unwrap(), Vec::from_iter(printed.split_terminator('\0')), "{script}");
+fn a_mount_goes_into_a_run_line_within_a_script_or_a_shells_text() {
+    for inline in [false, true] {
+        let mut node = Tree::new("shell-run-line", "1.33");
+        if inline {
+            let line = "/bin/sh -c 'exec podman run -v /etc/node:/etc/kubernetes node:$TAG kubelet --v=1'";
+            node.disk.replace(AGENT, "/usr/bin/systemd-inhibit --what=shutdown /opt/node/start", line);
+        }
+        let original = node.disk.all();
+        node.apply("{args: {v: '4'}, bindMounts: [{hostPath: /srv/a b, create: true}]}");
+        assert_eq!(node.effective().unwrap().launch.on_the_host("/srv/a b/c").unwrap(), "/srv/a b/c");
+        node.apply("{}");
+        assert_eq!(node.disk.all(), original);
     }
 }
 
 #[test]
-fn a_script_that_cannot_be_followed_is_refused_by_name() {
-    for script in [
-        "if true; then A=--z; fi; exec kubelet $A",
-        "true && A=--z; exec kubelet $A",
-        "A=(--z); exec kubelet \"${A[@]}\"",
-        "exec kubelet $(cat /flags)",
-        "shift; exec kubelet \"$@\"",
-        "while :; do /usr/bin/kubelet --v=1; done",
-        "eval x; exec kubelet",
-        "IFS=,; exec kubelet $A",
-        ". /start; exec kubelet",
-        "exec kubelet '--v",
-    ] {
-        assert!(started_by(script).unwrap_err().starts_with("/start"), "{script}");
+fn k3s_and_k0s_are_read_and_changed_within_a_shell() {
+    for program in ["k3s agent --kubelet-arg=max-pods=9", "k0s worker --kubelet-extra-args=--max-pods=9"] {
+        let node = Tree::new("shell-run-line", "1.31");
+        node.disk.set("/opt/node/start", &format!("#!/bin/sh\nexec /usr/local/bin/{program} --token \"$(fetch)\"\n"));
+        let mut node = Tree::on(node.disk, "1.31");
+        assert_eq!(node.value(&["maxPods"]), 9);
+        node.apply("config: {maxPods: 70}");
+        assert_eq!(node.value(&["maxPods"]), 70, "{program}");
     }
-    let mut node = Tree::new("shell-script", "1.33");
-    assert!(refusal(&mut node, "args: {node-ip: 192.0.2.1}").contains("/opt/node/start:8 works out --node-ip"));
+}
+
+/// A live node, whose kubelet these units own.
+struct Running(Memory, &'static str);
+
+impl Files for Running {
+    fn os(&self) -> Os {
+        Os::Linux
+    }
+    fn resolve(&self, path: &str) -> Result<String> {
+        self.0.resolve(path)
+    }
+    fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        self.0.read(path)
+    }
+    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>> {
+        self.0.list(path)
+    }
+    fn kubelet_owners(&self) -> Vec<String> {
+        self.1.split_whitespace().map(str::to_owned).collect()
+    }
 }
 
 #[test]
-fn a_script_that_may_not_be_edited_gets_its_flags_through_the_unit() {
-    let mut node = Tree::new("shell-script", "1.33");
-    node.disk.set("/usr/bin/start", "#!/bin/sh\nexec /usr/bin/kubelet --max-pods=9 $KUBELET_EXTRA_ARGS\n");
-    node.disk.replace(UNIT, "/opt/node/start", "/usr/bin/start");
-    node.apply("config: {maxPods: 70}");
-    assert_eq!(node.effective().unwrap().launch.words(), ["--max-pods=9", "--max-pods=70"]);
-    assert!(refusal(&mut node, "removeArgs: [max-pods]").starts_with("/usr/bin/start:2: no edit"));
+fn the_unit_is_the_running_kubelets_or_else_an_enabled_one_that_starts_a_kubelet() {
+    let node = |owners| {
+        let disk = Memory::default();
+        for (name, program) in [
+            ("kubelet", "/usr/bin/kubelet"),
+            ("a", "/usr/local/bin/k3s agent"),
+            ("b", "/opt/bin/kubelet --v=1"),
+            ("containerd", "/usr/bin/containerd"),
+            ("proxy", "/usr/bin/docker run proxy:1 --kubeconfig=/etc/kubernetes/kubelet.conf"),
+            ("k0scontroller", "/usr/local/bin/k0s controller"),
+            ("opaque", "/opt/bin/launcher"),
+        ] {
+            disk.set(&format!("/etc/systemd/system/{name}.service"), &format!("[Service]\nExecStart={program}\n"));
+        }
+        Running(disk, owners)
+    };
+    let unit = |node: &Running| launch::detect(node).map(|it| it.1.service).unwrap_or_else(|it| it.to_string());
+    let enable =
+        |node: &Running, name| node.0.set(&format!("/etc/systemd/system/default.target.wants/{name}.service"), "");
+
+    assert_eq!(unit(&node("containerd.service b.service")), "b.service");
+    let tree = node("");
+    ["proxy", "k0scontroller", "containerd"].into_iter().for_each(|name| enable(&tree, name));
+    assert_eq!(unit(&tree), "kubelet.service");
+    enable(&tree, "a");
+    assert_eq!(unit(&tree), "a.service");
+    enable(&tree, "b");
+    assert!(unit(&tree).starts_with("both a.service and b.service start a kubelet"));
+    assert!(unit(&node("opaque.service")).contains("ExecStart= runs /opt/bin/launcher"));
 }
 
 #[test]

@@ -12,8 +12,9 @@ use crate::files::{self, Files, Overlay};
 use crate::kubelet::flags::{CommandLine, Flag};
 use crate::kubelet::launch::{ARGUMENTS, Arg, Launch, LaunchFile, OWN_FILE_HEADER, Source};
 use crate::kubelet::providers::EXTERNAL;
-use crate::launch::Launcher;
-use crate::launch::systemd::{self, Command, edit, still};
+use crate::launch::line::Line;
+use crate::launch::shell::UNKNOWN;
+use crate::launch::{Launcher, still};
 
 const KEY: &str = "kubelet-arg";
 /// A later file's list replaces the earlier ones, unless it has this key.
@@ -57,7 +58,7 @@ fn flag_name(arg: &Arg) -> &str {
 }
 
 struct Node {
-    command: Command,
+    command: Line,
     line: CommandLine,
     /// The main config file, and those that exist with it in the order that they are read.
     main: String,
@@ -83,7 +84,7 @@ fn with_long_names(argv: Vec<String>) -> Vec<String> {
 }
 
 fn read(files: &dyn Files) -> Result<Option<Node>> {
-    let command = systemd::node_command(files)?.filter(|command| ["k3s", "rke2"].contains(&command.name()));
+    let command = Line::of_the_node(files)?.filter(|command| ["k3s", "rke2"].contains(&command.name()));
     let Some(command) = command else { return Ok(None) };
     let words = with_long_names(command.argv());
     let line = CommandLine::parse(&words);
@@ -93,15 +94,15 @@ fn read(files: &dyn Files) -> Result<Option<Node>> {
     };
     let named = variable("config-file").map(|(path, _)| path).or(line.value("config"));
     let main = named.unwrap_or(format!("/etc/rancher/{}/config.yaml", command.name()));
-    let main = files::join(&command.working_directory, &main);
+    let main = files::join(command.directory(), &main);
     let by_variable = |option: &str| {
         let (value, name) = variable(if option == "profile" { "cis-profile" } else { option })?;
-        Some((option.to_owned(), (vec![value], Source { variable: Some(name), ..command.exec.source() })))
+        Some((option.to_owned(), (vec![value], Source { variable: Some(name), ..command.source() })))
     };
     let program = Rancher {
         is_rke2: command.name() == "rke2",
         is_server: words.iter().take_while(|word| *word != "agent").any(|word| word == "server"),
-        working_directory: command.working_directory.clone(),
+        working_directory: command.directory().to_owned(),
         options: BTreeMap::new(),
     };
     let from_variables: Vec<_> = BY_VARIABLE.into_iter().filter_map(by_variable).collect();
@@ -119,6 +120,7 @@ fn read(files: &dyn Files) -> Result<Option<Node>> {
     for (option, given) in from_variables {
         node.program.options.entry(option).or_insert(given);
     }
+    node.require_known()?;
     let is_in_tree = node.program.provider().is_some_and(|it| it != EXTERNAL);
     if let Some(path) = node.program.option("cloud-provider-config").filter(|_| is_in_tree) {
         let item = format!("cloud-config={path}");
@@ -130,6 +132,16 @@ fn read(files: &dyn Files) -> Result<Option<Node>> {
 impl Node {
     fn directory(&self) -> String {
         format!("{}.d", self.main)
+    }
+
+    /// A start script may work out an option's value, if that is only the value of one of the kubelet's flags.
+    fn require_known(&self) -> Result<()> {
+        let strays = self.line.strays.iter().filter_map(|index| self.command.args.get(*index));
+        let words = strays.chain(self.args.iter().map(|it| &it.arg)).map(|arg| arg.text.as_str());
+        let names = self.program.options.keys().map(String::as_str);
+        let data = self.program.in_agent_directory("");
+        let mut all = words.chain(names).chain([self.main.as_str(), &data]);
+        all.try_for_each(|word| self.command.require_known(word, &format!("an option of {}", self.command.name())))
     }
 
     fn add_option(&mut self, name: &str, values: impl Iterator<Item = String>, source: Source) {
@@ -166,7 +178,7 @@ impl Node {
 
     /// The files' options come before the line's, so the line wins or adds to a list.
     fn read_line(&mut self) {
-        let sources = self.command.args();
+        let sources = self.command.args.clone();
         for Flag { name, value, words } in self.line.flags.clone() {
             let source = sources.get(words.start).map(|arg| arg.source.clone()).unwrap_or_default();
             match name == KEY {
@@ -176,16 +188,17 @@ impl Node {
         }
     }
 
-    fn launch(self, files: &dyn Files) -> Result<Launch> {
+    fn launch(mut self, files: &dyn Files) -> Result<Launch> {
+        let mut own_flags = self.program.flags(files)?;
+        self.program.options.retain(|_, (values, _)| values.iter().all(|value| !value.contains(UNKNOWN)));
         let names =
             |extends: bool| self.args.iter().filter(move |it| it.extends == extends).map(|it| flag_name(&it.arg));
         let replaced: BTreeSet<&str> = names(false).collect();
         let mut embedding = self.program.embedding(files)?;
         embedding.extended = names(true).filter(|name| !replaced.contains(name)).map(str::to_owned).collect();
-        let mut own_flags = self.program.flags(files)?;
         own_flags.retain(|arg| !replaced.contains(flag_name(arg)));
 
-        let mut launch = self.command.launch("yaml-list");
+        let mut launch = self.command.launch(files, "yaml-list");
         let copy =
             embedding.managed.as_ref().map(|managed| managed.config_copy()).filter(|_| !replaced.contains("config"));
         if let Some(copy) = copy.filter(|copy| matches!(files.read(copy), Ok(Some(_)))) {
@@ -198,8 +211,8 @@ impl Node {
         let directory = files.list(&self.directory())?.map(|_| self.directory());
         launch.files.extend(self.paths.into_iter().chain(directory).map(|path| LaunchFile { path, role: ARGUMENTS }));
         // The options' flags come last, so that one which comes or goes moves no other.
-        let argv = self.args.into_iter().map(|it| it.arg).chain(own_flags).collect();
-        Ok(Launch { argv, embedding: Some(embedding), ..launch })
+        let argv: Vec<Arg> = self.args.into_iter().map(|it| it.arg).chain(own_flags).collect();
+        self.command.hide_unknown(&argv, Launch { embedding: Some(embedding), ..launch })
     }
 }
 
@@ -250,7 +263,7 @@ impl Launcher for YamlList {
             return Ok(());
         }
         let last = node.line.named(KEY).next_back().map_or(1, |flag| flag.words.end);
-        edit::add(files, &node.command, 0, &format!("--{KEY}={item}"), last, None)
+        node.command.add(files, 0, &format!("--{KEY}={item}"), last, None)
     }
 
     fn remove(&self, files: &mut Overlay, index: usize) -> Result<()> {
@@ -266,9 +279,7 @@ impl Launcher for YamlList {
                 Origin::Item { key, index } => {
                     lists.entry((arg.source.file.as_deref().unwrap_or_default(), key)).or_default().insert(*index);
                 }
-                Origin::Line(words) => {
-                    words.clone().rev().try_for_each(|index| edit::replace(files, &node.command.spot, index, None))?;
-                }
+                Origin::Line(words) => node.command.cut(files, words.clone())?,
                 Origin::CloudConfig => refuse!(
                     "--cloud-config comes from cloud-provider-config, which RKE2 gives its control plane too; change \
                      cloud-provider-name and that key in {}",

@@ -13,13 +13,13 @@ use crate::files::{self, Files, Overlay};
 use crate::kubelet::container::Mount;
 use crate::kubelet::flags::{self, CommandLine};
 use crate::kubelet::launch::{ARGUMENTS, Arg, Embedding, Launch, LaunchFile, Source};
-use crate::launch::Launcher;
-use crate::launch::systemd::{self, Command, still};
+use crate::launch::line::Line;
+use crate::launch::{Launcher, still};
 
 const KEY: &str = "kubeletArguments";
 
 struct Node {
-    command: Command,
+    line: Line,
     /// All but the arguments.
     launch: Launch,
     path: String,
@@ -27,9 +27,9 @@ struct Node {
     lists: Vec<(String, Vec<Value>)>,
 }
 
-fn embedding(command: &Command, config: &Map<String, Value>, directory: &str) -> Embedding {
+fn embedding(line: &Line, config: &Map<String, Value>, directory: &str) -> Embedding {
     let certificate = config.get("servingInfo").and_then(|serving| serving["certFile"].as_str());
-    let minor = command.value("IMAGE_VERSION").strip_prefix("v3.").and_then(|rest| rest.split('.').next());
+    let minor = line.value("IMAGE_VERSION").strip_prefix("v3.").and_then(|rest| rest.split('.').next());
     Embedding {
         company: "OpenShift's proxy, DNS and network plugin, up to 3.9".into(),
         built_in: Some(built_in(json!({
@@ -44,17 +44,17 @@ fn embedding(command: &Command, config: &Map<String, Value>, directory: &str) ->
 }
 
 fn read(files: &dyn Files) -> Result<Option<Node>> {
-    let Some(command) = systemd::node_command(files)? else { return Ok(None) };
-    let (bundle, run) = (Config::find(files, &command)?, Run::find(files, &command));
-    let by_flag = CommandLine::parse(&command.argv()).value("config").filter(|_| command.name() == "openshift");
-    let by_variable = run.as_ref().and_then(|run| run.variable("CONFIG_FILE")).unwrap_or(command.value("CONFIG_FILE"));
+    let Some(line) = Line::of_the_node(files)? else { return Ok(None) };
+    let (bundle, run) = (Config::find(files, &line)?, Run::find(files, &line));
+    let by_flag = CommandLine::parse(&line.argv()).value("config").filter(|_| line.name() == "openshift");
+    let by_variable = run.as_ref().and_then(|run| run.variable("CONFIG_FILE")).unwrap_or(line.value("CONFIG_FILE"));
     let named = by_flag.unwrap_or(by_variable.to_owned());
     let container = bundle.as_ref().map(Config::container).or(run.as_ref().map(Run::container));
-    let mut launch = Launch { container, argv: Vec::new(), ..command.launch("yaml-map") };
+    let mut launch = Launch { container, ..line.launch(files, "yaml-map") };
     let path = launch.locate(&named);
     let config = if named.is_empty() { None } else { document(files, &path)? };
     let Some(config) = config.filter(|config| config.get("kind").is_some_and(|kind| kind == "NodeConfig")) else {
-        if !named.is_empty() && command.spot.unit.ends_with("-node.service") {
+        if !named.is_empty() && line.command.spot.unit.ends_with("-node.service") {
             refuse!(
                 "{path}: is missing or lacks \"kind: NodeConfig\", and the node needs its config there; restore it"
             );
@@ -66,14 +66,14 @@ fn read(files: &dyn Files) -> Result<Option<Node>> {
         Some(Value::Object(map)) => map.iter().map(|(name, values)| (name.clone(), items(Some(values)))).collect(),
         Some(_) => refuse!("{path}: {KEY} must be a map of lists; correct the file"),
     };
-    launch.embedding = Some(embedding(&command, &config, files::parent(&named)));
+    launch.embedding = Some(embedding(&line, &config, files::parent(&named)));
     launch.files.extend(bundle.iter().map(Config::file).chain([LaunchFile { path: path.clone(), role: ARGUMENTS }]));
-    Ok(Some(Node { command, launch, path, lists }))
+    Ok(Some(Node { line, launch, path, lists }))
 }
 
 impl Node {
     fn set(&self, files: &mut Overlay, name: &str, values: Vec<Value>) -> Result<()> {
-        let map = self.command.value("BOOTSTRAP_CONFIG_NAME");
+        let map = self.line.value("BOOTSTRAP_CONFIG_NAME");
         if !map.is_empty() {
             refuse!(
                 "OpenShift's sync pod owns {}, and would put it back within minutes; edit the ConfigMap {map} in \
@@ -121,12 +121,10 @@ impl Launcher for YamlMap {
     }
 
     fn mount(&self, files: &mut Overlay, mount: &Mount) -> Result<()> {
-        let command = still(read(files))?.command;
-        match Config::find(files, &command)? {
+        let line = still(read(files))?.line;
+        match Config::find(files, &line)? {
             Some(bundle) => bundle.mount(files, mount),
-            None => {
-                Run::find(files, &command).ok_or_else(|| refusal!("the node has no container"))?.mount(files, mount)
-            }
+            None => Run::find(files, &line).ok_or_else(|| refusal!("the node has no container"))?.mount(files, mount),
         }
     }
 

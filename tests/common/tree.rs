@@ -7,7 +7,11 @@ pub enum Item {
 }
 
 pub fn names() -> Vec<String> {
-    let directory = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures")).unwrap();
+    names_in("")
+}
+
+pub fn names_in(folder: &str) -> Vec<String> {
+    let directory = std::fs::read_dir(format!("{}/tests/fixtures/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let mut names: Vec<String> = directory
         .filter_map(|entry| Some(entry.ok()?.file_name().to_str()?.strip_suffix(".tree")?.to_owned()))
         .collect();

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Read;
+use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use rustix::process::{Pid, Signal};
@@ -9,7 +10,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::files::file_name;
 use crate::host::machine::Process;
-use crate::launch::systemd::is_kubelet;
+use crate::launch::{is_a_kubelets_process, is_kubelet};
 
 /// The kernel's `PF_EXITING`.
 const EXITING: u64 = 4;
@@ -93,13 +94,59 @@ fn names() -> impl Iterator<Item = (u32, String)> {
 /// An engine's container is no descendant of its unit. A node's own kubelet is the oldest on the host's network, where
 /// those of a cluster within a pod have networks of their own.
 pub fn find_contained() -> Option<Process> {
-    let network = |pid: u32| fs::read_link(format!("/proc/{pid}/ns/net")).ok();
     let kubelet = |(pid, name): (u32, String)| match name.as_str() {
         "openshift" => read(pid).filter(|it| it.argv.starts_with(&["start".to_owned(), "node".to_owned()])),
         "hyperkube" => find(pid, "kubelet"),
         _ => Some(name).filter(|name| is_kubelet(name)).and_then(|name| find(pid, &name)),
     };
-    names().filter_map(kubelet).filter(|it| network(it.pid) == network(1)).min_by_key(|it| start_ticks(it.pid))
+    names().filter_map(kubelet).filter(|it| is_on_the_hosts_network(it.pid)).min_by_key(|it| start_ticks(it.pid))
+}
+
+/// As `Files::kubelet_owners`. It looks again only once the process that it found has gone.
+pub fn kubelet_owners() -> Vec<String> {
+    static LAST: Mutex<(Option<(u32, u64)>, Vec<String>)> = Mutex::new((None, Vec::new()));
+    let Ok(mut last) = LAST.lock() else { return Vec::new() };
+    if last.0.is_none_or(|(pid, ticks)| start_ticks(pid) != Some(ticks)) {
+        let kubelets = names().filter(|(pid, name)| is_a_kubelets_process(name) && is_on_the_hosts_network(*pid));
+        // One that only prints its version, or is on trial, belongs to whoever asked it.
+        let owned = kubelets.filter_map(|(pid, _)| Some((start_ticks(pid)?, pid, owners_of(pid)?)));
+        if let Some((ticks, pid, owners)) = owned.min() {
+            *last = (Some((pid, ticks)), owners);
+        }
+    }
+    last.1.clone()
+}
+
+/// A kubelet may move itself into another unit's cgroup, so its ancestors count too, as does the run of a unit that
+/// systemd named in its environment. `None` if that is a run of nodeconfig.
+fn owners_of(pid: u32) -> Option<Vec<String>> {
+    let parent = |pid: &u32| about(*pid, "stat")?.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok();
+    let family: Vec<u32> = std::iter::successors(Some(pid), parent).take_while(|pid| *pid > 1).take(32).collect();
+    if family.iter().any(|pid| about(*pid, "comm").is_some_and(|name| name.starts_with("nodeconfig"))) {
+        return None;
+    }
+    let by_cgroup = family.iter().rev().filter_map(|pid| unit_of_cgroup(&about(*pid, "cgroup")?));
+    let mut owners: Vec<String> = unit_of_invocation(pid).into_iter().chain(by_cgroup).collect();
+    owners.dedup();
+    Some(owners).filter(|owners| owners.iter().all(|name| !name.starts_with("nodeconfig")))
+}
+
+fn unit_of_cgroup(listing: &str) -> Option<String> {
+    let systemds = listing.lines().find(|line| line.contains(":name=systemd:")).or(listing.lines().next_back())?;
+    systemds.split('/').find(|name| name.ends_with(".service") && !name.starts_with("user@")).map(str::to_owned)
+}
+
+fn unit_of_invocation(pid: u32) -> Option<String> {
+    let environment = about(pid, "environ")?;
+    let id = environment.split('\0').find_map(|pair| pair.strip_prefix("INVOCATION_ID="))?;
+    let mut links = fs::read_dir("/proc/1/root/run/systemd/units").ok()?.flatten();
+    let link = links.find(|link| fs::read_link(link.path()).is_ok_and(|target| target.as_os_str() == id))?;
+    Some(link.file_name().to_str()?.strip_prefix("invocation:")?.to_owned())
+}
+
+fn is_on_the_hosts_network(pid: u32) -> bool {
+    let network = |pid: u32| fs::read_link(format!("/proc/{pid}/ns/net")).ok();
+    network(pid) == network(1)
 }
 
 pub fn is_no_older(pid: u32, than: &Process) -> bool {
@@ -141,6 +188,18 @@ mod tests {
             child.wait().unwrap();
             assert_eq!(found.argv, ["30"]);
         }
+    }
+
+    #[test]
+    fn a_unit_is_read_from_either_kind_of_cgroup_and_from_within_a_pod() {
+        for listing in [
+            "0::/system.slice/agent.service\n",
+            "0::/../../../../runtime.slice/agent.service/payload\n",
+            "2:cpu,cpuacct:/kubelet\n1:name=systemd:/system.slice/agent.service\n0::/\n",
+        ] {
+            assert_eq!(unit_of_cgroup(listing).as_deref(), Some("agent.service"), "{listing}");
+        }
+        assert_eq!(unit_of_cgroup("0::/system.slice/docker-1.scope\n"), None);
     }
 
     #[test]

@@ -1,90 +1,28 @@
-//! A unit that starts the kubelet through `sh -c` or a shell script. The text is read and never run. An edit is
-//! tried wherever it might belong, and kept only if the text then gives exactly the arguments wanted.
-
-mod reader;
-mod syntax;
+//! Edits the command that a shell runs. An edit is tried wherever it might belong, and kept only if the text then gives
+//! exactly the arguments wanted. Positions are among the arguments of the program that the shell starts.
 
 use std::ops::Range;
 
-use self::reader::{Reader, Start};
-use self::syntax::UNKNOWN;
-use crate::error::{Error, Result, refusal, refuse};
+use super::words::{UNKNOWN, quote};
+use super::{Reading, read};
+use crate::error::{Error, Result, refusal};
 use crate::files::{self, Files, Overlay};
 use crate::kubelet::flags::CommandLine;
-use crate::kubelet::launch::{Arg, Launch, LaunchFile, Script, Source};
-use crate::launch::Launcher;
+use crate::launch::still;
 use crate::launch::systemd::words::{backslashed, is_space};
-use crate::launch::systemd::{self, Command, edit, still};
+use crate::launch::systemd::{self, Command, Spot, edit};
+use crate::text::line_ending;
 
-const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ash", "ksh"];
 const MAX_TRIES: usize = 400;
 
-struct Found {
-    command: Command,
-    start: Start,
-    launch: Launch,
-    /// The variables that the text expands.
-    used: Vec<String>,
+type Check<'a> = &'a dyn Fn(&Overlay) -> bool;
+
+fn arguments(reading: &Reading) -> &[String] {
+    reading.start.words.get(1..).unwrap_or_default()
 }
 
-fn is_shell(program: &str) -> bool {
-    SHELLS.contains(&files::file_name(program))
-}
-
-/// The text that the shell runs, where it stands, and its arguments.
-fn script(files: &dyn Files, command: &Command) -> Result<Option<(String, Source, Vec<String>)>> {
-    let words = [vec![command.program.clone()], command.argv()].concat();
-    let Some(shell) = words.iter().take(2).position(|word| is_shell(word)) else {
-        // A program may be too large to read, or no text.
-        let text = files.read_text(&command.program).ok().flatten().unwrap_or_default();
-        let interpreter = text.strip_prefix("#!").and_then(|rest| rest.lines().next()).unwrap_or_default();
-        let is_script = interpreter.split_whitespace().any(is_shell);
-        return Ok(is_script.then(|| (text, Source::file(&command.program), command.argv())));
-    };
-    let (mut rest, mut is_inline) = (words.into_iter().skip(shell + 1).peekable(), false);
-    while let Some(option) = rest.next_if(|word| word.starts_with('-')) {
-        is_inline |= !option.starts_with("--") && option.contains('c');
-        option.ends_with('o').then(|| rest.next());
-    }
-    let Some(first) = rest.next() else { return Ok(None) };
-    if is_inline {
-        return Ok(Some((first, command.exec.source(), rest.skip(1).collect())));
-    }
-    let path = files::join(&command.working_directory, &first);
-    Ok(files.read_text(&path)?.map(|text| (text, Source::file(&path), rest.collect())))
-}
-
-fn read(files: &dyn Files) -> Result<Option<Found>> {
-    let Some(command) = systemd::node_command(files)? else { return Ok(None) };
-    let Some((text, origin, arguments)) = script(files, &command)? else { return Ok(None) };
-    let mut reader = Reader {
-        files,
-        variables: command.service.variables.iter().map(|(name, set)| (name.clone(), set.value.clone())).collect(),
-        arguments,
-        directory: command.working_directory.clone(),
-        used: Vec::new(),
-        sourced: origin.file.iter().filter(|_| origin.line.is_none()).cloned().collect(),
-        start: None,
-    };
-    reader.read(&text, &origin, true)?;
-    let Reader { start: Some(start), used, sourced, directory, .. } = reader else { return Ok(None) };
-    let (binary, words) = start.words.split_first().map(|(first, rest)| (first.clone(), rest)).unwrap_or_default();
-    let line = CommandLine::parse(words);
-    let hidden: Vec<String> =
-        line.flags.iter().filter(|it| it.value.contains(UNKNOWN)).map(|it| it.name.clone()).collect();
-    let is_hidden = |index: &usize| line.flags.iter().any(|it| it.words.contains(index) && hidden.contains(&it.name));
-    let visible = words.iter().enumerate().filter(|(index, _)| !is_hidden(index));
-    let argv: Vec<Arg> = visible.map(|(_, text)| Arg { text: text.clone(), source: start.source.clone() }).collect();
-    if argv.iter().map(|arg| &arg.text).chain(&hidden).chain([&binary]).any(|text| text.contains(UNKNOWN)) {
-        refuse!(
-            "{}: which flags the kubelet gets depends on what happens as this runs; write each flag's name out",
-            start.source
-        );
-    }
-    let script = (!hidden.is_empty()).then(|| Script { path: start.source.to_string(), hidden });
-    let mut launch = Launch { binary, argv, script, working_directory: directory, ..command.launch("shell") };
-    launch.files.extend(sourced.into_iter().map(|path| LaunchFile { path, role: "script" }));
-    Ok(Some(Found { command, start, launch, used }))
+fn arguments_in(files: &Overlay, spot: &Spot) -> Option<Vec<String>> {
+    Some(arguments(&read(files, &spot.read(files).ok()?).ok()??).to_vec())
 }
 
 /// The runs of text between blanks.
@@ -107,7 +45,7 @@ fn first_that_works<'a>(
     files: &Overlay<'a>,
     path: &str,
     edits: impl Iterator<Item = (Range<usize>, String)>,
-    check: &dyn Fn(&Overlay) -> bool,
+    check: Check,
 ) -> Option<Overlay<'a>> {
     let text = files.read_text(path).ok()??;
     edits.take(MAX_TRIES).find_map(|(range, new)| {
@@ -135,127 +73,133 @@ fn cuts(text: &str, head: &str, previous: &str, blanks: usize) -> Vec<Range<usiz
     found
 }
 
-fn unreachable(found: &Found, verb: &str, word: &str) -> Error {
+fn unreachable(reading: &Reading, verb: &str, word: &str) -> Error {
     refusal!(
         "{}: no edit that nodeconfig may make {verb} {} there; change it yourself, or have the kubelet's command end in \
          $KUBELET_EXTRA_ARGS",
-        found.start.source,
+        reading.start.source,
         word.split('=').next().unwrap_or_default()
     )
 }
 
-pub struct Shell;
+/// Where a word could end in `text`, from its end on, after a token that holds `part`.
+fn places<'a>(text: &'a str, part: &'a str) -> impl Iterator<Item = usize> + 'a {
+    let holds_it = move |token: &Range<usize>| text.get(token.clone()).is_some_and(|it| it.contains(part));
+    tokens(text).into_iter().rev().filter(holds_it).flat_map(|token| endings(text, &token))
+}
 
-impl Launcher for Shell {
-    fn looks_for(&self) -> &'static str {
-        "sh -c or a shell script that runs the kubelet"
-    }
+fn in_the_unit<'a>(files: &Overlay<'a>, spot: &Spot, after: &str, word: &str, check: Check) -> Option<Overlay<'a>> {
+    let mut copy = files.clone();
+    let line = edit::editable_line(&mut copy, spot).ok()?;
+    let escaped = backslashed(&format!(" {}", quote(word)), "\\\"'").replace('%', "%%");
+    let escaped = escaped.replace('$', if line.expands { "$$" } else { "$" });
+    let (text, whole) =
+        (copy.read_text(&line.exec.path).ok()??, line.parts.first()?.range.start..=line.parts.last()?.range.end);
+    let edits = places(&text, after).filter(|end| whole.contains(end)).map(|end| (end..end, escaped.clone()));
+    first_that_works(&copy, &line.exec.path, edits, check)
+}
 
-    fn observe(&self, files: &dyn Files) -> Result<Option<Launch>> {
-        Ok(read(files)?.map(|found| found.launch))
-    }
+/// In a file that the script reads, or in the script itself. Within quotes a word needs none of its own.
+fn in_a_file<'a>(files: &Overlay<'a>, reading: &Reading, after: &str, word: &str, check: Check) -> Option<Overlay<'a>> {
+    reading.files.iter().rev().filter(|path| files::may_edit(files, path) == Ok(true)).find_map(|path| {
+        let text = files.read_text(path).ok()??;
+        // Other programs may take a file that has a flag on each line line by line.
+        let gap = if text.lines().all(|line| line.starts_with('-')) { line_ending(&text) } else { " " };
+        let spellings = [format!("{gap}{}", quote(word)), format!("{gap}{word}"), word.to_owned()];
+        let edits = places(&text, after).flat_map(|end| spellings.clone().map(|new| (end..end, new)));
+        first_that_works(files, path, edits, check)
+    })
+}
 
-    fn add(&self, files: &mut Overlay, word: &str, not_before: usize, _: Option<Range<usize>>) -> Result<()> {
-        let found = still(read(files))?;
-        let (command, old) = (&found.command, found.launch.words());
-        let check = |trial: &Overlay| {
-            let Ok(Some(Found { launch, start, .. })) = read(trial) else { return false };
-            let new = launch.words();
-            let is_at = |at: usize| {
-                new.get(at).is_some_and(|it| it == word)
-                    && new.get(..at) == old.get(..at)
-                    && new.get(at + 1..) == old.get(at..)
-            };
-            start.words.len() == found.start.words.len() + 1
-                && CommandLine::parse(&new)
-                    .flags
-                    .iter()
-                    .any(|flag| flag.words.start >= not_before && is_at(flag.words.start))
+/// Adds a flag at or after `not_before`, for a kubelet whose arguments begin at `first`.
+pub fn add(
+    files: &mut Overlay,
+    command: &Command,
+    reading: &Reading,
+    first: usize,
+    word: &str,
+    not_before: usize,
+) -> Result<()> {
+    let old = arguments(reading);
+    let check = |trial: &Overlay| {
+        let Some(new) = arguments_in(trial, &command.spot) else { return false };
+        let is_at = |at: usize| {
+            new.get(at).is_some_and(|it| it == word)
+                && new.get(..at) == old.get(..at)
+                && new.get(at + 1..) == old.get(at..)
         };
-        let attempt = |edit: &dyn Fn(&mut Overlay) -> Result<()>| {
-            let mut trial = files.clone();
-            (edit(&mut trial).is_ok() && check(&trial)).then_some(trial)
-        };
-        let through_variable = |name: &String| {
-            attempt(&|trial| edit::extend_variable(trial, command, name, word, &|trial, _| check(trial)))
-        };
-        let in_the_text = || {
-            let (mut copy, quoted) = (files.clone(), format!(" {}", syntax::quote(word)));
-            if let Some(end) = found.start.end {
-                let path =
-                    found.start.source.file.as_deref().filter(|path| files::may_edit(files, path) == Ok(true))?;
-                return first_that_works(files, path, [(end..end, quoted)].into_iter(), &check);
-            }
-            let line = edit::editable_line(&mut copy, &command.spot).ok()?;
-            let escaped =
-                backslashed(&quoted, "\\\"'").replace('%', "%%").replace('$', if line.expands { "$$" } else { "$" });
-            let (text, whole) = (
-                copy.read_text(&line.exec.path).ok()??,
-                line.parts.first()?.range.start..=line.parts.last()?.range.end,
-            );
-            let ends = tokens(&text)
-                .into_iter()
-                .rev()
-                .flat_map(|token| endings(&text, &token))
-                .filter(|end| whole.contains(end));
-            first_that_works(&copy, &line.exec.path, ends.map(|end| (end..end, escaped.clone())), &check)
-        };
-        let in_a_file_of_variables = || {
-            let scripts = found.launch.files.iter().rev().filter(|file| file.role == "script");
-            scripts.filter(|file| files::may_edit(files, &file.path) == Ok(true)).find_map(|file| {
-                let text = files.read_text(&file.path).ok()??;
-                let ends = tokens(&text).into_iter().rev().flat_map(|token| endings(&text, &token));
-                let edits = ends.flat_map(|end| [" ", ""].map(|gap| (end..end, format!("{gap}{word}"))));
-                first_that_works(files, &file.path, edits, &check)
-            })
-        };
-        let variables = found.used.iter().rev().filter(|name| systemd::is_variable_name(name));
-        let (extra, others): (Vec<_>, Vec<_>) = variables.partition(|name| name.contains("EXTRA"));
-        *files = (extra.into_iter().find_map(through_variable))
-            .or_else(|| attempt(&|trial| edit::add(trial, command, 0, word, command.argv().len(), None)))
-            .or_else(in_the_text)
-            .or_else(|| others.into_iter().find_map(through_variable))
-            .or_else(in_a_file_of_variables)
-            .ok_or_else(|| unreachable(&found, "adds", word))?;
-        Ok(())
-    }
-
-    fn remove<'a>(&self, files: &mut Overlay<'a>, index: usize) -> Result<()> {
-        let found = still(read(files))?;
-        let (old, spot) = (found.launch.words(), &found.command.spot);
-        let head =
-            |index: Option<usize>| index.and_then(|index| old.get(index)?.split(['=', ' ']).next()).unwrap_or_default();
-        let mut wanted = old.clone();
-        wanted.drain(index.min(old.len())..old.len().min(index + 1));
-        let check = |trial: &Overlay| {
-            read(trial)
-                .ok()
-                .flatten()
-                .is_some_and(|now| now.launch.words() == wanted && now.start.words.len() + 1 == found.start.words.len())
-        };
-        // The files as they are, then with a copy of ours of what a package owns.
-        let mut bases = vec![files.clone()];
-        for name in found.command.service.variables.keys().map(Some).chain([None]) {
-            let mut copy = files.clone();
-            let copied = match name {
-                Some(name) => edit::editable(&mut copy, spot, name).is_ok(),
-                None => edit::editable_line(&mut copy, spot).is_ok(),
-            };
-            bases.extend((copied && copy.edits() != files.edits()).then_some(copy));
+        let flags = CommandLine::parse(new.get(first..).unwrap_or_default()).flags;
+        flags.iter().map(|flag| first + flag.words.start).any(|at| at >= not_before && is_at(at))
+    };
+    let attempt = |edit: &dyn Fn(&mut Overlay) -> Result<()>| {
+        let mut trial = files.clone();
+        (edit(&mut trial).is_ok() && check(&trial)).then_some(trial)
+    };
+    let through_variable =
+        |name: &String| attempt(&|trial| edit::extend_variable(trial, command, name, word, &|trial, _| check(trial)));
+    let in_the_text = || match reading.start.end {
+        Some(end) => {
+            let path = reading.start.source.file.as_deref().filter(|path| files::may_edit(files, path) == Ok(true))?;
+            first_that_works(files, path, [(end..end, format!(" {}", quote(word)))].into_iter(), &check)
         }
-        let blanks = old.get(index).map_or(0, |word| word.matches(is_space).count());
-        let cut = |base: &Overlay<'a>, previous: &str| {
-            read(base).ok()??.launch.files.iter().rev().find_map(|LaunchFile { path, role }| {
-                let is_unit = ["unit", "dropIn"].contains(role);
-                let text = base.read_text(path).ok()?.filter(|_| edit::may_edit(base, path, is_unit) == Ok(true))?;
-                let cuts = cuts(&text, head(Some(index)), previous, blanks);
-                first_that_works(base, path, cuts.into_iter().map(|cut| (cut, String::new())), &check)
-            })
+        None => in_the_unit(files, &command.spot, "", word, &check),
+    };
+    let variables = reading.used.iter().rev().filter(|name| systemd::is_variable_name(name));
+    let (extra, others): (Vec<_>, Vec<_>) = variables.partition(|name| name.contains("EXTRA"));
+    *files = (extra.into_iter().find_map(through_variable))
+        .or_else(|| attempt(&|trial| edit::add(trial, command, 0, word, command.argv().len(), None)))
+        .or_else(in_the_text)
+        .or_else(|| others.into_iter().find_map(through_variable))
+        .or_else(|| in_a_file(files, reading, "", word, &check))
+        .ok_or_else(|| unreachable(reading, "adds", word))?;
+    Ok(())
+}
+
+pub fn insert_after(files: &mut Overlay, command: &Command, index: usize, word: &str) -> Result<()> {
+    let reading = still(read(files, command))?;
+    let mut wanted = arguments(&reading).to_vec();
+    let after = wanted.get(index).cloned().unwrap_or_default();
+    wanted.insert(wanted.len().min(index + 1), word.to_owned());
+    let check = |trial: &Overlay| arguments_in(trial, &command.spot).is_some_and(|new| new == wanted);
+    *files = in_a_file(files, &reading, &after, word, &check)
+        .or_else(|| in_the_unit(files, &command.spot, &after, word, &check))
+        .ok_or_else(|| unreachable(&reading, "adds", word))?;
+    Ok(())
+}
+
+pub fn remove<'a>(files: &mut Overlay<'a>, spot: &Spot, index: usize) -> Result<()> {
+    let command = spot.read(files)?;
+    let reading = still(read(files, &command))?;
+    let old = arguments(&reading);
+    let head = |index: Option<usize>| {
+        let word = index.and_then(|index| old.get(index)?.split(['=', ' ']).next()).unwrap_or_default();
+        word.split(UNKNOWN).next().unwrap_or_default()
+    };
+    let mut wanted = old.to_vec();
+    wanted.drain(index.min(old.len())..old.len().min(index + 1));
+    let check = |trial: &Overlay| arguments_in(trial, spot).is_some_and(|new| new == wanted);
+    // The files as they are, then with a copy of ours of what a package owns.
+    let mut bases = vec![files.clone()];
+    for name in command.service.variables.keys().map(Some).chain([None]) {
+        let mut copy = files.clone();
+        let copied = match name {
+            Some(name) => edit::editable(&mut copy, spot, name).is_ok(),
+            None => edit::editable_line(&mut copy, spot).is_ok(),
         };
-        // The flag's own text goes rather than the variable that brings it, which others may use later.
-        let by_its_name = |base| head(Some(index)).starts_with("--").then(|| cut(base, "")).flatten();
-        let edited = bases.iter().find_map(|base| by_its_name(base).or_else(|| cut(base, head(index.checked_sub(1)))));
-        *files = edited.ok_or_else(|| unreachable(&found, "removes", head(Some(index))))?;
-        Ok(())
+        bases.extend((copied && copy.edits() != files.edits()).then_some(copy));
     }
+    let blanks = old.get(index).map_or(0, |word| word.matches(is_space).count());
+    let cut = |base: &Overlay<'a>, previous: &str| {
+        let own = spot.read(base).ok()?.service.files.into_iter().map(|it| (it.path, it.role != "environment"));
+        own.chain(reading.files.iter().map(|path| (path.clone(), false))).rev().find_map(|(path, is_unit)| {
+            let text = base.read_text(&path).ok()?.filter(|_| edit::may_edit(base, &path, is_unit) == Ok(true))?;
+            let cuts = cuts(&text, head(Some(index)), previous, blanks);
+            first_that_works(base, &path, cuts.into_iter().map(|cut| (cut, String::new())), &check)
+        })
+    };
+    // The flag's own text goes rather than the variable that brings it, which others may use later.
+    let by_its_name = |base| head(Some(index)).starts_with("--").then(|| cut(base, "")).flatten();
+    let edited = bases.iter().find_map(|base| by_its_name(base).or_else(|| cut(base, head(index.checked_sub(1)))));
+    *files = edited.ok_or_else(|| unreachable(&reading, "removes", head(Some(index))))?;
+    Ok(())
 }

@@ -1,144 +1,263 @@
-//! Splits shell text into simple commands and their words. Nothing is run or expanded.
+//! Splits shell text into words and operators. Nothing is run or expanded.
 
-use std::iter::Peekable;
-use std::str::CharIndices;
+use std::ops::Range;
 
 /// Stands for text that only running the script would give. No file that is read holds it.
 pub const UNKNOWN: &str = "\0";
+pub const MAX_DEPTH: usize = 64;
+pub const TOO_DEEP: &str = "text that is nested so deeply";
+const OPEN: &str = "a quote or a bracket that is not closed";
+/// The longest first.
+const OPERATORS: [&str; 21] = [
+    ";;&", "<<<", "<<-", "&>>", ";;", ";&", "&&", "||", "|&", "<<", ">>", "<&", ">&", "&>", ">|", ";", "&", "|", "(",
+    ")", "\n",
+];
+
+/// What stops a text from being read.
+pub type Fault = &'static str;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Piece {
-    Text(String),
-    /// What follows the `$`, without braces: `NAME`, `@` or `NAME:-default`.
-    Variable {
-        text: String,
-        quoted: bool,
+    /// Outside quotes, where it may be a keyword or a pattern.
+    Bare(String),
+    Quoted(String),
+    Expansion {
+        what: Expansion,
+        is_quoted: bool,
     },
+    /// The items after `NAME=`.
+    Array(Vec<Word>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Expansion {
+    /// `NAME`, `1`, `@` or `NAME[@]`, and perhaps an operator such as `:-` with its word.
+    Parameter(String, Option<(&'static str, Word)>),
+    /// The text of `$(...)`.
+    Output(String),
+    Unknown,
 }
 
 pub type Word = Vec<Piece>;
 
-#[derive(Clone, Debug, Default)]
-pub struct Simple {
-    pub words: Vec<Word>,
-    /// Where its first word begins and its last one ends.
-    pub start: usize,
-    pub end: usize,
-    /// Whether it follows `&&` or `||`.
-    pub is_chained: bool,
-    /// Whether a `(` follows it at once, as in an array's assignment.
-    pub opens_bracket: bool,
+#[derive(Clone, Debug, PartialEq)]
+pub enum Token {
+    Word(Word, Range<usize>),
+    Operator(&'static str),
+    /// With its target.
+    Redirection(&'static str, Word),
 }
 
-type Input<'a> = Peekable<CharIndices<'a>>;
-
-fn next_is(input: &mut Input, wanted: impl Fn(char) -> bool) -> Option<char> {
-    input.next_if(|(_, c)| wanted(*c)).map(|(_, c)| c)
-}
-
-fn take_while(input: &mut Input, wanted: impl Fn(char) -> bool) -> String {
-    std::iter::from_fn(|| next_is(input, &wanted)).collect()
-}
-
-/// Or what stops it from being read.
-pub fn commands(text: &str) -> Result<Vec<Simple>, &'static str> {
-    let (mut all, mut open, mut is_redirected) = (Vec::new(), Simple::default(), false);
-    let mut input = text.char_indices().peekable();
-    while let Some(&(start, c)) = input.peek() {
-        match c {
-            ' ' | '\t' => _ = input.next(),
-            '\\' if text.get(start..start + 2) == Some("\\\n") => _ = input.nth(1),
-            '#' => _ = take_while(&mut input, |c| c != '\n'),
-            '<' | '>' => {
-                if take_while(&mut input, |c| "<>&|".contains(c)) == "<<" {
-                    return Err("a here-document");
-                }
-                is_redirected = true;
-            }
-            '\n' | ';' | '&' | '|' | '(' | ')' => {
-                input.next();
-                let doubled = "&|".contains(c) && next_is(&mut input, |next| next == c).is_some();
-                let is_chained = doubled || open.words.is_empty() && open.is_chained;
-                open.opens_bracket = c == '(' && open.end == start;
-                all.push(std::mem::replace(&mut open, Simple { is_chained, ..Simple::default() }));
-            }
-            _ => {
-                let word = word(&mut input)?;
-                let (end, next) = input.peek().copied().unwrap_or((text.len(), ' '));
-                let is_descriptor = "<>".contains(next) && c.is_ascii_digit() && end == start + 1;
-                if !std::mem::take(&mut is_redirected) && !is_descriptor {
-                    (open.start, open.end) = (if open.words.is_empty() { start } else { open.start }, end);
-                    open.words.push(word);
-                }
-            }
-        }
-    }
-    all.push(open);
-    all.retain(|command| !command.words.is_empty());
-    Ok(all)
-}
-
-fn word(input: &mut Input) -> Result<Word, &'static str> {
-    const OPEN: &str = "a quote that is not closed";
-    let (mut pieces, mut quoted) = (Vec::new(), false);
-    while let Some(c) = next_is(input, |c| quoted || !" \t\n;&|()<>".contains(c)) {
-        let piece = match c {
-            '"' => {
-                quoted = !quoted;
-                Piece::Text(String::new())
-            }
-            '\'' if !quoted => {
-                let text = take_while(input, |c| c != '\'');
-                input.next().ok_or(OPEN)?;
-                Piece::Text(text)
-            }
-            '\\' => match next_is(input, |c| !quoted || "$`\"\\\n".contains(c)) {
-                Some('\n') => continue,
-                escaped => Piece::Text(escaped.unwrap_or('\\').into()),
-            },
-            '`' => {
-                take_while(input, |c| c != '`');
-                input.next().ok_or(OPEN)?;
-                Piece::Text(UNKNOWN.to_owned())
-            }
-            '$' => expansion(input, quoted).ok_or("a bracket that is not closed")?,
-            _ => Piece::Text(c.into()),
-        };
-        match (pieces.last_mut(), piece) {
-            (Some(Piece::Text(text)), Piece::Text(more)) => text.push_str(&more),
-            (_, piece) => pieces.push(piece),
-        }
-    }
-    if quoted { Err(OPEN) } else { Ok(pieces) }
-}
-
-fn expansion(input: &mut Input, quoted: bool) -> Option<Piece> {
-    let text = match next_is(input, |c| "({@*#?$!-".contains(c) || c.is_ascii_digit()) {
-        Some('(') => return bracketed(input, '(', ')').map(|_| Piece::Text(UNKNOWN.to_owned())),
-        Some('{') => bracketed(input, '{', '}')?,
-        Some(special) => special.into(),
-        None if !quoted && input.peek().is_some_and(|(_, c)| *c == '\'') => {
-            return Some(Piece::Text(UNKNOWN.to_owned()));
-        }
-        None => take_while(input, |c| c.is_ascii_alphanumeric() || c == '_'),
-    };
-    Some(if text.is_empty() { Piece::Text("$".to_owned()) } else { Piece::Variable { text, quoted } })
-}
-
-fn bracketed(input: &mut Input, opening: char, closing: char) -> Option<String> {
-    let (mut text, mut depth) = (String::new(), 1_usize);
-    loop {
-        let (_, c) = input.next()?;
-        depth = depth + usize::from(c == opening) - usize::from(c == closing);
-        if depth == 0 {
-            return Some(text);
-        }
-        text.push(c);
-    }
+pub fn bare(word: &Word) -> Option<&str> {
+    if let [Piece::Bare(text)] = &word[..] { Some(text) } else { None }
 }
 
 /// A word as a shell reads it back unchanged.
 pub fn quote(word: &str) -> String {
     let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=/.,:@%+".contains(c));
     if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+pub fn tokens(text: &str) -> Result<Vec<Token>, Fault> {
+    Scanner { text, at: 0, depth: 0, documents: Vec::new() }.tokens(false)
+}
+
+struct Scanner<'a> {
+    text: &'a str,
+    at: usize,
+    depth: usize,
+    /// The lines that end the here-documents which begin at the next line.
+    documents: Vec<String>,
+}
+
+impl<'a> Scanner<'a> {
+    fn rest(&self) -> &'a str {
+        self.text.get(self.at..).unwrap_or_default()
+    }
+
+    fn takes(&mut self, wanted: &str) -> bool {
+        let is_there = self.rest().starts_with(wanted);
+        self.at += if is_there { wanted.len() } else { 0 };
+        is_there
+    }
+
+    fn next_if(&mut self, wanted: impl Fn(char) -> bool) -> Option<char> {
+        self.rest().chars().next().filter(|c| wanted(*c)).inspect(|c| self.at += c.len_utf8())
+    }
+
+    fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> &'a str {
+        let rest = self.rest();
+        let taken = rest.split(|c| !wanted(c)).next().unwrap_or_default();
+        self.at += taken.len();
+        taken
+    }
+
+    fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, Fault>) -> Result<T, Fault> {
+        self.depth += 1;
+        let found = if self.depth > MAX_DEPTH { Err(TOO_DEEP) } else { read(self) };
+        self.depth -= 1;
+        found
+    }
+
+    fn skip_blanks(&mut self) {
+        while self.next_if(|c| " \t".contains(c)).is_some() || self.takes("\\\n") {}
+    }
+
+    /// To the end of the text, or past the bracket that closes one which `is_open`.
+    fn tokens(&mut self, is_open: bool) -> Result<Vec<Token>, Fault> {
+        let (mut all, mut brackets, mut is_in_a_test) = (Vec::new(), 0_usize, false);
+        loop {
+            self.skip_blanks();
+            let start = self.at;
+            if self.rest().is_empty() {
+                return if is_open { Err(OPEN) } else { Ok(all) };
+            } else if self.takes("#") {
+                self.take_while(|c| c != '\n');
+            } else if is_in_a_test && !self.take_while(|c| "&|()<>\n".contains(c)).is_empty() {
+                all.push(Token::Word(vec![Piece::Quoted(UNKNOWN.to_owned())], start..self.at));
+            } else if self.rest().starts_with("((") || self.takes_one_of(&["<(", ">("]).is_some() {
+                self.takes("(");
+                self.nested(|this| this.tokens_or_arithmetic())?;
+                all.push(Token::Word(vec![Piece::Quoted(UNKNOWN.to_owned())], start..self.at));
+            } else if let Some(operator) = self.takes_one_of(&OPERATORS).or_else(|| self.takes_one_of(&["<", ">"])) {
+                match operator {
+                    "\n" => self.skip_documents(),
+                    "(" => brackets += 1,
+                    ")" if brackets == 0 && is_open => return Ok(all),
+                    ")" => brackets = brackets.saturating_sub(1),
+                    _ => {}
+                }
+                all.push(if operator.contains(['<', '>']) {
+                    self.redirection(operator)?
+                } else {
+                    Token::Operator(operator)
+                });
+            } else {
+                let word = self.word(false, "")?;
+                is_in_a_test = bare(&word) == Some("[[") || is_in_a_test && bare(&word) != Some("]]");
+                let is_descriptor = bare(&word).is_some_and(|it| it.parse::<u16>().is_ok());
+                if !is_descriptor || !self.rest().starts_with(['<', '>']) {
+                    all.push(Token::Word(word, start..self.at));
+                }
+            }
+        }
+    }
+
+    fn takes_one_of(&mut self, choices: &[&'static str]) -> Option<&'static str> {
+        choices.iter().copied().find(|choice| self.takes(choice))
+    }
+
+    /// After an opening bracket. In arithmetic, `<<` begins no here-document.
+    fn tokens_or_arithmetic(&mut self) -> Result<(), Fault> {
+        if !self.rest().starts_with('(') {
+            return self.tokens(true).map(drop);
+        }
+        let mut brackets = 1_usize;
+        while brackets > 0 {
+            let c = self.next_if(|_| true).ok_or(OPEN)?;
+            brackets = brackets + usize::from(c == '(') - usize::from(c == ')');
+        }
+        Ok(())
+    }
+
+    fn redirection(&mut self, operator: &'static str) -> Result<Token, Fault> {
+        self.skip_blanks();
+        let start = self.at;
+        let target = self.word(false, "")?;
+        if ["<<", "<<-"].contains(&operator) {
+            self.documents.push(self.text.get(start..self.at).unwrap_or_default().replace(['"', '\'', '\\'], ""));
+        }
+        Ok(Token::Redirection(operator, target))
+    }
+
+    fn skip_documents(&mut self) {
+        for last in std::mem::take(&mut self.documents) {
+            while !self.rest().is_empty() {
+                let line = self.take_while(|c| c != '\n');
+                self.takes("\n");
+                if line.trim_start_matches('\t') == last {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Up to a blank or an operator, or within braces up to `end`.
+    fn word(&mut self, is_within_quotes: bool, end: &str) -> Result<Word, Fault> {
+        let end = if end.is_empty() { " \t\n;&|()<>" } else { end };
+        let (mut pieces, mut has_open_quote) = (Vec::new(), false);
+        while let Some(c) = self.next_if(|c| has_open_quote || !end.contains(c)) {
+            let is_quoted = is_within_quotes || has_open_quote;
+            let piece = match c {
+                '"' => {
+                    has_open_quote = !has_open_quote;
+                    Piece::Quoted(String::new())
+                }
+                '\'' if !is_quoted => {
+                    let text = self.take_while(|c| c != '\'');
+                    self.takes("'").then(|| Piece::Quoted(text.to_owned())).ok_or(OPEN)?
+                }
+                '\\' => match self.next_if(|c| !is_quoted || "$`\"\\\n".contains(c)) {
+                    Some('\n') => continue,
+                    escaped => Piece::Quoted(escaped.unwrap_or('\\').into()),
+                },
+                '`' => {
+                    let what = Expansion::Output(self.take_while(|c| c != '`').to_owned());
+                    self.takes("`").then_some(Piece::Expansion { what, is_quoted }).ok_or(OPEN)?
+                }
+                '$' => match self.nested(|this| this.expansion(is_quoted))? {
+                    Some(what) => Piece::Expansion { what, is_quoted },
+                    None => Piece::Quoted("$".to_owned()),
+                },
+                _ if is_quoted => Piece::Quoted(c.into()),
+                _ => Piece::Bare(c.into()),
+            };
+            match (pieces.last_mut(), piece) {
+                (Some(Piece::Bare(text)), Piece::Bare(more)) | (Some(Piece::Quoted(text)), Piece::Quoted(more)) => {
+                    text.push_str(&more);
+                }
+                (_, piece) => pieces.push(piece),
+            }
+        }
+        if bare(&pieces).is_some_and(|text| text.ends_with('=')) && self.takes("(") {
+            let word = |token| if let Token::Word(word, _) = token { Some(word) } else { None };
+            pieces.push(Piece::Array(self.nested(|this| this.tokens(true))?.into_iter().filter_map(word).collect()));
+        }
+        if has_open_quote { Err(OPEN) } else { Ok(pieces) }
+    }
+
+    fn name(&mut self) -> &'a str {
+        self.take_while(|c| c.is_ascii_alphanumeric() || c == '_')
+    }
+
+    /// What follows a `$`. `None` if that is only a dollar sign.
+    fn expansion(&mut self, is_quoted: bool) -> Result<Option<Expansion>, Fault> {
+        Ok(Some(match self.next_if(|c| "({@*#?$!-".contains(c) || c.is_ascii_digit()) {
+            Some('(') => {
+                let start = self.at;
+                self.tokens_or_arithmetic()?;
+                Expansion::Output(self.text.get(start..self.at - 1).unwrap_or_default().to_owned())
+            }
+            Some('{') => self.braced(is_quoted)?,
+            Some(special) => Expansion::Parameter(special.into(), None),
+            None if !is_quoted && self.rest().starts_with(['\'', '"']) => Expansion::Unknown,
+            None => match self.name() {
+                "" => return Ok(None),
+                name => Expansion::Parameter(name.to_owned(), None),
+            },
+        }))
+    }
+
+    fn braced(&mut self, is_quoted: bool) -> Result<Expansion, Fault> {
+        let name = self.takes_one_of(&["@", "*"]).unwrap_or_else(|| self.name());
+        let name = format!("{name}{}", self.takes_one_of(&["[@]", "[*]"]).unwrap_or_default());
+        let operator = self.takes_one_of(&[":-", ":=", ":+", ":?", "-", "=", "+", "?"]);
+        let word = self.word(is_quoted, "}")?;
+        self.takes("}").then_some(()).ok_or(OPEN)?;
+        Ok(match operator {
+            _ if name.is_empty() => Expansion::Unknown,
+            None if !word.is_empty() => Expansion::Unknown,
+            _ => Expansion::Parameter(name, operator.map(|operator| (operator, word))),
+        })
+    }
 }

@@ -6,7 +6,7 @@ use super::env_file::is_variable_name;
 use super::service::{Placed, Service};
 use super::words::{self, Dialect, Word};
 use crate::error::{Result, refusal, refuse};
-use crate::files::{self, Files};
+use crate::files::Files;
 use crate::kubelet::launch::{Arg, Launch, Source};
 
 /// Which command line of which unit.
@@ -157,9 +157,9 @@ impl Command {
         named.filter(|(_, name)| is_variable_name(name))
     }
 
-    /// The program's name without its directory.
-    pub fn name(&self) -> &str {
-        files::file_name(&self.program)
+    /// The program, then its arguments.
+    pub fn words(&self) -> Vec<String> {
+        [vec![self.program.clone()], self.argv()].concat()
     }
 
     pub fn args(&self) -> Vec<Arg> {

@@ -37,6 +37,9 @@ pub fn add(
 ) -> Result<()> {
     let (spot, slots) = (&command.spot, slots(files, command, skip, not_before)?);
     if let Some(old) = supersedes.map(|old| old.start + skip..old.end + skip)
+        && command
+            .variables()
+            .all(|(part, name)| !part.positions().contains(&old.start) || !is_rewritten(files, command, name))
         && slots.first().is_none_or(|(part, _)| part.positions().contains(&old.start))
     {
         for index in old.clone().skip(1).rev() {
@@ -72,6 +75,11 @@ pub fn extend_variable(files: &mut Overlay, command: &Command, name: &str, text:
     edit_variable(files, &command.spot, name, end..end, &format!("{}{text}", if end == 0 { "" } else { " " }), check)
 }
 
+/// A copy of such a variable would hide what its writer gives the next time, so a flag rather goes after it.
+fn is_rewritten(files: &Overlay, command: &Command, name: &str) -> bool {
+    command.service.variables.get(name).is_some_and(|variable| files.is_closed(&variable.path))
+}
+
 fn with_word_at(command: &Command, position: usize, word: &str) -> Vec<String> {
     let mut argv = command.argv();
     argv.insert(position.min(argv.len()), word.to_owned());
@@ -91,7 +99,11 @@ fn slots<'a>(
     let mut ranked = Vec::new();
     for (part, name) in command.variables().filter(|(part, _)| part.first >= skip) {
         let (start, end) = (part.first - skip, part.positions().end - skip);
-        if end < not_before || splits_flag(end) || start < end && !starts_flag(start) {
+        if is_rewritten(files, command, name)
+            || end < not_before
+            || splits_flag(end)
+            || start < end && !starts_flag(start)
+        {
             continue;
         }
         let rank = match command.service.variables.get(name) {

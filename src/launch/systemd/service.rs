@@ -13,7 +13,7 @@ use crate::files::{self, Files};
 use crate::kubelet::launch::{LaunchFile, Source};
 
 /// The strongest first.
-const UNIT_DIRECTORIES: [&str; 13] = [
+pub const UNIT_DIRECTORIES: [&str; 13] = [
     "/etc/systemd/system.control",
     "/run/systemd/system.control",
     "/run/systemd/transient",

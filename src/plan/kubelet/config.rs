@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
-use super::changes;
 use super::draft::Draft;
+use super::{changes, rewritten};
 use crate::error::{Error, Result, refuse};
 use crate::files::{self, Files, Os};
 use crate::kubelet::config_file::{API_VERSION, KIND};
@@ -35,13 +35,13 @@ type Leaf = (Path, Value);
 pub fn place(draft: &mut Draft, base: &Effective, settings: &[Setting]) -> Result<()> {
     drop_copies(draft, base)?;
     let nulls = lacking(draft, settings).into_iter().filter(|(_, value)| value.is_null());
-    unset(draft, &nulls.map(|(path, _)| path).collect::<Vec<_>>())?;
+    unset(draft, &nulls.map(|(path, _)| path).collect::<Vec<_>>(), settings)?;
     place_in_main(draft, settings)?;
     place_gates(draft, settings)?;
     for leaves in by_use_of_a_flag(&lacking(draft, settings)) {
         place_past_flag(draft, leaves)?;
     }
-    if prefers_flags(&draft.effective) {
+    if prefers_flags(draft) {
         for leaves in by_use_of_a_flag(&lacking(draft, settings)) {
             place_in_flag(draft, leaves)?;
         }
@@ -82,7 +82,8 @@ fn is_merge((path, _): &Leaf) -> bool {
 fn place_in_main(draft: &mut Draft, settings: &[Setting]) -> Result<()> {
     let leaf = lacking(draft, settings).into_iter().find(is_merge);
     let (Some((path, value)), Some(main)) = (leaf, draft.effective.main.clone()) else { return Ok(()) };
-    if files::may_edit(&draft.files, &main.path)? && main.settings.get(MERGE_THRESHOLDS) != Some(&value) {
+    let can_be_edited = files::may_edit(&draft.files, &main.path)? || rewritten::may_be_copied(draft, &main.path);
+    if can_be_edited && main.settings.get(MERGE_THRESHOLDS) != Some(&value) {
         edit_in_place(draft, &main.path, &[(path, Some(value))])?;
     }
     draft.read_config_back()
@@ -153,7 +154,7 @@ fn place_gates(draft: &mut Draft, settings: &[Setting]) -> Result<()> {
     gates.retain(|(path, _)| path.first().is_some_and(|first| first == GATES));
     let effective = &draft.effective;
     let by_flag = |(path, _): &Leaf| effective.config.get(path).is_some_and(|gate| gate.source.flag.is_some());
-    let no_files = effective.main.is_none() && effective.config_dir.is_none() || prefers_flags(effective);
+    let no_files = effective.main.is_none() && effective.config_dir.is_none() || prefers_flags(draft);
     match fields::by_flag(GATES_FLAG) {
         Some(field) if gates.iter().any(by_flag) || no_files && !gates.is_empty() => {
             draft.append_flag(GATES_FLAG, &flags::encode_map(field, pairs(&gates)))
@@ -176,9 +177,27 @@ fn place_past_flag(draft: &mut Draft, leaves: &[Leaf]) -> Result<()> {
 }
 
 /// Built-in flags would beat a file, and a kubelet that is embedded or contained may not see a new one.
-fn prefers_flags(Effective { launch, main, config_dir, .. }: &Effective) -> bool {
+/// Nor does an edit last in a config file that the node writes anew.
+fn prefers_flags(draft: &Draft) -> bool {
+    let Effective { launch, main, config_dir, .. } = &draft.effective;
     let is_enclosed = launch.embedding.is_some() || launch.container.is_some();
-    launch.built_in().is_some() || is_enclosed && main.is_none() && config_dir.is_none()
+    let has_no_place = match main {
+        None => is_enclosed,
+        Some(main) => draft.files.is_closed(&main.path) && !may_gain_drop_ins(draft),
+    };
+    launch.built_in().is_some() || has_no_place && config_dir.is_none()
+}
+
+/// Whether the kubelet can be given a `--config-dir`. On Windows a new flag means an edit to the service itself, which
+/// is the larger change.
+fn may_gain_drop_ins(draft: &Draft) -> bool {
+    let Effective { launch, main: Some(main), .. } = &draft.effective else { return false };
+    launch.os == Os::Linux
+        && launch.container.is_none()
+        && (launch.embedding.is_none() || draft.files.is_closed(&main.path))
+        && draft.version.is_some_and(|version| version.minor >= CONFIG_DIR_SINCE)
+        && main.path != files::join(launch.os.own_directory(), OWN_MAIN)
+        && defaults::lost_to_config_dir(&main.settings).is_none()
 }
 
 /// Does nothing for a value that this kubelet has no flag for.
@@ -211,7 +230,7 @@ fn overridden_whole(draft: &Draft, path: &[String], flag: &str) -> Error {
 }
 
 /// Takes keys out of every flag and file that sets them.
-fn unset(draft: &mut Draft, paths: &[Path]) -> Result<()> {
+fn unset(draft: &mut Draft, paths: &[Path], settings: &[Setting]) -> Result<()> {
     if paths.is_empty() {
         return Ok(());
     }
@@ -224,9 +243,18 @@ fn unset(draft: &mut Draft, paths: &[Path]) -> Result<()> {
     for (field, paths) in by_field.into_values() {
         unset_in_flag(draft, field, &paths)?;
     }
+    let mut masked = Vec::new();
     for file in draft.effective.config_files().cloned().collect::<Vec<_>>() {
         let set_here = paths.iter().filter(|path| values::get(&file.settings, path).is_some());
-        edit_in_place(draft, &file.path, &set_here.map(|path| (path.clone(), None)).collect::<Vec<_>>())?;
+        let has_drop_ins = draft.effective.config_dir.is_some() || may_gain_drop_ins(draft);
+        match draft.files.is_closed(&file.path) && has_drop_ins {
+            true => masked.extend(set_here.map(|path| (path.clone(), Value::Null))),
+            false => edit_in_place(draft, &file.path, &set_here.map(|path| (path.clone(), None)).collect::<Vec<_>>())?,
+        }
+    }
+    // A drop-in is a merge patch, in which a null takes a key out.
+    if !masked.is_empty() {
+        write(draft, &masked, settings)?;
     }
     draft.read_config_back()
 }
@@ -248,6 +276,9 @@ fn unset_in_flag(draft: &mut Draft, field: &Field, paths: &BTreeSet<&Path>) -> R
 
 fn edit_in_place(draft: &mut Draft, file: &str, changes: &[(Path, Option<Value>)]) -> Result<()> {
     let [(first, _), ..] = changes else { return Ok(()) };
+    let own_main = files::join(draft.files.os().own_directory(), OWN_MAIN);
+    let copy = rewritten::lasting_copy(draft, file, &own_main).map_err(|fault| fault.about(&config_name(first)))?;
+    let file = copy.as_deref().unwrap_or(file);
     if !files::may_edit(&draft.files, file)? {
         let hint = if draft.version.is_none() { ", or pass --kubelet-version if it is 1.30 or later" } else { "" };
         refuse!(
@@ -296,18 +327,10 @@ fn write(draft: &mut Draft, leaves: &[Leaf], settings: &[Setting]) -> Result<()>
         (_, Some(own)) if effective.managed.is_some() || files::may_edit(&draft.files, &own)? => {
             write_drop_ins(draft, &own, leaves)?;
         }
-        // On Windows a new flag means an edit to the service itself, which is the larger change.
-        (Some(main), None)
-            if os == Os::Linux
-                && launch.container.is_none()
-                && launch.embedding.is_none()
-                && draft.version.is_some_and(|version| version.minor >= CONFIG_DIR_SINCE)
-                && main.path != own_main
-                && !is_declared("config-dir")
-                && defaults::lost_to_config_dir(&main.settings).is_none() =>
-        {
-            write_own(draft, &files::join(&own_directory, OWN_DROP_IN), leaves)?;
-            draft.set_flag("config-dir", Some(&own_directory))?;
+        (_, None) if may_gain_drop_ins(draft) && !is_declared("config-dir") => {
+            let directory = rewritten::drop_in_directory(draft)?.unwrap_or(own_directory);
+            write_own(draft, &files::join(&directory, OWN_DROP_IN), leaves)?;
+            draft.set_flag("config-dir", Some(&directory))?;
         }
         (Some(main), _) if main.path == own_main => write_own(draft, &own_main, leaves)?,
         (Some(main), _) => set_in_place(draft, &main.path, leaves)?,

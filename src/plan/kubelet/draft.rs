@@ -23,7 +23,7 @@ fn launch(launcher: &dyn Launcher, files: &Overlay) -> Result<Launch> {
 impl<'a> Draft<'a> {
     /// `known` is what the files give, if that has been worked out.
     pub fn new(
-        files: Overlay<'a>,
+        mut files: Overlay<'a>,
         launcher: &'a dyn Launcher,
         version: Option<&'a KubeletVersion>,
         known: Option<&Effective>,
@@ -32,6 +32,7 @@ impl<'a> Draft<'a> {
             Some(effective) => effective.clone(),
             None => Effective::read(&files, launch(launcher, &files)?, version)?,
         };
+        files.close(effective.launch.rewritten.iter().flat_map(|rewritten| &rewritten.paths));
         Ok(Self { files, version, effective, launcher })
     }
 

@@ -5,6 +5,7 @@ mod config;
 mod draft;
 mod files;
 mod outlived;
+mod rewritten;
 #[cfg(test)]
 pub mod tests;
 

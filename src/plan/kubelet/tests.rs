@@ -26,7 +26,10 @@ pub struct Tree {
 
 impl Tree {
     pub fn new(fixture: &str, version: &str) -> Self {
-        let disk = Memory::fixture(fixture);
+        Self::on(Memory::fixture(fixture), version)
+    }
+
+    pub fn on(disk: Memory, version: &str) -> Self {
         Self {
             launcher: launch::detect(&disk).unwrap().0,
             disk,
@@ -301,6 +304,8 @@ proptest! {
             let is_plain = |setting: &Setting| setting.flags().iter().all(|(_, value)| value.is_none_or(|value| Syntax::KubeadmFlags.spell(value).is_ok()));
             let is_safe = |setting: &Setting| match (&base.launch.script, base.launch.os) {
                 (_, Os::Linux) if fixture == "args-file" => text_of(setting).is_none_or(|text| !text.contains([' ', '"', '\'', '$'])),
+                (_, Os::Linux) if fixture == "k0s" && setting.flags() == [("v", None)] => false,
+                (_, Os::Linux) if fixture == "k0s" && (version != "1.33" || setting.config_path().is_none()) => text_of(setting).is_none_or(|text| !text.contains(' ')),
                 (Some(_), Os::Windows) => is_plain(setting),
                 (None, Os::Windows) => setting.flags().iter().all(|(_, value)| value.is_none_or(|value| Syntax::CommandLine.spell(value).is_ok())),
                 (_, Os::Linux) => true,

@@ -50,23 +50,16 @@ pub fn check(disk: &dyn Files, plan: &Plan, runs: Option<bool>) -> Result<()> {
     Ok(())
 }
 
-/// Programs that write the kubelet's files anew at each boot, by the variable that they put its arguments in.
-const AT_BOOT: [(&str, &str); 2] = [("NODEADM_KUBELET_ARGS", "nodeadm"), ("DAEMON_ARGS", "kOps's nodeup")];
-
 /// What a user should know about the way that this node runs its kubelet.
 pub fn cautions(files: &dyn Files, plan: &FilePlan) -> Vec<String> {
-    const LAPSES: &str = "so after a reboot the settings may lapse until the agent has repaired them";
     let launch = &plan.base.launch;
     let mut found = Vec::from_iter(launch.embedding.as_ref().filter(|_| plan.restarts).map(|embedding| {
         format!("the kubelet restarts with all of {}, which includes {}", launch.service, embedding.company)
     }));
-    let is_used = |variable: &str| launch.argv.iter().any(|arg| arg.source.variable.as_deref() == Some(variable));
-    if !plan.owned.is_empty() && launch.os == Os::Linux {
-        if systemd::os_id(files).is_some_and(|id| id == "cos") {
-            found.push(format!("/etc is volatile here, {LAPSES}, and the guard cannot outlive a reboot"));
-        } else if let Some((_, writer)) = AT_BOOT.into_iter().find(|(variable, _)| is_used(variable)) {
-            found.push(format!("{writer} writes the kubelet's files at each boot, {LAPSES}"));
-        }
+    if !plan.owned.is_empty() && launch.os == Os::Linux && systemd::os_id(files).is_some_and(|id| id == "cos") {
+        let lapses = "/etc is volatile here, so after a reboot the settings may lapse until the agent has repaired them, \
+                      and the guard cannot outlive a reboot";
+        found.push(lapses.to_owned());
     }
     found
 }

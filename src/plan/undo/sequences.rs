@@ -278,7 +278,8 @@ fn sequence(fixture: &str, rng: &mut Rng) -> Outcome {
 fn the_settings_end_as_the_originals_plus_what_people_edited() {
     let each = seeded(15).cases as usize;
     let (mut ran, mut wrong, mut refused) = (0, Vec::new(), Vec::new());
-    for fixture in tree::names() {
+    // On these nodeconfig edits no file but its own.
+    for fixture in tree::names().into_iter().filter(|name| !["nodeadm", "nodeup"].contains(&name.as_str())) {
         let outcomes = (0..20 * each as u64).map(|seed| sequence(&fixture, &mut Rng::with_seed(seed)));
         let outcomes: Vec<Outcome> = outcomes.filter(|it| !matches!(it, Outcome::NotRun)).take(each).collect();
         assert_eq!(outcomes.len(), each, "too few sequences ran on {fixture}");

@@ -6,8 +6,8 @@ use crate::cluster::*;
 
 /// Everything in which a launcher may keep the kubelet's settings.
 fn all_files(node: &str) -> String {
-    let others =
-        "/opt/bundle/config.json /etc/kubernetes/*.yaml /etc/lab/* /etc/rancher/*/*/* /var/lib/rancher/*/agent/etc/*/*";
+    let others = "/opt/bundle/config.json /etc/kubernetes/*.yaml /etc/lab/* /etc/rancher/*/*/* /var/lib/rancher/*/agent/etc/*/* \
+         /etc/systemd/system/k0s*";
     files(node) + &sh(node, &format!("cat {others} 2>&1 || true"))
 }
 
@@ -131,4 +131,55 @@ fn rke2s_kubelet_is_seen_to_exit_though_its_supervisor_lives() {
     assert!(message(&failed).contains("the kubelet exited"), "{}", message(&failed));
     assert_eq!(configz("n1"), before);
     assert_eq!(get("ncs/n1")["status"]["kubelet"]["pid"].to_string(), sh("n1", "pgrep -ox kubelet"));
+}
+
+#[test]
+fn a_kubelet_that_k0s_starts_beside_an_enabled_unit_that_does_not_run() {
+    const UNIT: &str = "/etc/systemd/system/k0sworker.service";
+    let _lab = fresh();
+    copy_helper("n1", "k0s");
+    sh(
+        "n1",
+        &format!(
+            r"cat >{UNIT} <<'UNIT'
+[Service]
+ExecStart=/usr/local/bin/k0s worker --kubelet-root-dir=/var/lib/kubelet --kubelet-extra-args=--node-labels=a=b\x20--registry-qps=7
+Restart=always
+UNIT
+systemctl daemon-reload; systemctl stop kubelet; touch /run/stamp; systemctl start k0sworker
+until test /var/lib/kubelet/device-plugins/kubelet.sock -nt /run/stamp; do sleep 1; done"
+        ),
+    );
+    goes_through_everything("n1", "files", UNIT);
+    assert_eq!(sh("n1", "systemctl is-enabled kubelet; systemctl is-active kubelet || true"), "enabled\ninactive");
+}
+
+#[test]
+fn a_node_whose_files_are_written_anew_at_each_boot_starts_once_and_with_its_settings() {
+    let _lab = fresh();
+    copy_helper("n1", "nodeadm");
+    prepare(
+        "n1",
+        r"cd /etc/systemd/system; mkdir kubelet.service.d; ln -s /dev/null kubelet.service.d/10-kubeadm.conf
+printf '[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/usr/local/bin/nodeadm\n' >nodeadm.service
+printf '[Unit]\nAfter=containerd.service nodeadm.service\nRequires=nodeadm.service\n[Service]\nRestart=always
+EnvironmentFile=/etc/eks/kubelet/environment\nExecStart=/usr/bin/kubelet $NODEADM_KUBELET_ARGS\n' >kubelet.service
+systemctl daemon-reload",
+    );
+    let (original, before) = (files("n1"), configz("n1"));
+    apply("eks", &format!("{N1}, kubelet: {{args: {{v: '3'}}, config: {{maxPods: 77, podPidsLimit: null}}}}"));
+    verified("eks");
+    let (changed, wanted) = (files("n1"), configz("n1"));
+    let values = [&wanted["maxPods"], &wanted["podPidsLimit"], &wanted["logging"]["verbosity"]];
+    assert_eq!(json!(values), json!([77, -1, 3]));
+
+    lab("reboot n1");
+    let state = verified_anew("n1");
+    assert_eq!((configz("n1"), files("n1")), (wanted, changed));
+    assert_eq!(kubelet_starts("n1"), 1);
+    assert!(argv("n1").contains(&format!("--node-labels=boot={}", sh("n1", "cat /proc/sys/kernel/random/boot_id"))));
+    assert!(!state["status"]["history"].to_string().contains("Drifted"), "{state}");
+
+    lab("kubectl delete nc/eks --timeout=240s");
+    assert_eq!((files("n1"), configz("n1")), (original, before));
 }
