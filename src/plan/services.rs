@@ -16,6 +16,24 @@ use crate::launch;
 use crate::launch::Supervisor;
 
 const NODE_NAME: &str = "$(NODE_NAME)";
+/// Under this prefix, a program's path resolves to another if the node lets no download be written and run there.
+const RUNNABLE: &str = "/.runnable";
+/// SELinux lets systemd start only a program that is labelled as one, and lets this one start any.
+pub const ENV: &str = "/usr/bin/env";
+
+/// The program, if `path` asks where it can run.
+pub fn wants_to_run(path: &str) -> Option<&str> {
+    path.strip_prefix(RUNNABLE).filter(|program| program.starts_with('/'))
+}
+
+/// Files that know of no mounts leave it where it is.
+fn runnable(files: &dyn Files, program: &str) -> Result<String> {
+    if !files::may_edit(files, program)? {
+        return Ok(program.to_owned());
+    }
+    let place = files.resolve(&format!("{RUNNABLE}{}", files::clean(program)))?;
+    Ok(if files::is_within(RUNNABLE, &place) { program.to_owned() } else { place })
+}
 
 /// A service as this node is to run it.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,10 +46,14 @@ pub struct Companion {
 }
 
 impl Companion {
-    pub fn new(service: &Service, os: Os, node_name: Option<&str>) -> Result<Self> {
-        let (name, program) = (service.name.clone(), service.command.first().cloned().unwrap_or_default());
+    pub fn new(service: &Service, files: &dyn Files, node_name: Option<&str>) -> Result<Self> {
+        let (name, os) = (service.name.clone(), files.os());
+        let mut program = service.command.first().cloned().unwrap_or_default();
         if program.starts_with('/') != (os == Os::Linux) {
             refuse!("services.{name}: {program} is no path on {os:?}; select nodes by the label kubernetes.io/os");
+        }
+        if service.download.is_some() && os == Os::Linux {
+            program = runnable(files, &program).map_err(|fault| fault.about(format!("services.{name}")))?;
         }
         let expand = |word: &String| {
             let parts = word.split("$$(NODE_NAME)").map(|part| match part.contains(NODE_NAME) {
@@ -54,7 +76,16 @@ impl Companion {
             Os::Linux => *word == self.program,
             Os::Windows => os.locate("/", word).eq_ignore_ascii_case(&self.program),
         };
-        command.first().is_some_and(is_program) && command.get(1..) == self.command.get(1..)
+        let is_it = |words: &[String]| words.first().is_some_and(is_program) && words.get(1..) == self.command.get(1..);
+        is_it(command) || command.split_first().is_some_and(|(first, rest)| first == ENV && is_it(rest))
+    }
+
+    /// A download has the label that the policy gives its path, which need not be a program's.
+    fn command_to_define(&self, files: &dyn Files) -> Vec<String> {
+        let has_selinux = || files.mode("/sys/fs/selinux/enforce").is_some();
+        // `env` would take such a path for a variable.
+        let is_wrapped = self.download.is_some() && !self.program.contains('=') && has_selinux();
+        is_wrapped.then(|| ENV.to_owned()).into_iter().chain(self.command.iter().cloned()).collect()
     }
 
     fn program_by_checksum(&self, files: &dyn Files) -> Result<String> {
@@ -94,14 +125,14 @@ impl Kind for Services {
     }
 
     fn holds(&self, setting: &Setting, files: &dyn Files, node_name: Option<&str>) -> bool {
-        let Some(Ok(it)) = setting.service().map(|it| Companion::new(it, files.os(), node_name)) else { return true };
+        let Some(Ok(it)) = setting.service().map(|it| Companion::new(it, files, node_name)) else { return true };
         let defined = launch::supervisor(files.os()).read(files, &it.name).ok().flatten();
         defined.is_some_and(|found| it.is_run_by(&found.command, files.os()))
     }
 
     fn plan(&self, input: &Input, plan: &mut Plan) -> Result<()> {
         let [wanted, asked] = [&input.wanted, &input.asked].map(|settings| {
-            let companion = |it| Companion::new(it, input.files.os(), plan.kubelet.node_name.as_deref());
+            let companion = |it| Companion::new(it, input.files, plan.kubelet.node_name.as_deref());
             settings.iter().filter_map(Setting::service).map(companion).collect::<Result<Vec<_>, _>>()
         });
         let (wanted, live) = (wanted?, input.facts.live());
@@ -178,7 +209,7 @@ fn define(files: &dyn Files, owned: &Edits, all: &[Companion], plan: &mut Plan) 
 fn place(files: &mut Overlay, now: &dyn Files, supervisor: &dyn Supervisor, it: &Companion) -> Result<()> {
     let is_new = supervisor.read(files, &it.name)?.is_none();
     if is_new {
-        supervisor.define(files, now, &it.name, &it.command)?;
+        supervisor.define(files, now, &it.name, &it.command_to_define(now))?;
     }
     let found = supervisor.read(files, &it.name)?.ok_or_else(|| refusal!("its definition cannot be read back"))?;
     match (it.is_run_by(&found.command, files.os()), is_new) {

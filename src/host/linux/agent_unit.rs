@@ -3,27 +3,32 @@
 use super::LocalMachine;
 use crate::error::{Result, io_error};
 use crate::files::{self, Files};
-use crate::host::root::Disk;
+use crate::host::root::{Disk, HOMES};
 use crate::launch::systemd::words;
+use crate::plan::services::ENV;
 
 pub const NAME: &str = "nodeconfig-agent.service";
 const UNIT_FILE: &str = "/etc/systemd/system/nodeconfig-agent.service";
-/// Not under /usr, which many node images mount read-only.
-const BINARY: &str = "/opt/nodeconfig/bin/nodeconfig";
 
-fn unit_text(arguments: &[String]) -> String {
+fn binary_in(home: &str) -> String {
+    format!("{home}/bin/nodeconfig")
+}
+
+fn unit_text(binary: &str, arguments: &[String]) -> String {
     let arguments: Vec<String> = arguments.iter().map(|word| words::for_command(word, true)).collect();
     format!(
         "# Written by `nodeconfig agent install`.
 [Unit]
 Description=nodeconfig agent
 After=network.target
+RequiresMountsFor={binary}
 StartLimitIntervalSec=0
 
 [Service]
-ExecStart={BINARY} {0}
+ExecStart={ENV} {binary} {0}
 # An agent that is killed says no goodbye.
-ExecStopPost=-{BINARY} {0} report-stopped
+ExecStopPost=-{ENV} {binary} {0} report-stopped
+SyslogIdentifier=nodeconfig
 Restart=always
 RestartSec=5
 # Its work is brief, and is due just when a starting or failing kubelet wants all of the CPU.
@@ -43,8 +48,9 @@ impl LocalMachine {
     /// Copies this binary to the node and runs it with `arguments`, now and at every boot.
     pub async fn install_agent(&self, arguments: &[String]) -> Result<()> {
         let unit = self.unit(NAME).await?;
-        self.root.write_from(BINARY, super::own_binary()?, 0o755)?;
-        self.root.write(UNIT_FILE, unit_text(arguments).as_bytes(), 0o644)?;
+        let binary = binary_in(self.root.home()?);
+        self.root.write_from(&binary, super::own_binary()?, 0o755)?;
+        self.root.write(UNIT_FILE, unit_text(&binary, arguments).as_bytes(), 0o644)?;
         unit.enable().await?;
         unit.reload_manager().await?;
         unit.restart().await?;
@@ -65,9 +71,12 @@ impl LocalMachine {
             unit.reload_manager().await?;
         }
         self.unstage_guard();
-        self.root.remove(BINARY)?;
-        self.root.prune(files::parent(BINARY));
-        self.root.prune(files::parent(files::parent(BINARY)));
+        for home in HOMES {
+            let binary = binary_in(home);
+            self.root.remove(&binary)?;
+            self.root.prune(files::parent(&binary));
+            self.root.prune(home);
+        }
         Ok(())
     }
 }

@@ -4,32 +4,36 @@
 use std::os::unix::fs::symlink;
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::time::{sleep, timeout};
 
-use super::manager::Transient;
+use super::manager::{Transient, Unit};
 use super::{LocalMachine, POLL, fs, process};
-use crate::error::{Result, io_error, refuse};
+use crate::error::{Result, io_error};
 use crate::files::{self, Files};
-use crate::host::root::Disk;
+use crate::host::root::{Disk, HOMES};
 use crate::kubelet::launch::Launch;
+use crate::plan::services::ENV;
 
-/// The first that is writable and allows programs holds the guard's copy of this one.
-const PLACES: [&str; 3] = ["/opt/nodeconfig/guard", "/var/lib/nodeconfig-guard/guard", "/etc/nodeconfig/guard"];
 const NAME: &str = "nodeconfig-guard.service";
 const UNIT_FILE: &str = "/etc/systemd/system/nodeconfig-guard.service";
 const WANTED: &str = "/etc/systemd/system/multi-user.target.wants";
+const UNTIL_A_BOOT: &str = "/run/systemd/system";
+const FROM_A_FILE: &str = "-file.service";
 /// Most changes are over by then, and starting a service would take CPU from the kubelet that starts.
 const DELAY: Duration = Duration::from_secs(10);
 
 /// The guard's copy of this program.
 #[derive(Clone, Copy)]
 pub struct Staged {
-    place: &'static str,
+    home: &'static str,
     written: Option<SystemTime>,
     /// Whether systemd has been seen to run it.
     runs: bool,
+}
+
+fn binary_in(home: &str) -> String {
+    format!("{home}/guard")
 }
 
 fn unique_name(purpose: &str) -> String {
@@ -47,8 +51,9 @@ RequiresMountsFor={binary} /var/lib/nodeconfig /var/lib/kubelet
 [Service]
 Type=oneshot
 # Twice, in case the first is killed. Older systemd refuses Restart= here.
-ExecStart=-{binary} guard --boot
-ExecStart={binary} guard --boot
+ExecStart=-{ENV} {binary} guard --boot
+ExecStart={ENV} {binary} guard --boot
+SyslogIdentifier=nodeconfig
 TimeoutStartSec=120
 "
     )
@@ -59,12 +64,13 @@ impl LocalMachine {
     pub async fn stage_guard(&self) -> Result<()> {
         let staged = self.copy_guard()?;
         let unit = self.unit(&format!("{}.service", unique_name("trial"))).await?;
-        let command = &[staged.place, "--version"];
+        let binary = &binary_in(staged.home);
+        let command = &[binary, "--version"];
         unit.start_transient(&Transient { description: "Try nodeconfig's guard", command, once: true }).await?;
         let ended = timeout(Duration::from_secs(20), unit.settle()).await == Ok(Ok(()));
         self.guard.set(Some(Staged { runs: ended && unit.is_inactive().await?, ..staged }));
         unit.reset_failure().await;
-        if self.is_armed() { Ok(()) } else { self.put_unit(staged.place, "kubelet.service") }
+        if self.is_armed() { Ok(()) } else { self.put_unit(binary, "kubelet.service") }
     }
 
     /// Any write beside the units makes systemd scan all of their directories again, so an equal file stays.
@@ -83,22 +89,14 @@ impl LocalMachine {
 
     /// On the host it outlives a pod.
     fn copy_guard(&self) -> Result<Staged> {
-        let is_intact =
-            |staged: &Staged| staged.written.is_some() && self.root.changed_at(staged.place) == staged.written;
+        let written = |home| self.root.changed_at(&binary_in(home));
+        let is_intact = |staged: &Staged| staged.written.is_some() && written(staged.home) == staged.written;
         if let Some(staged) = self.guard.get().filter(is_intact) {
             return Ok(staged);
         }
-        let allows_programs = |place: &&str| {
-            let mount = self.root.locate(files::parent(files::parent(place))).ok().and_then(|path| statvfs(path).ok());
-            mount.is_some_and(|mount| !mount.f_flag.intersects(StatVfsMountFlags::NOEXEC | StatVfsMountFlags::RDONLY))
-        };
-        let Some(place) = PLACES.into_iter().find(allows_programs) else {
-            refuse!(
-                "/opt, /var/lib and /etc are all read-only or noexec, so the guard cannot run; allow programs in one"
-            );
-        };
-        self.root.write_from(place, super::own_binary()?, 0o700)?;
-        let staged = Staged { place, written: self.root.changed_at(place), runs: false };
+        let home = self.root.home().map_err(|fault| fault.about("the guard"))?;
+        self.root.write_from(&binary_in(home), super::own_binary()?, 0o700)?;
+        let staged = Staged { home, written: written(home), runs: false };
         self.guard.set(Some(staged));
         Ok(staged)
     }
@@ -111,10 +109,28 @@ impl LocalMachine {
         if self.root.resolve(UNIT_FILE).is_ok_and(|real| files::file_name(&real) == NAME) {
             let _ = self.root.remove(UNIT_FILE);
         }
-        for place in PLACES.into_iter().filter(|place| self.root.changed_at(place).is_some()) {
-            let _ = self.root.remove(place);
-            self.root.prune(files::parent(place));
+        for binary in self.guard_copies() {
+            let _ = self.root.remove(&binary);
+            self.root.prune(files::parent(&binary));
         }
+    }
+
+    fn guard_copies(&self) -> impl Iterator<Item = String> {
+        HOMES.into_iter().map(binary_in).filter(|binary| self.root.changed_at(binary).is_some())
+    }
+
+    /// Queues its start, from a unit file where systemd rejects it without one. Returns its unit.
+    async fn start_guard(&self, name: &str, guard: &Transient<'_>) -> Result<Unit> {
+        let unit = self.unit(&format!("{name}.service")).await?;
+        if unit.start_transient(guard).await.is_ok() {
+            return Ok(unit);
+        }
+        // By another name, since systemd deletes the file of a transient unit that it has rejected.
+        let name = format!("{name}{FROM_A_FILE}");
+        self.root.write(&format!("{UNTIL_A_BOOT}/{name}"), guard.unit_text().as_bytes(), 0o644)?;
+        let unit = self.unit(&name).await?;
+        unit.start().await?;
+        Ok(unit)
     }
 
     pub(super) async fn arm(&self, launch: &Launch, services: &[String]) -> Result<()> {
@@ -130,7 +146,8 @@ impl LocalMachine {
             io_error!("{WANTED}: cannot enable the guard there: {error}; check that path on the node")
         })?;
         // These come second, since until then another nodeconfig may remove them as it ends.
-        let Staged { place: binary, runs, .. } = self.copy_guard()?;
+        let Staged { home, runs, .. } = self.copy_guard()?;
+        let binary = &binary_in(home);
         let units = services
             .iter()
             .fold(launch.service.clone(), |units, service| format!("{units} {}", super::unit_name(service)));
@@ -148,8 +165,7 @@ impl LocalMachine {
                 return Ok(());
             }
         }
-        let unit = self.unit(&format!("{name}.service")).await?;
-        unit.start_transient(&guard).await?;
+        let unit = self.start_guard(&name, &guard).await?;
         loop {
             let pid = unit.main_pid().await?;
             while process::exists(pid) {
@@ -160,20 +176,22 @@ impl LocalMachine {
             }
             if !unit.has_job().await? && unit.main_pid().await? == 0 {
                 let _ = unit.stop().await;
-                return Err(io_error!("the guard, {binary}, does not start; see `journalctl -u {name}` on the node"));
+                return Err(io_error!(
+                    "the guard, {binary}, does not start; see `journalctl -u '{name}*'` on the node"
+                ));
             }
             sleep(POLL / 4).await;
         }
     }
 
     pub(super) async fn resume(&self) -> Option<()> {
-        let binary = PLACES.into_iter().find(|place| self.root.changed_at(place).is_some())?;
+        let binary = &self.guard_copies().next()?;
         let guard = Transient {
             description: "Finish undoing a change to the kubelet",
             command: &[binary, "guard"],
             once: false,
         };
-        self.unit("nodeconfig-guard-resumed.service").await.ok()?.start_transient(&guard).await.ok()
+        self.start_guard(&unique_name("guard"), &guard).await.ok().map(drop)
     }
 
     /// The running guard sees that the journal is closed, and ends by itself.
@@ -183,6 +201,10 @@ impl LocalMachine {
         }
         if let Ok(wanted) = self.root.locate(WANTED) {
             let _ = std::fs::remove_file(wanted.join(NAME));
+        }
+        let units = self.root.list_ending(UNTIL_A_BOOT, FROM_A_FILE).unwrap_or_default();
+        for name in units.iter().filter(|name| name.starts_with("nodeconfig-guard-")) {
+            let _ = self.root.remove(&format!("{UNTIL_A_BOOT}/{name}"));
         }
     }
 }

@@ -12,6 +12,7 @@ use zbus::{Connection, Message, OwnedObjectPath, OwnedVariant, Variant};
 use super::{LocalMachine, POLL};
 use crate::error::{Error, Result, io_error};
 use crate::host::root::Root;
+use crate::plan::services::ENV;
 
 const SYSTEMD: &str = "org.freedesktop.systemd1";
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
@@ -29,6 +30,7 @@ type Properties<'a> = Vec<(&'static str, Variant<'a>)>;
 /// A service that has no unit file.
 pub struct Transient<'a> {
     pub description: &'a str,
+    /// Words that need no quotes.
     pub command: &'a [&'a str],
     /// If not, it is started again until it succeeds.
     pub once: bool,
@@ -36,19 +38,47 @@ pub struct Transient<'a> {
 
 impl Transient<'_> {
     fn properties(&self) -> Properties<'_> {
-        let program = self.command.first().copied().unwrap_or_default();
-        vec![
-            ("Description", self.description.into()),
-            ("ExecStart", vec![(program, self.command.to_vec(), false)].into()),
-            if self.once { ("Type", "oneshot".into()) } else { ("Restart", "on-failure".into()) },
-            ("RestartUSec", 5_000_000_u64.into()),
-            ("OOMScoreAdjust", (-999_i32).into()),
-        ]
+        let command = vec![(ENV, [&[ENV], self.command].concat(), false)];
+        let mut properties = vec![("Description", self.description.into()), ("ExecStart", command.into())];
+        if self.once {
+            properties.push(("Type", "oneshot".into()));
+        } else {
+            properties.extend([
+                ("Restart", "on-failure".into()),
+                ("RestartUSec", 5_000_000_u64.into()),
+                ("OOMScoreAdjust", (-999_i32).into()),
+                ("SyslogIdentifier", "nodeconfig".into()),
+            ]);
+        }
+        properties
+    }
+
+    /// The same as a file, for one that is started again. systemd 219 takes none of those properties over D-Bus.
+    pub fn unit_text(&self) -> String {
+        format!(
+            "# Written by nodeconfig, for the time of one change.
+[Unit]
+Description={}
+
+[Service]
+ExecStart={ENV} {}
+Restart=on-failure
+RestartSec=5
+OOMScoreAdjust=-999
+SyslogIdentifier=nodeconfig
+",
+            self.description,
+            self.command.join(" ")
+        )
     }
 }
 
 fn failed(what: &str, error: impl std::fmt::Display) -> Error {
-    io_error!("systemd failed to answer {what}: {error}; check `systemctl status` on the node")
+    let next = match error.to_string().contains("SELinux") {
+        true => "let nodeconfig's domain manage services, or run the agent on the host with `nodeconfig agent install`",
+        false => "check `systemctl status` on the node",
+    };
+    io_error!("systemd failed to answer {what}: {error}; {next}")
 }
 
 impl LocalMachine {

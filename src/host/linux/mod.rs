@@ -10,6 +10,7 @@ mod modules;
 mod namespace;
 mod process;
 mod programs;
+pub mod selinux;
 mod usage;
 
 use std::cell::{Cell, RefCell};

@@ -56,6 +56,12 @@ pub async fn output(
     ended.succeeded.then_some(ended.output)
 }
 
+/// The same for a program that only looks something up, and for a caller that cannot wait in any other way.
+pub fn quick_output(root: &Root, program: &str, arguments: &[&str]) -> Option<String> {
+    let ended = command(root, program, None).ok()?.args(arguments).output().ok()?;
+    String::from_utf8(ended.stdout).ok().filter(|_| ended.status.success())
+}
+
 pub async fn try_kubelet(root: &Root, program: &str, trial: &Trial) -> Result<String, NoAnswer> {
     use std::os::unix::fs::{PermissionsExt, chown};
     // Only root may pass through the outer one, so no other user finds the copies.

@@ -2,6 +2,8 @@
 //! leads outside it.
 
 mod links;
+#[cfg(target_os = "linux")]
+mod places;
 mod programs;
 mod retry;
 
@@ -14,6 +16,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+#[cfg(target_os = "linux")]
+pub use self::places::HOMES;
 #[cfg(windows)]
 pub use self::programs::checksum_of;
 use self::retry::{may_be_in_use, with_retries};
@@ -80,6 +84,7 @@ fn failed(path: &str, verb: &str, error: &io::Error) -> Error {
         _ if may_be_in_use(error) => "close the program that has it open, or run as an administrator",
         ErrorKind::PermissionDenied => "run as root, or correct its permissions",
         ErrorKind::StorageFull => "free some space on that file system",
+        ErrorKind::ReadOnlyFilesystem => "choose a path that this node lets be written",
         _ => "check that path on the node",
     };
     io_error!("{path}: cannot {verb} it: {error}; {next}")
@@ -164,9 +169,15 @@ impl Root {
         if !self.place(path).is_dir() && path != "/" && path != BY_CHECKSUM {
             self.create_directory(files::parent(path))?;
             os::create_directory(&self.place(path), self.layout == Layout::Drives)?;
+            self.label(path, &self.place(path));
             os::sync_directory(&self.place(files::parent(path)))?;
         }
         Ok(())
+    }
+
+    fn label(&self, _resolved: &str, _new: &Path) {
+        #[cfg(target_os = "linux")]
+        super::platform::selinux::label(self, files::own_path(_resolved), _new);
     }
 
     fn temporary(&self, resolved: &str) -> PathBuf {
@@ -181,6 +192,9 @@ impl Root {
             os::create_like(&temporary, &target, mode)
         };
         let written = with_retries(create).and_then(|mut file| {
+            if !target.exists() {
+                self.label(resolved, &temporary);
+            }
             io::copy(&mut content, &mut file)?;
             file.sync_all()?;
             with_retries(|| fs::rename(&temporary, &target))
@@ -201,6 +215,12 @@ impl Files for Root {
     fn resolve(&self, path: &str) -> Result<String> {
         if let Some(program) = files::beneath(BY_CHECKSUM, path) {
             return Ok(files::by_checksum(&self.resolve(program)?));
+        }
+        #[cfg(target_os = "linux")]
+        if let Some(program) = crate::plan::services::wants_to_run(path)
+            && let Some(place) = self.other_place_for(program)?
+        {
+            return self.follow_links(&place);
         }
         // Most paths hold no link, and one system call can tell.
         if self.layout == Layout::Linux && files::clean(path) == path && os::surely_has_no_link(&self.place(path)) {
@@ -312,6 +332,8 @@ impl Disk for Root {
         let removed = with_retries(|| fs::remove_file(self.place(&resolved)))
             .and_then(|()| os::sync_directory(&self.place(files::parent(&resolved))));
         match removed {
+            // A read-only file system says so before it looks whether the file is there.
+            Err(error) if error.kind() == ErrorKind::ReadOnlyFilesystem && !self.place(&resolved).exists() => Ok(()),
             Err(error) if !is_absent(&error) => Err(failed(path, "remove", &error)),
             _ => Ok(()),
         }
