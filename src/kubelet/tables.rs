@@ -53,6 +53,11 @@ impl Row {
         self.letters.chars().nth(minor.checked_sub(*MINORS.start())?.try_into().ok()?)
     }
 
+    /// A version outside the tables counts as the nearest one in them.
+    pub fn is_present_in(self, minor: u32) -> bool {
+        !self.is_absent_in(minor.clamp(*MINORS.start(), *MINORS.end()))
+    }
+
     pub fn is_absent_in(self, minor: u32) -> bool {
         self.letter(minor) == Some('-')
     }
