@@ -233,6 +233,12 @@ pub fn dependencies(situation: &Situation, planned: &dyn Files, paths: &[PathSet
     Ok([faults, new(&before.warnings(), after.warnings())].concat())
 }
 
+/// Why this version would exit on the kubelet's settings, whatever else is on the node.
+pub fn fatal_settings(kubelet: &Effective, version: &KubeletVersion) -> Option<String> {
+    let together = || exits(&View::of(kubelet, Some(version.minor)), kubelet.launch.os).into_iter().next();
+    values::fatal(kubelet, Target::Version(version)).or_else(together)
+}
+
 /// Why a kubelet would exit on these files. What it would only ignore or suffer from does not count.
 pub fn fatal(files: &dyn Files, kubelet: &Effective, minor: Option<u32>) -> Option<String> {
     let version: Option<KubeletVersion> = minor.and_then(|minor| format!("1.{minor}").parse().ok());
