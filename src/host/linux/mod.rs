@@ -93,8 +93,10 @@ impl LocalMachine {
         if !rustix::process::geteuid().is_root() {
             refuse!("only root may look at or change the running kubelet; use sudo, or --root / to read its files");
         }
+        let mut root = Root::open(root)?;
+        root.owners = Some(process::kubelet_owners);
         Ok(Self {
-            root: Root::open(root)?,
+            root,
             version: RefCell::default(),
             bus: RefCell::default(),
             log: RefCell::default(),

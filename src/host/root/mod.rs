@@ -77,6 +77,8 @@ pub struct Root {
     directory: PathBuf,
     layout: Layout,
     checksums: RefCell<BTreeMap<String, (Stamp, String)>>,
+    /// Only a live node has processes to ask.
+    pub(super) owners: Option<fn() -> Vec<String>>,
 }
 
 fn failed(path: &str, verb: &str, error: &io::Error) -> Error {
@@ -106,12 +108,12 @@ impl Root {
         }
         let has = |names: &[&str]| names.iter().any(|name| directory.join(name).is_dir());
         let layout = if has(&["services"]) && has(&["c", "C"]) { Layout::WindowsTree } else { Layout::Linux };
-        Ok(Self { directory: directory.to_owned(), layout, checksums: RefCell::default() })
+        Ok(Self { directory: directory.to_owned(), layout, checksums: RefCell::default(), owners: None })
     }
 
     #[cfg(windows)]
     pub fn drives() -> Self {
-        Self { directory: PathBuf::new(), layout: Layout::Drives, checksums: RefCell::default() }
+        Self { directory: PathBuf::new(), layout: Layout::Drives, checksums: RefCell::default(), owners: None }
     }
 
     #[cfg(target_os = "linux")]
@@ -265,6 +267,10 @@ impl Files for Root {
             refuse!("{path}: is larger than the limit of {} MiB; make it smaller", limit >> 20);
         }
         Ok(Some(content))
+    }
+
+    fn kubelet_owners(&self) -> Vec<String> {
+        self.owners.map(|ask| ask()).unwrap_or_default()
     }
 
     fn changed_at(&self, path: &str) -> Option<SystemTime> {
