@@ -1,10 +1,10 @@
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-TARGET := $(shell uname -m)-unknown-linux-gnu
+ARCH := $(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
+TARGET := $(subst amd64,x86_64,$(subst arm64,aarch64,$(ARCH)))-unknown-linux-gnu
 BUILD := $(or $(CARGO_TARGET_DIR),target)
 BINARY := $(BUILD)/$(TARGET)/release/nodeconfig
 IMAGE ?= localhost/nodeconfig:$(VERSION)
 ARCHIVE := $(BUILD)/nodeconfig-image.tar
-STATIC := CARGO_TARGET_$(shell echo $(TARGET) | tr a-z- A-Z_)_RUSTFLAGS='-C target-feature=+crt-static'
 PROGRAMS := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 LAB := tests/lab/lab
 LAB_TEST := tests/lab/with-lab cargo test --locked --test lab -- --test-threads=1
@@ -90,14 +90,14 @@ bench: image ## Time a change beside a bare restart and Ansible, in a fresh lab
 	@tests/lab/with-lab tests/bench/run
 
 bench-fleet: binary ## Measure the controller with 500 and 5,000 nodes; SIZES='a b' for others
-	$(STATIC) cargo build --locked --release --target $(TARGET) --example fleet
+	scripts/linux-cargo $(TARGET) build --release --example fleet
 	@tests/bench/fleet/run $(abspath $(BUILD)/$(TARGET)/release/examples/fleet) $(or $(SIZES),500 5000)
 
 lint: compiler ## Check formatting, clippy, every platform, the scripts, the manifests and the alerts
 	@scripts/lint
 
-binary: compiler ## Build the static Linux binary
-	$(STATIC) cargo build --locked --release --target $(TARGET)
+binary: compiler ## Build the static Linux binary; ARCH=arm64 or amd64 for another CPU
+	scripts/linux-cargo $(TARGET) build --release
 
 cli: binary ## Put that binary into Cargo's bin directory, also as a kubectl plugin
 	install -D $(BINARY) $(PROGRAMS)/nodeconfig
