@@ -12,25 +12,43 @@ use super::projection::NodeProjection;
 use crate::cluster::{self, pods_on, promptly};
 use crate::rollout::disruption::Ledger;
 use crate::rollout::facts::STARTUP_TAINT;
-use crate::rollout::{Drain, DrainOrder, Progress};
-use crate::workloads::{CORDON_MARK, Pod};
+use crate::rollout::{Drain, DrainOrder, Progress, cordon};
+use crate::workloads::Pod;
 
-async fn patch_node(client: &Client, name: &str, patch: Value) -> kube::Result<NodeProjection> {
-    promptly(Api::all(client.clone()).patch(name, &PatchParams::default(), &Patch::Merge(patch))).await
+#[derive(Clone, Copy)]
+pub enum NodeEdit {
+    Cordon(bool),
+    /// Leaves the cordon to whoever has taken it over.
+    Unmark,
+    LiftStartupTaint,
 }
 
-/// The version makes this fail if somebody else has cordoned the node meanwhile.
-pub async fn set_cordon(client: &Client, name: &str, version: &str, on: bool) -> kube::Result<NodeProjection> {
-    let metadata = json!({"resourceVersion": version, "annotations": {CORDON_MARK: on.then_some("true")}});
-    patch_node(client, name, json!({"metadata": metadata, "spec": {"unschedulable": on.then_some(true)}})).await
-}
+impl NodeEdit {
+    pub fn deed(self) -> &'static str {
+        match self {
+            Self::Cordon(true) => "cordoned",
+            Self::Cordon(false) => "uncordoned",
+            Self::Unmark => "left the cordon to whoever removed its mark",
+            Self::LiftStartupTaint => "lifted the startup taint",
+        }
+    }
 
-/// Taints are written as one list, so the version keeps this from undoing somebody else's.
-pub async fn lift_startup_taint(client: &Client, name: &str, version: &str) -> kube::Result<NodeProjection> {
-    let node: Value = cluster::get(client, format!("/api/v1/nodes/{name}")).await?;
-    let taints = node["spec"]["taints"].as_array().into_iter().flatten();
-    let others: Vec<&Value> = taints.filter(|taint| taint["key"] != STARTUP_TAINT).collect();
-    patch_node(client, name, json!({"metadata": {"resourceVersion": version}, "spec": {"taints": others}})).await
+    /// The version makes this fail if somebody else has cordoned, annotated or tainted the node meanwhile.
+    pub async fn make(self, client: &Client, name: &str, version: &str) -> kube::Result<NodeProjection> {
+        let node: Value = cluster::get(client, format!("/api/v1/nodes/{name}")).await?;
+        let annotations = serde_json::from_value(node["metadata"]["annotations"].clone()).unwrap_or_default();
+        let (marks, spec) = match self {
+            Self::Cordon(on) => (cordon::marks(&annotations, on), json!({"unschedulable": on.then_some(true)})),
+            Self::Unmark => (cordon::marks(&annotations, false), json!({})),
+            Self::LiftStartupTaint => {
+                let taints = node["spec"]["taints"].as_array().into_iter().flatten();
+                let others: Vec<&Value> = taints.filter(|taint| taint["key"] != STARTUP_TAINT).collect();
+                (Default::default(), json!({"taints": others}))
+            }
+        };
+        let patch = json!({"metadata": {"resourceVersion": version, "annotations": marks}, "spec": spec});
+        promptly(Api::all(client.clone()).patch(name, &PatchParams::default(), &Patch::Merge(patch))).await
+    }
 }
 
 /// One round: looks at the node's pods, and if it is cordoned asks for each to go. It waits for none.

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use crate::api::conditions::{MAX_MESSAGE, Reason};
 use crate::api::state::{NodeConfigState, NodeConfigStateSpec};
 use crate::kubelet::providers::EXTERNAL;
+use crate::rollout::cordon::KEPT_MARK;
 use crate::rollout::disruption::PodBudget;
 use crate::rollout::facts::{Answer, NodeFacts, Readiness, STARTUP_TAINT, StateFacts};
 use crate::text::one_line;
@@ -45,6 +46,7 @@ impl From<NodeRecord> for NodeProjection {
             is_control_plane: CONTROL_PLANE.iter().any(|label| node.labels.contains_key(*label)),
             unschedulable: node.unschedulable,
             has_cordon_mark: node.has_cordon_mark,
+            is_kept: node.annotations.contains_key(KEPT_MARK),
             has_startup_taint: node.taints.iter().any(|taint| taint.split(['=', ':']).next() == Some(STARTUP_TAINT)),
         };
         let (name, uid, resource_version) = (Some(node.name), Some(node.uid), Some(node.resource_version));

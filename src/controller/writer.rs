@@ -13,6 +13,7 @@ use super::cache::Cluster;
 use super::checks::{BETWEEN_ROUNDS, Checks};
 use super::configs::{BETWEEN_COUNTS, Configs};
 use super::contents::Store;
+use super::drain::NodeEdit;
 use super::leadership::Leadership;
 use super::metrics::Metrics;
 use super::new_pods::NewPods;
@@ -133,11 +134,11 @@ impl<'a> Writer<'a> {
             let outcome = self.configs.set_last_good(cluster, name, text).await;
             round.note(outcome.with_context(|| format!("cannot update NodeConfig {name}")));
         }
-        let cordons = decision.cordons.iter().map(|(name, on)| (name, Some(*on)));
-        for (name, cordon) in cordons.chain(decision.untaint.iter().map(|name| (name, None))).take(MAX_BATCH) {
-            round.note(
-                self.edit_node(cluster, name, cordon).await.with_context(|| format!("cannot update Node {name}")),
-            );
+        let cordons = decision.cordons.iter().map(|(name, on)| (name, NodeEdit::Cordon(*on)));
+        let unmarks = decision.taken_over.iter().map(|name| (name, NodeEdit::Unmark));
+        let untaints = decision.untaint.iter().map(|name| (name, NodeEdit::LiftStartupTaint));
+        for (name, edit) in cordons.chain(unmarks).chain(untaints).take(MAX_BATCH) {
+            round.note(self.edit_node(cluster, name, edit).await.with_context(|| format!("cannot update Node {name}")));
             round.again_within(true, AFTER_A_CONFLICT);
         }
         let has_new_verdicts = self.checks.follow(cluster, &decision.checks).await;
@@ -164,17 +165,10 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Sets the cordon, or with `None` lifts the startup taint.
-    async fn edit_node(&self, cluster: &mut Cluster, node: &str, cordon: Option<bool>) -> kube::Result<()> {
+    async fn edit_node(&self, cluster: &mut Cluster, node: &str, edit: NodeEdit) -> kube::Result<()> {
         let Some(version) = cluster.nodes.objects.get(node).map(|known| &known.version) else { return Ok(()) };
-        let (answer, deed) = match cordon {
-            Some(on) => {
-                (drain::set_cordon(self.client, node, version, on).await, if on { "cordoned" } else { "uncordoned" })
-            }
-            None => (drain::lift_startup_taint(self.client, node, version).await, "lifted the startup taint"),
-        };
-        if let Some(written) = unless_stale(answer)? {
-            info!(node, "{deed}");
+        if let Some(written) = unless_stale(edit.make(self.client, node, version).await)? {
+            info!(node, "{}", edit.deed());
             cluster.nodes.put(written);
         }
         Ok(())

@@ -89,6 +89,11 @@ impl<'a> Step<'a> {
         self.drain_failure().is_some() || self.need == Need::Drain && is_forbidden
     }
 
+    /// Somebody has removed the cordon's mark, and left the others.
+    pub fn is_taken_over(&self) -> bool {
+        self.view.node.is_kept && !self.view.node.has_cordon_mark && self.cordon().is_none()
+    }
+
     /// Whether to cordon or uncordon, where that is to change. Somebody else's cordon has no mark, and
     /// is left alone.
     pub fn cordon(&self) -> Option<bool> {

@@ -46,6 +46,8 @@ pub struct NodeFacts {
     pub is_control_plane: bool,
     pub unschedulable: bool,
     pub has_cordon_mark: bool,
+    /// Autoscalers have been asked to keep it.
+    pub is_kept: bool,
     pub has_startup_taint: bool,
 }
 

@@ -4,6 +4,7 @@
 mod budget;
 pub mod checks;
 mod config;
+pub mod cordon;
 mod deadlock;
 mod deletion;
 mod desired;
@@ -105,6 +106,8 @@ pub struct Decision {
     pub held: Vec<(String, Write)>,
     /// The first of those that wait only for their place.
     pub next: Vec<(String, Write)>,
+    /// The nodes whose cordon somebody has taken over, and which autoscalers are still asked to keep.
+    pub taken_over: Vec<String>,
     /// The nodes that are to lose their startup taint.
     pub untaint: Vec<String>,
     /// By NodeConfig: its status once the specs are written.
@@ -150,6 +153,7 @@ pub fn decide(world: &World) -> Decision {
         decision.specs.extend(step.write.clone().map(|write| (name(), write)));
         decision.cordons.extend(step.cordon().map(|on| (name(), on)));
         decision.drains.extend(step.is_to_drain().then(|| (name(), step.drain_order(&configs))));
+        decision.taken_over.extend(step.is_taken_over().then(name));
         decision.untaint.extend(step.is_to_untaint().then(name));
         let restart = || if step.is_moving() { Restart::UnderWay } else { Restart::Overdue };
         decision.restarts.extend(step.view.busy.then(|| (name(), restart())));

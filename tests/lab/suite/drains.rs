@@ -121,3 +121,18 @@ fn a_services_endpoints_never_fall_below_their_budget_and_one_that_allows_nothin
     assert!(["+n1 -n1 +n2 -n2", "+n2 -n2 +n1 -n1"].contains(&history.turns().as_str()), "{}", history.turns());
     assert_eq!(slices().iter().map(ready).min(), Some(1), "each restart takes one endpoint, and never both");
 }
+
+#[test]
+fn a_cordon_that_somebody_takes_over_stays_and_only_their_own_word_to_an_autoscaler_with_it() {
+    let _fleet = crate::controller::simulated::Fleet::start();
+    deploy("held", 1, "nodeName: n1", "");
+    lab("kubectl create pdb held --selector app=held --max-unavailable 0");
+    lab("kubectl annotate node n1 karpenter.sh/do-not-disrupt=true");
+    apply("small", &format!("{N1}, kubelet: {{config: {{maxPods: 1}}}}"));
+    becomes("node/n1", "kept", |node| node["metadata"]["annotations"].to_string().contains("scale-down-disabled"));
+    lab("kubectl annotate node n1 nodeconfig.dev/cordoned-");
+    let node = becomes("node/n1", "let go", |node| !node["metadata"]["annotations"].to_string().contains("nodeconfig"));
+    let annotations = &node["metadata"]["annotations"];
+    assert!(is_cordoned(&node) && !annotations.to_string().contains("scale-down-disabled"), "{node}");
+    assert_eq!(annotations["karpenter.sh/do-not-disrupt"], "true");
+}

@@ -23,11 +23,15 @@ fn a_pod_is_evicted_only_once_its_data_may_go_and_its_budget_allows_it() {
     apply("small", &room_for_one_pod("drainOptions: {deleteEmptyDirData: true}"));
     assert!(message(&reaches("nc/small", "DrainBlocked")).contains("cannot be evicted"));
     assert_eq!((is_cordoned(&get("node/n1")), nodes().as_str(), fleet.restarts("n1").len()), (true, "n1", 0));
+    let annotations = || get("node/n1")["metadata"]["annotations"].take();
+    assert_eq!(annotations()["cluster-autoscaler.kubernetes.io/scale-down-disabled"], "true");
+    assert_eq!(annotations()["karpenter.sh/do-not-disrupt"], "true");
 
     lab("kubectl delete pdb cache");
     reaches("nc/small", "Verified");
     becomes("node/n1", "uncordoned", |node| !is_cordoned(node));
     assert_eq!((nodes().as_str(), fleet.restarts("n1").len()), ("n2", 1));
+    assert!(["autoscaler", "karpenter", "nodeconfig"].iter().all(|it| !annotations().to_string().contains(it)));
 }
 
 #[test]

@@ -4,7 +4,7 @@ pub mod api;
 mod drains;
 mod leaders;
 mod pace;
-mod simulated;
+pub mod simulated;
 mod steps;
 
 use crate::cluster::*;
