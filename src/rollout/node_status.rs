@@ -89,7 +89,8 @@ impl<'a> NodeRolloutStatus<'a> {
             },
             (Some(said), ..) => said.into(),
             (None, Reason::WaitingForCloudController, _) => format!(
-                "no cloud controller manager holds the Lease {}; start one, or name its Lease in cloudProvider.controller",
+                "no cloud controller manager holds the Lease {}; start one, or name its Lease in cloudProvider.controller. \
+                 For one that runs without a Lease, as Hetzner's does, set cloudProvider.controller.wait to false",
                 step.awaits.as_deref().unwrap_or_default()
             )
             .into(),

@@ -175,6 +175,7 @@ fn no_node_becomes_external_until_the_named_cloud_controller_is_alive() {
     fleet.apply("a", "{nodeSelector: {}, kubelet: {cloudProvider: {mode: External, controller: {leaseName: ours}}}}");
     assert_eq!(fleet.decide(), [""; 0]);
     assert_eq!(fleet.says("a"), "WaitingForCloudController Reconciling");
+    assert!(fleet.message("a").contains("set cloudProvider.controller.wait to false"));
     fleet.leases.insert("kube-system/ours".to_owned());
     assert_eq!(fleet.decide(), ["n1"]);
 
