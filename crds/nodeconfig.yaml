@@ -65,7 +65,6 @@ spec:
                   description: A directory of the host that the kubelet must see.
                   properties:
                     create:
-                      default: false
                       description: Whether `hostPath` is created when it is missing, now and after each boot.
                       type: boolean
                     hostPath:
@@ -80,7 +79,6 @@ spec:
                       pattern: ^/([^\x00-\x1f\x7f-\x9f\\"']*[^\x00-\x20\x7f-\x9f\\"'])?$
                       type: string
                     propagation:
-                      default: None
                       description: Which later mounts beneath the directory cross over, as for a pod's volume.
                       enum:
                       - None
@@ -88,7 +86,6 @@ spec:
                       - Bidirectional
                       type: string
                     readOnly:
-                      default: false
                       description: Whether the kubelet may only read there.
                       type: boolean
                   required:
@@ -701,7 +698,6 @@ spec:
                       description: A stop on a rollout's way.
                       properties:
                         holdSeconds:
-                          default: 0
                           description: How long the rollout then holds.
                           format: int32
                           maximum: 604800.0
@@ -715,7 +711,6 @@ spec:
                           - message: must be a count of at least 1, or a percentage from 1% to 100%
                             rule: "type(self) == int ? self >= 1 && self <= 2147483647 : self.matches('^([1-9][0-9]?|100)%$')"
                         promote:
-                          default: Automatic
                           description: Whether it goes on by itself after that.
                           enum:
                           - Automatic

@@ -26,7 +26,26 @@ fn definitions() -> [Value; 2] {
         status.insert("default".to_owned(), json!({"observedGeneration": -1}));
     }
     config.pointer_mut(SCHEMA).into_iter().for_each(super::nulls::guard);
+    if let Some(spec) = config.pointer_mut(&format!("{SCHEMA}/properties/spec")) {
+        drop_defaults_of_atoms(spec, false);
+    }
     definitions
+}
+
+/// Server-side apply takes an atomic list or map as one value. With a default filled into it, Argo CD finds it unlike the
+/// one in git for ever. Whoever reads the object fills those in instead.
+fn drop_defaults_of_atoms(schema: &mut Value, is_inside: bool) {
+    let is_atomic_list = schema["type"] == "array" && schema["x-kubernetes-list-type"] != "map";
+    let is_atom = is_inside || is_atomic_list || schema["x-kubernetes-map-type"] == "atomic";
+    let Value::Object(fields) = schema else { return };
+    fields.retain(|key, _| !is_inside || key != "default");
+    for (key, inner) in fields {
+        match (key.as_str(), inner) {
+            ("properties", Value::Object(all)) => all.values_mut().for_each(|it| drop_defaults_of_atoms(it, is_atom)),
+            ("items" | "additionalProperties", inner) => drop_defaults_of_atoms(inner, is_atom),
+            _ => {}
+        }
+    }
 }
 
 /// Doc comments are wrapped for the source, and `kubectl explain` wraps them again.
@@ -83,6 +102,17 @@ mod tests {
             let mut found = Vec::new();
             undescribed(schema, "", &mut found);
             assert_eq!(found, [""; 0]);
+        }
+    }
+
+    #[test]
+    fn the_api_server_fills_no_default_into_an_atomic_list() {
+        let [config, _] = definitions();
+        let spec = &config.pointer(SCHEMA).unwrap()["properties"]["spec"]["properties"];
+        let rollout = &spec["rollout"]["properties"];
+        assert_eq!(rollout["canary"]["default"], 1);
+        for list in [&spec["bindMounts"], &rollout["steps"]] {
+            assert!(list["items"]["properties"].as_object().unwrap().values().all(|it| it.get("default").is_none()));
         }
     }
 
