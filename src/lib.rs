@@ -39,6 +39,7 @@ pub use api::state::{
     AgentInfo, Cause, ConfigSource, HistoryEntry, KubeletInfo, NodeConfigState, NodeConfigStateSpec,
     NodeConfigStateStatus, SettingEvidence, Turn, TurnChecks, VolumeFailure,
 };
+pub use api::versions::VersionRange;
 pub use api::window::MaintenanceWindow;
 
 /// The binary's entry point. It is not part of the library's interface.

@@ -36,9 +36,12 @@ tests:
       - {series: 'nodeconfig_nodes{name="soaking", state="ready"}', values: 5x120}
       - {series: 'nodeconfig_condition{name="gated", type="Stalled", reason="WaitingForPromotion"}', values: 1x120}
       - {series: 'nodeconfig_nodes{name="blind", state="unchecked"}', values: 1x120}
+      - {series: 'nodeconfig_upgrade_blocked_nodes{pod="a"}', values: 3x120}
+      - {series: 'nodeconfig_upgrade_blocked_nodes{pod="b"}', values: 0x120}
     promql_expr_test:
       - expr: count by (alertname, name) (ALERTS{alertstate="firing"})
         eval_time: 100m
         exp_samples:
           - {labels: '{alertname="NodeConfigAwaitsPromotion", name="gated"}', value: 1}
           - {labels: '{alertname="NodeConfigCheckNotPassed", name="blind"}', value: 1}
+          - {labels: '{alertname="NodeConfigUpgradeBlocked"}', value: 1}

@@ -165,6 +165,46 @@ fn the_set_ups_of_public_projects_are_read_changed_and_restored() {
 }
 
 #[test]
+fn upgrade_check_on_a_tree_fails_until_its_own_fix_is_given_or_applied() {
+    let bench = Bench::new("flags-only");
+    let unit = bench.ok("inspect --root root -o json").json()["settings"]["config.maxPods"]["source"]["file"].clone();
+    let unit = bench.node(unit.as_str().unwrap());
+    let old = "--pod-infra-container-image=pause:1 --iptables-drop-bit=13 --max-pods";
+    fs::write(&unit, fs::read_to_string(&unit).unwrap().replacen("--max-pods", old, 1)).unwrap();
+    bench.manifest(format!("{HEAD}  kubelet: {{cloudProvider: {{mode: External}}}}"));
+    let (place, original) = ("--root root --kubelet-version 1.29.4", bench.snapshot());
+    let check = format!("upgrade-check --to 1.35 {place}");
+    let found = bench.run(&check);
+    assert!(found.code == 1 && found.out.contains("args.iptables-drop-bit") && found.out.contains("cloudProvider"));
+    assert!(bench.run(&format!("{check} --fix")).out.contains("# cloudProvider"));
+
+    let fix = bench.ok(&format!("{check} --fix -f nc.yaml")).out;
+    assert!(bench.snapshot() == original);
+    fs::write(bench.0.path().join("fix.yaml"), fix).unwrap();
+    for version in ["1.29.4", "1.35.0"] {
+        bench.ok(&format!("validate -f fix.yaml --kubelet-version {version}"));
+    }
+    bench.ok(&format!("{check} -f nc.yaml -f fix.yaml"));
+    bench.ok(&format!("apply -f nc.yaml -f fix.yaml {place}"));
+    bench.ok(&check);
+    assert_eq!(bench.ok("inspect --root root -o json").json()["settings"]["config.iptablesDropBit"]["value"], 13);
+}
+
+#[test]
+fn a_node_config_for_other_versions_is_passed_over_and_judged_by_its_own() {
+    let bench = Bench::new("kubeadm");
+    bench.manifest(format!(
+        "{HEAD}  kubeletVersion: {{max: '1.26'}}\n  kubelet: {{args: {{container-runtime: remote}}}}"
+    ));
+    bench.ok("validate -f nc.yaml --kubelet-version 1.33.1");
+    let applied = bench.ok("apply -f nc.yaml --root root --kubelet-version 1.33.1");
+    assert!(applied.out.contains("No changes") && applied.err.contains("passed over"));
+    bench.refuses("is only for some versions; pass --kubelet-version");
+    bench.manifest(format!("{HEAD}  kubeletVersion: {{max: 1.30}}"));
+    bench.refuses("kubeletVersion.max");
+}
+
+#[test]
 fn inspect_and_plan_read_as_their_snapshots_do() {
     let bench = Bench::new("kubeadm");
     for (line, name) in [

@@ -38,6 +38,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Something else has changed {{ $value }} node(s) of NodeConfig {{ $labels.name }}."
+      - alert: NodeConfigUpgradeBlocked
+        expr: max(nodeconfig_upgrade_blocked_nodes) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "The next minor version of the kubelet would break {{ $value }} node(s). Run nodeconfig upgrade-check."
       - alert: NodeConfigNoLeader
         expr: absent(nodeconfig_leader == 1)
         for: 5m

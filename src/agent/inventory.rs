@@ -8,6 +8,7 @@ use crate::fleet::inventory::{Inventory, Parts};
 use crate::host::machine::{Machine, Process};
 use crate::host::probe::Probe;
 use crate::kubelet::effective::Effective;
+use crate::kubelet::requirements::Host;
 use crate::kubelet::version::KubeletVersion;
 use crate::launch::require_changeable;
 use crate::plan::Intent;
@@ -30,7 +31,12 @@ pub async fn take(
     let seen = &answer.unwrap_or_else(|_| node.glance(now, process));
     let (files, hostname) = (node.machine.disk(), node.machine.hostname());
     let (standing, refusal) = (intent.standing(), require_changeable(files).err().map(|refusal| refusal.to_string()));
-    let parts = Parts { version, hostname, now, own, seen, standing, pinned: &intent.pinned, refusal, files };
+    let own_facts = Host::read(files);
+    let host = Host {
+        runtime: node.machine.runtime_version(&now.runtime_endpoint()).await.or(own_facts.runtime),
+        ..own_facts
+    };
+    let parts = Parts { version, host, hostname, now, own, seen, standing, pinned: &intent.pinned, refusal, files };
     (Inventory::of(parts).to_text(), pause)
 }
 

@@ -10,6 +10,8 @@ mod report;
 mod request;
 #[cfg(test)]
 pub mod testing;
+#[cfg(test)]
+mod upgrades;
 mod volumes;
 mod watch;
 mod worker;

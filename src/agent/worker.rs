@@ -19,6 +19,7 @@ use crate::api::state::{Cause, KubeletInfo, NodeConfigState, NodeConfigStateStat
 use crate::apply::{self, Failure, NodeReconciler, Recovery, Watch};
 use crate::error::refusal;
 use crate::files::Reads;
+use crate::fleet::{Member, upgrade};
 use crate::host::machine::{Machine, Process, ServiceState};
 use crate::host::probe::Probe;
 use crate::kubelet::effective::Effective;
@@ -26,7 +27,7 @@ use crate::kubelet::flags::CommandLine;
 use crate::kubelet::launch::Launch;
 use crate::plan::check::Subject;
 use crate::plan::{ApplyOptions, Need, Plan};
-use crate::text::one_line;
+use crate::text::{one_line, sha256};
 
 /// How long a refusal that only a real attempt showed, such as a full disk, stands before a new one.
 const BEFORE_RETRY: Duration = Duration::from_secs(60);
@@ -34,6 +35,8 @@ const BEFORE_RETRY: Duration = Duration::from_secs(60);
 const BETWEEN_NODE_READS: Duration = Duration::from_secs(15);
 /// And while expressions rest on it. A resize restarts the agent, or the kubelet, and so is seen at once.
 const BETWEEN_EVALUATIONS: Duration = Duration::from_secs(300);
+/// And how often a host is looked at that the next version would not run on.
+const BETWEEN_LOOKS_AT_THE_HOST: Duration = Duration::from_secs(3600);
 /// How long a turn may plan before it says that it has begun, and the pause before a status is sent again.
 const BEFORE_REPORTING: Duration = Duration::from_secs(10);
 
@@ -71,6 +74,8 @@ pub struct Worker<M, P, S> {
     watched: Option<Watched>,
     only_observes: bool,
     pod: Option<String>,
+    /// The inventory's digest and the generation that `upgrade_obstacles` are of.
+    judged: Option<(String, Option<i64>)>,
 }
 
 impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
@@ -89,6 +94,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             watched: None,
             only_observes: false,
             pod: None,
+            judged: None,
         }
     }
 
@@ -112,6 +118,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             self.status.agent.version = env!("CARGO_PKG_VERSION").to_owned();
             self.status.agent.stopped_at = None;
             (self.status.new_pod, self.status.watched_until, self.watched) = (None, None, None);
+            self.judged = None;
             self.status.agent.pod.clone_from(&self.pod);
         }
         if old != new {
@@ -128,6 +135,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
         let (recovery, uid) = (note.clone().map(|note| note.recovery), state.uid().unwrap_or_default());
         let is_ours = note.as_ref().and_then(|note| note.turn.as_ref()?.split_once('/')).is_some_and(|it| it.0 == uid);
         if state.spec.release > self.status.release {
+            self.shed_outlived_settings().await;
             self.node.turn = Some(format!("{uid}/{}", state.spec.release));
             let is_of_this_turn = note.is_some_and(|note| note.turn.is_none() || note.turn == self.node.turn);
             let finding = Box::pin(self.take_turn(&state, recovery.filter(|_| is_of_this_turn))).await;
@@ -149,10 +157,12 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             (self.cached, self.watched, self.wants_a_look, self.has_a_verdict) = (None, None, true, true);
             self.note(&state, &Finding::Failed(failure), false);
         } else if !self.cache_holds().await {
+            self.shed_outlived_settings().await;
             let finding = match Box::pin(self.look(&state)).await {
                 Finding::Failed(Failure::Busy(why)) => Finding::Failed(Failure::Unhealthy(why)),
                 finding => finding,
             };
+            let finding = self.minding_an_upgrade(finding);
             self.note(&state, &finding, false);
         }
         match self.cached.as_ref().and_then(|cached| cached.kubelet.as_ref()) {
@@ -160,10 +170,32 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             Some((_, kubelet)) => self.volumes.update(&self.node, kubelet, &mut self.status).await,
             None => {}
         }
+        self.note_upgrade_obstacles(&state);
         self.publish().await;
         if self.written.as_ref() == Some(&self.status) && std::mem::take(&mut self.has_a_verdict) {
             self.node.forget_verdict();
         }
+    }
+
+    /// For where the host does not do that by itself, as on Windows.
+    async fn shed_outlived_settings(&self) {
+        if !self.only_observes {
+            Box::pin(self.node.shed_outlived_settings()).await.unwrap_or_else(|failure| warn!("{failure}"));
+        }
+    }
+
+    /// What is amiss during an upgrade is nobody's fault and no cause for a repair. A failure that stands still does.
+    fn minding_an_upgrade(&mut self, finding: Finding) -> Finding {
+        let upgrade = match &finding {
+            _ if self.status.reason().is_some_and(Reason::is_failure) => None,
+            Finding::Failed(Failure::Unhealthy(_)) => {
+                self.node.upgrade_under_way().or_else(|| self.node.upgrade_just_made())
+            }
+            Finding::Failed(_) | Finding::NeedsChange { .. } | Finding::Recomputed(_) => self.node.upgrade_under_way(),
+            Finding::Working | Finding::Unmanaged | Finding::Holds(_) => None,
+        };
+        self.cached.take_if(|_| upgrade.is_some());
+        upgrade.map_or(finding, Finding::Failed)
     }
 
     /// Takes the last change back if the cluster shows harm that it explains. That needs no turn, since the kubelet is
@@ -171,6 +203,7 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
     async fn undo_harm(&mut self, state: &NodeConfigState) -> Option<Failure> {
         let watched = self.watched.as_mut()?;
         let harm = watched.harm(&self.node).await.filter(|_| self.node.watch().as_ref() == Some(&watched.watch))?;
+        self.node.upgrade_under_way().map_or(Some(()), |_| None)?;
         self.node.turn.clone_from(&watched.watch.change.turn);
         let failure = self.node.take_back(&watched.watch, &harm, &ApplyOptions::from(&state.spec)).await;
         self.node.turn = None;
@@ -237,6 +270,11 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
                 self.publish().await;
             }
             None => {}
+        }
+        if let Some(upgrade) = self.node.upgrade_under_way() {
+            // Checks that fail now are not to count against the last change.
+            (self.watched, self.status.watched_until) = (None, None);
+            return Finding::Failed(upgrade);
         }
         self.note(state, &Finding::Working, false);
         let options = ApplyOptions::from(&state.spec);
@@ -418,6 +456,26 @@ impl<M: Machine, P: Probe, S: StatusSink> Worker<M, P, S> {
             rechecks: Vec::new(),
             expires,
         });
+    }
+
+    /// They stand while the kubelet is down.
+    fn note_upgrade_obstacles(&mut self, state: &NodeConfigState) {
+        let basis = (sha256(self.status.inventory.as_bytes()), state.metadata.generation);
+        if self.judged.replace(basis.clone()) == Some(basis) {
+            return;
+        }
+        let member = Member { spec: state.spec.clone(), inventory: self.status.inventory.clone(), ..Member::default() };
+        if let Ok(node) = upgrade::Node::of(&member) {
+            self.status.upgrade_obstacles =
+                node.obstacles_to_the_next().iter().take(10).map(|it| one_line(it, 100)).collect();
+        }
+        // Nothing tells of a new runtime or of swap that is turned off.
+        let soon = Instant::now() + BETWEEN_LOOKS_AT_THE_HOST;
+        for cached in
+            self.cached.iter_mut().filter(|_| self.status.upgrade_obstacles.iter().any(|it| it.starts_with("host.")))
+        {
+            (cached.expires, self.judged) = (Some(cached.expires.map_or(soon, |at| at.min(soon))), None);
+        }
     }
 
     fn note(&mut self, state: &NodeConfigState, finding: &Finding, finishes: bool) {

@@ -28,7 +28,7 @@ reasons! {
     RollbackFailed, RolledBack, Refused, NotComputed, Conflict, AgentMissing, KubeletUnhealthy, DrainBlocked, Blocked,
     NotInitialized, WaitingForCloudController, CheckNotPassed, Drifted, Suspended, WaitingForPromotion, Holding,
     WaitingForWindow, WaitingForNode, WaitingForDisruptionBudget,
-    Pending, Draining, Restoring, RollingOut, NoMatchingNodes, Unmanaged, Verified,
+    Upgrading, Pending, Draining, Restoring, RollingOut, NoMatchingNodes, Unmanaged, Verified,
 }
 
 impl Reason {

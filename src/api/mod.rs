@@ -16,4 +16,5 @@ pub mod service;
 mod shape;
 pub mod state;
 pub mod validate;
+pub mod versions;
 pub mod window;

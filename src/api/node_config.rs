@@ -17,6 +17,7 @@ use super::paths::{BindMount, DevicePlugins, HostPath};
 use super::rollout::Rollout;
 use super::selector::NodeSelector;
 use super::service::Service;
+use super::versions::VersionRange;
 
 /// Maps in which a key alone says that something is meant, so that `nulls` refuses an entry with no value.
 pub(super) const MAPS: &[&str] = &[
@@ -56,6 +57,10 @@ pub(super) const MAPS: &[&str] = &[
 pub struct NodeConfigSpec {
     /// Selects nodes by their labels. An empty selector, `{}`, selects every node.
     pub node_selector: NodeSelector,
+    /// Of those, only the nodes whose kubelet is of these versions. A node that is upgraded past them is rid of the
+    /// settings before its new kubelet starts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubelet_version: Option<VersionRange>,
     /// Whether it is `Ready` while its selector has yet to match a node, as for a pool that starts with none.
     #[serde(default)]
     pub allow_empty: bool,

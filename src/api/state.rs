@@ -17,6 +17,7 @@ use super::node_config::{DeletionPolicy, DriftPolicy, KubeletSpec};
 use super::paths::{BindMount, DevicePlugins, HostPath};
 use super::rollout::DrainPolicy;
 use super::service::Service;
+use super::versions::VersionRange;
 
 /// What this node may apply now. Only the controller writes it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -182,6 +183,9 @@ pub struct ConfigSource {
     /// True once the NodeConfig is deleted or no longer selects the node.
     #[serde(default)]
     pub leaving: bool,
+    /// The versions that it is for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubelet_version: Option<VersionRange>,
 }
 
 impl NodeConfigStateSpec {
@@ -249,6 +253,9 @@ pub struct NodeConfigStateStatus {
     /// The last ten outcomes, the newest last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<HistoryEntry>,
+    /// Up to ten settings, or needs of the host, that the next minor version of the kubelet would exit on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub upgrade_obstacles: Vec<String>,
     /// The kubelet's settings and their sources, with credentials hidden, for `nodeconfig plan`, `audit`, `import`
     /// and `upgrade-check`. Its form may change, so read it through those.
     #[serde(skip_serializing_if = "String::is_empty")]

@@ -8,6 +8,7 @@ use super::node_config::{CloudProvider, CloudProviderMode, KubeletSpec, NodeConf
 use super::rollout::{FROM_ONE, FROM_ZERO, Rollout, hundredths};
 use super::selector::{NodeSelector, SelectorOperator};
 use super::service::{Download, Service};
+use super::versions::{VersionRange, minor_of};
 use super::window::Window;
 use crate::error::{Error, Result, refusal};
 
@@ -86,6 +87,7 @@ pub fn faults(config: &NodeConfig) -> Vec<Fault> {
         "must be lower-case letters, digits, dashes and dots, with a letter or digit at each end",
     );
     selector(&config.spec.node_selector, "spec.nodeSelector", found);
+    config.spec.kubelet_version.iter().for_each(|range| versions(range, found));
     kubelet(&config.spec.kubelet, found);
     services(&config.spec.services, found);
     files(&config.spec.files, found);
@@ -95,6 +97,18 @@ pub fn faults(config: &NodeConfig) -> Vec<Fault> {
     found.require(fits, "spec.allowUnsafe", "may have at most 64 names of 128 characters");
     rollout(&config.spec.rollout, found);
     all.0
+}
+
+fn versions(range: &VersionRange, found: &mut Faults) {
+    for (name, bound) in [("min", &range.min), ("max", &range.max)] {
+        let is_a_minor = bound.as_deref().is_none_or(|bound| minor_of(bound).is_some());
+        found.require(
+            is_a_minor,
+            &format!("spec.kubeletVersion.{name}"),
+            "must be a minor version in quotes, such as \"1.30\"",
+        );
+    }
+    found.require(range.bounds().0 <= range.bounds().1, "spec.kubeletVersion", "min must not be above max");
 }
 
 fn selector(selector: &NodeSelector, field: &str, found: &mut Faults) {

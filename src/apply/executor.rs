@@ -45,6 +45,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
     pub async fn execute(&self, plan: &Plan) -> Result<Option<Proof>, Failure> {
         plan.obstacle.clone().map_or(Ok(()), Err)?;
         if !plan.does_anything() && plan.checks.is_empty() {
+            self.expect_upgrades(&plan.kubelet.files.target.launch, &plan.before).await;
             return Ok(None);
         }
         if !plan.checks.is_empty() {
@@ -63,6 +64,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         match committed.await {
             Ok(mut proof) => {
                 self.release_the_guard().await;
+                self.expect_upgrades(&plan.kubelet.files.target.launch, &plan.after).await;
                 if let Some(proof) = &mut proof {
                     proof.provider_not_ready.clone_from(&plan.provider_not_ready);
                     proof.unchecked.extend(plan.unchecked.clone());
@@ -235,10 +237,15 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         let is_lost = matches!(error, VerifyError::Lost(_));
         let is_cut_off = (is_late || is_lost) && self.probe.lease_renewed().await.is_err();
         let had_an_outage = is_cut_off || (is_late || is_lost) && self.lost_the_api.get();
-        let unproven = had_an_outage || matches!(error, VerifyError::Unproven(_));
+        // A package manager may have restarted the kubelet, or be about to.
+        let upgrade = self.upgrade_under_way().filter(|_| self.turn.is_some());
+        let unproven = upgrade.is_some() || had_an_outage || matches!(error, VerifyError::Unproven(_));
         // An agent that dies before it has reported this must not try the change again.
         let verdict = |outcome: &_| (self.turn.is_some() && !unproven).then(|| recovery(Some(&cause), outcome));
         let outcome = Box::pin(self.roll_back(&mut transaction, Some(&cause), verdict)).await;
+        if let Some(upgrade) = upgrade.filter(|_| outcome.is_ok()) {
+            return Failure::Upgrading(format!("the change was undone unproven ({cause}), and {upgrade}"));
+        }
         if is_cut_off && outcome.is_ok() && self.has_cut_it_off_twice(plan).await {
             return report(
                 &format!("twice the node lost the API server until the change was undone: {cause}"),

@@ -8,6 +8,7 @@ use tracing::{info, warn};
 use super::journal::{Journal, Note, PendingTransaction, Recovery};
 use super::rollback::{GRACE, recovery};
 use super::transaction::{self, Transaction};
+use super::upgrade::WAIT_FOR_AN_UPGRADE;
 use super::watch::Vigil;
 use super::{Failure, NodeReconciler, snapshot};
 use crate::host::machine::Machine;
@@ -84,6 +85,11 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         let mut watched: Option<(PendingTransaction, Instant)> = None;
         while let Some(now) = Journal::read(disk)?.transaction {
             let (pending, since) = watched.take().filter(|(old, _)| *old == now).unwrap_or((now, Instant::now()));
+            let is_late = since.elapsed() > pending.allowance() + grace(&pending);
+            let may_be_waiting = || {
+                since.elapsed() <= pending.allowance() + grace(&pending) + WAIT_FOR_AN_UPGRADE
+                    && self.machine.upgrader().is_some()
+            };
             match Transaction::abandoned(disk) {
                 Ok(Some(transaction)) => {
                     self.take_over(transaction).await;
@@ -92,7 +98,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
                     }
                     continue;
                 }
-                Err(Failure::Busy(_)) if since.elapsed() > pending.allowance() + grace(&pending) => {
+                Err(Failure::Busy(_)) if is_late && !may_be_waiting() => {
                     warn!("ending process {}, which has missed its deadline", pending.holder);
                     self.machine.kill(&pending.holder);
                 }

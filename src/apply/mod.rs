@@ -15,6 +15,7 @@ mod tests;
 mod transaction;
 mod tree;
 mod trial;
+mod upgrade;
 mod watch;
 
 pub use journal::{Recovery, Watch};
@@ -62,6 +63,9 @@ pub enum Failure {
     /// The node is as it was, and nothing is known against the change.
     #[error("{0}; it will be tried again")]
     Inconclusive(String),
+    /// The node is as it was, and somebody else is upgrading it.
+    #[error("{0}")]
+    Upgrading(String),
     #[error("{0}")]
     RolledBack(String),
     #[error("{0}")]
@@ -78,6 +82,7 @@ impl Failure {
             Self::Refused(_) | Self::Io(_) => Reason::Refused,
             Self::NotComputed(_) => Reason::NotComputed,
             Self::Busy(_) | Self::Inconclusive(_) => Reason::Pending,
+            Self::Upgrading(_) => Reason::Upgrading,
             Self::NeedsDrain(_) => Reason::Draining,
             Self::Unhealthy(_) => Reason::KubeletUnhealthy,
             Self::RolledBack(_) => Reason::RolledBack,

@@ -78,6 +78,7 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
         cause: Option<&str>,
         note: impl FnOnce(&Outcome) -> Option<Recovery>,
     ) -> Outcome {
+        self.wait_out_an_upgrade().await;
         transaction.pending.holder = self.machine.own_instance();
         // A service that will not stop must not keep the kubelet down for long.
         let (mut services, deadline) = (Ok(()), Instant::now() + GRACE);

@@ -105,6 +105,11 @@ impl<M: Machine, P: Probe> NodeReconciler<M, P> {
             let runs = state.as_ref().and_then(ServiceState::process).is_some();
             fault = vigil.note(state.as_ref(), runs && self.healthz(&kubelet).await.is_ok()).map(|it| (it, kubelet));
         }
+        // An upgrade's restarts are its own. A kubelet that stays down is found so again once that is over.
+        if fault.is_some() && self.machine.upgrader().is_some() {
+            vigil.restarts = 0;
+            return Ok(());
+        }
         // A kubelet that has gone down as the time runs out is seen to its end.
         if fault.is_none() && (Instant::now() < vigil.ends || vigil.unwell_since.is_some()) {
             return Ok(());

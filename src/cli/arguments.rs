@@ -116,16 +116,13 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// List the gates, flags and providers in use that another kubelet version would reject
+    /// List what stands in the way of another kubelet version, or print the NodeConfigs that clear it
     #[command(after_help = "Examples:
-  nodeconfig upgrade-check --to 1.35")]
-    UpgradeCheck {
-        /// The kubelet version, such as 1.35
-        #[arg(long, value_name = "VERSION")]
-        to: KubeletVersion,
-        #[command(flatten)]
-        report: Report,
-    },
+  nodeconfig upgrade-check --to 1.35
+  nodeconfig upgrade-check --to 1.35 --fix >upgrade.yaml
+  nodeconfig upgrade-check --to 1.35 -f nodes/
+  nodeconfig upgrade-check --to 1.35 --root /mnt/image --kubelet-version 1.34.3")]
+    UpgradeCheck(UpgradeCheck),
     /// Apply NodeConfigs to this node or to a file tree, with no cluster
     #[command(after_help = "Examples:
   nodeconfig apply -f workers.yaml --local
@@ -177,6 +174,9 @@ pub enum Command {
         /// Only put the files back, since the kubelet has yet to start
         #[arg(long)]
         boot: bool,
+        /// Take out the settings that a new version of the kubelet has outlived
+        #[arg(long)]
+        upgrade: bool,
     },
     /// Do a little of what pods do, as the pod that proves a node. nodeconfig starts this itself
     #[command(hide = true)]
@@ -200,7 +200,7 @@ impl Command {
             | Self::Import { output, .. }
             | Self::Status(Status { output, watch: false, .. })
             | Self::Audit { report: Report { output, .. }, .. }
-            | Self::UpgradeCheck { report: Report { output, .. }, .. } => output.format,
+            | Self::UpgradeCheck(UpgradeCheck { report: Report { output, .. }, .. }) => output.format,
             Self::Plan { format: PlanFormat::Json, .. } => Format::Json,
             _ => Format::Text,
         }
@@ -267,6 +267,30 @@ pub struct Report {
     pub cluster: Cluster,
     #[command(flatten)]
     pub output: Output,
+}
+
+#[derive(Args)]
+#[command(mut_arg("kubelet_version", |arg| arg.requires("root")))]
+pub struct UpgradeCheck {
+    /// The kubelet version, such as 1.35
+    #[arg(long, value_name = "VERSION")]
+    pub to: KubeletVersion,
+    /// Print the NodeConfigs that clear the way, and report only what they leave
+    #[arg(long)]
+    pub fix: bool,
+    /// Judge the nodes as they would be with these manifests. May be a directory or -, and may be repeated
+    #[arg(short = 'f', long = "filename", value_name = "FILE")]
+    pub paths: Vec<PathBuf>,
+    /// A directory taken as a node's file system, instead of the cluster
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["Cluster", "selector"])]
+    pub root: Option<PathBuf>,
+    /// With --root, a Node's manifest, for `node` in computed settings
+    #[arg(long, value_name = "FILE", requires = "root")]
+    pub node_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub version: Version,
+    #[command(flatten)]
+    pub report: Report,
 }
 
 #[derive(Args)]

@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use similar::TextDiff;
 
 use super::arguments::{Format, Manifests, Place, PlanFormat};
 use super::{manifests, node, output};
+use crate::api::contents::Contents;
+use crate::api::node_config::NodeConfig;
 use crate::apply::{NodeReconciler, Recovery, apply_to_tree, plan_for_tree};
 use crate::files::Files;
 use crate::host::machine::Machine;
@@ -16,7 +18,7 @@ use crate::host::root::Root;
 use crate::host::{self, LocalMachine};
 use crate::kubelet::secrets;
 use crate::kubelet::version::KubeletVersion;
-use crate::launch::windows;
+use crate::launch::{self, windows};
 use crate::plan::check::Proof;
 use crate::plan::facts::NodeFacts;
 use crate::plan::preflight::Target;
@@ -31,12 +33,34 @@ struct Outcome {
     proof: Option<Proof>,
 }
 
-fn request(manifests: &Manifests, place: &Place, version: Option<&KubeletVersion>) -> Result<(Request, ApplyOptions)> {
-    let (loaded, contents) = manifests::load_for_a_node(manifests)?;
+async fn request(
+    manifests: &Manifests,
+    place: &Place,
+    version: Option<&KubeletVersion>,
+) -> Result<(Request, ApplyOptions)> {
+    let (mut loaded, contents) = manifests::load_for_a_node(manifests)?;
+    if let Some(ranged) = loaded.iter().find(|loaded| loaded.config.spec.kubelet_version.is_some()) {
+        let version = if place.local { own_version(version).await? } else { version.cloned() };
+        let version =
+            version.with_context(|| format!("{}: is only for some versions; pass --kubelet-version", ranged.place))?;
+        let others = loaded.extract_if(.., |loaded| !loaded.config.spec.is_for(version.minor));
+        output::warn(&Vec::from_iter(
+            others.map(|it| format!("{}: passed over, since it is not for {version}", it.place)),
+        ));
+    }
     manifests::check_for(&loaded, if place.local { Target::AnyNode } else { version.into() })?;
-    let configs: Vec<Config> = loaded.iter().map(|loaded| Config::new(&loaded.config)).collect();
+    request_of(&Vec::from_iter(loaded.into_iter().map(|loaded| loaded.config)), &contents, place)
+}
+
+async fn own_version(assumed: Option<&KubeletVersion>) -> Result<Option<KubeletVersion>> {
+    let node = this_node(assumed.cloned())?;
+    Ok(node.kubelet_version(&launch::detect(node.machine.disk())?.1).await)
+}
+
+pub fn request_of(configs: &[NodeConfig], contents: &Contents, place: &Place) -> Result<(Request, ApplyOptions)> {
+    let configs: Vec<Config> = configs.iter().map(Config::new).collect();
     let merged = merge(&configs.iter().collect::<Vec<_>>())?;
-    let request = Request::Local(merged.declared()).with_contents(&contents);
+    let request = Request::Local(merged.declared()).with_contents(contents);
     Ok((node::computed(request, place)?, ApplyOptions::from(&merged)))
 }
 
@@ -55,7 +79,7 @@ pub async fn plan(
     version: Option<KubeletVersion>,
     format: PlanFormat,
 ) -> Result<bool> {
-    let (request, options) = request(manifests, place, version.as_ref())?;
+    let (request, options) = request(manifests, place, version.as_ref()).await?;
     let mut plan = match &place.root {
         Some(root) => plan_for_tree(&Root::open(root)?, &request, &of_a_tree(place, version), &options)?,
         None => this_node(version)?.named(place.node_name.clone()).plan(&request, &options).await?,
@@ -80,7 +104,7 @@ pub async fn apply(
     version: Option<KubeletVersion>,
     format: Format,
 ) -> Result<()> {
-    let (request, options) = request(manifests, place, version.as_ref())?;
+    let (request, options) = request(manifests, place, version.as_ref()).await?;
     carry_out(&request, &options, place, version, format).await
 }
 
@@ -124,10 +148,14 @@ async fn carry_out(
     Outcome::of(before, Some(proof)).minding_leftovers(request, node.machine.disk())?.show(format, &ending)
 }
 
-pub async fn guard(boot: bool) -> Result<()> {
+pub async fn guard(boot: bool, upgrade: bool) -> Result<()> {
     output::start_log(Format::Text);
     let node = this_node(None)?;
-    Ok(if boot { node.guard_boot().await } else { node.guard().await }?)
+    Ok(match (boot, upgrade) {
+        (true, _) => node.guard_boot().await,
+        (_, true) => node.after_an_upgrade().await,
+        _ => node.guard().await,
+    }?)
 }
 
 fn action(edit: &Edit) -> &'static str {

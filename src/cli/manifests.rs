@@ -188,7 +188,13 @@ pub fn check_for(loaded: &[Loaded], target: Target) -> Result<(), Mistakes> {
 pub fn validate(manifests: &Manifests, version: Option<&KubeletVersion>, format: Format) -> Result<()> {
     let mut found = Found::in_all(manifests);
     for Loaded { config, place, faults } in &mut found.configs {
-        match preflight::all_faults(&config.spec, version.into()) {
+        // One that is for other versions is judged by the nearest of those.
+        let nearest = version.zip(config.spec.kubelet_version.as_ref()).filter(|(it, range)| !range.has(it.minor));
+        let nearest = nearest.and_then(|(version, range)| {
+            let (min, max) = range.bounds();
+            format!("1.{}", version.minor.max(min).min(max)).parse::<KubeletVersion>().ok()
+        });
+        match preflight::all_faults(&config.spec, nearest.as_ref().or(version).into()) {
             Ok(warnings) => found.warnings.extend(warnings.iter().map(|warning| format!("{place}: {warning}"))),
             Err(more) => faults.extend(more.iter().map(|fault| refusal!("{place}: {fault}"))),
         }

@@ -66,7 +66,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
             controller::run(controller::Options { kubeconfig, lease_namespace, port }).await?;
         }
         Command::Agent(arguments) => agent::run(arguments).await?,
-        Command::Guard { boot } => change::guard(boot).await?,
+        Command::Guard { boot, upgrade } => change::guard(boot, upgrade).await?,
         Command::CheckPod { child: true, .. } => check_pod::wait_for_the_parent()?,
         Command::CheckPod { names, .. } => {
             output::print(&format!("{}\n", new_pod::LOG_LINE))?;
@@ -95,7 +95,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Import { node, name, cluster, output } => {
             fleet::import(&node, name.as_deref(), &cluster, output.format).await?
         }
-        Command::UpgradeCheck { to, report } => return fleet::upgrade_check(&to, &report).await,
+        Command::UpgradeCheck(arguments) => return fleet::upgrade::run(&arguments).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "nodeconfig", &mut script);

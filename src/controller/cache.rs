@@ -271,6 +271,10 @@ impl Cluster {
         }
     }
 
+    pub fn nodes_that_block_an_upgrade(&self) -> usize {
+        self.states.objects.values().filter(|known| known.facts.blocks_an_upgrade).count()
+    }
+
     /// The state of an earlier Node of the same name says nothing about this one.
     fn state(&self, name: &str, node_uid: &str) -> Option<&StateFacts> {
         self.states.objects.get(name).filter(|known| known.facts.owner == node_uid).map(|known| &known.facts.state)

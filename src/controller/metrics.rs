@@ -21,6 +21,7 @@ type Gauges = Family<Vec<(&'static str, String)>, Gauge>;
 pub struct Metrics {
     registry: Registry,
     pub leader: Gauge,
+    pub upgrade_blocked: Gauge,
     pub releases: Counter,
     pub api_errors: Counter,
     pub decisions: Histogram,
@@ -37,6 +38,7 @@ impl Metrics {
         let mut it = Self {
             registry: Registry::with_prefix("nodeconfig"),
             leader: Gauge::default(),
+            upgrade_blocked: Gauge::default(),
             releases: Counter::default(),
             api_errors: Counter::default(),
             decisions: Histogram::new(exponential_buckets(0.001, 4.0, 7)),
@@ -48,6 +50,8 @@ impl Metrics {
             reached: Cell::new(None),
         };
         it.registry.register("leader", "1 for the controller that leads", it.leader.clone());
+        let blocked = "Nodes that the next minor version of the kubelet would break";
+        it.registry.register("upgrade_blocked_nodes", blocked, it.upgrade_blocked.clone());
         it.registry.register("releases", "Turns given to nodes", it.releases.clone());
         it.registry.register("api_errors", "Watches, renewals and rounds of writes that failed", it.api_errors.clone());
         it.registry.register("decision_seconds", "The time taken to decide who goes next", it.decisions.clone());

@@ -100,6 +100,7 @@ pub async fn run(options: Options<'_>) -> Result<()> {
             }
             info!("standing by");
             metrics.leader.set(0);
+            metrics.upgrade_blocked.set(0);
             metrics.show(&Default::default());
         }
     };

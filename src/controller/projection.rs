@@ -7,9 +7,11 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::Resource;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::api::conditions::{MAX_MESSAGE, Reason};
 use crate::api::state::{NodeConfigState, NodeConfigStateSpec};
+use crate::api::versions::{VERSION_LABEL, version_label};
 use crate::kubelet::providers::EXTERNAL;
 use crate::rollout::cordon::KEPT_MARK;
 use crate::rollout::disruption::PodBudget;
@@ -33,7 +35,8 @@ pub struct NodeProjection {
 }
 
 impl From<NodeRecord> for NodeProjection {
-    fn from(node: NodeRecord) -> Self {
+    fn from(mut node: NodeRecord) -> Self {
+        node.labels.extend(version_label(&node.kubelet_version).map(|it| (VERSION_LABEL.to_owned(), it.to_owned())));
         let facts = NodeFacts {
             created: node.created.unwrap_or_default(),
             labels: (&node.labels).into(),
@@ -86,6 +89,8 @@ pub struct OwnedState {
     pub owner: String,
     /// Its agent's, as `namespace/name`, unless that has said goodbye.
     pub pod: Option<Box<str>>,
+    /// Whether the next minor version would break the node.
+    pub blocks_an_upgrade: bool,
     pub state: StateFacts,
 }
 
@@ -125,6 +130,7 @@ struct Status {
     kubelet: Option<Kubelet>,
     warnings: Vec<String>,
     unchecked: Vec<String>,
+    upgrade_obstacles: Vec<IgnoredAny>,
     new_pod: Option<Box<str>>,
     watched_until: Option<String>,
     conditions: Vec<Condition>,
@@ -185,11 +191,12 @@ impl From<State> for StateProjection {
             metadata;
         let owner = owner_references.into_iter().next().unwrap_or_default().uid;
         let pod = status.as_ref().filter(|it| it.agent.stopped_at.is_none()).and_then(|it| it.agent.pod.clone());
+        let blocks_an_upgrade = status.as_ref().is_some_and(|it| !it.upgrade_obstacles.is_empty());
         let state = StateFacts { uid: uid.clone(), generation, created, spec, answer: status.map(Answer::from) };
         let (name, uid, resource_version) = (Some(name), Some(uid), Some(resource_version));
         Self {
             metadata: ObjectMeta { name, uid, resource_version, ..ObjectMeta::default() },
-            facts: OwnedState { owner, pod, state },
+            facts: OwnedState { owner, pod, blocks_an_upgrade, state },
         }
     }
 }

@@ -97,6 +97,7 @@ impl<'a> Writer<'a> {
         round.decided_in = began.elapsed();
         self.metrics.decisions.observe(round.decided_in.as_secs_f64());
         self.metrics.show(&decision.statuses);
+        self.metrics.upgrade_blocked.set(cluster.nodes_that_block_an_upgrade().try_into().unwrap_or(i64::MAX));
         for (name, wanted) in &decision.finalizers {
             let outcome = self.configs.set_finalizer(cluster, name, *wanted, decision.unfinished.get(name)).await;
             let is_written = round.note(outcome.with_context(|| format!("cannot update NodeConfig {name}")));

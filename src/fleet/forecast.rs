@@ -24,8 +24,9 @@ impl Forecast {
 /// An inventory tells nothing of the host.
 fn kubelet_only(request: &Request) -> Request {
     let Request::Cluster { declared, restored, kept } = request.clone() else { return request.clone() };
-    let declared =
-        declared.into_iter().map(|(uid, all)| (uid, Declared { kubelet: all.kubelet, ..Declared::default() }));
+    let declared = declared
+        .into_iter()
+        .map(|(uid, all)| (uid, Declared { kubelet: all.kubelet, versions: all.versions, ..Declared::default() }));
     Request::Cluster { declared: declared.collect(), restored, kept }
 }
 

@@ -18,6 +18,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::api::state::NodeConfigStateSpec;
+use crate::api::versions::{VERSION_LABEL, version_label};
 use crate::fleet::inventory::{Inventory, Replica};
 use crate::kubelet::effective::Effective;
 use crate::kubelet::settings::{Setting, flatten};
@@ -70,7 +71,12 @@ impl Member {
     }
 
     fn label(&self, key: &str) -> Option<&str> {
-        self.workloads.node.labels.get(key).map(String::as_str)
+        let node = &self.workloads.node;
+        if key == VERSION_LABEL {
+            version_label(&node.kubelet_version)
+        } else {
+            node.labels.get(key).map(String::as_str)
+        }
     }
 
     /// What it is known to have of its host. An inventory tells only of the kubelet.

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::forecast::{Forecast, forecast};
-use super::{Group, Member, each, grouped, interruption};
+use super::{Group, Member, Unknown, each, grouped, interruption, upgrade};
 use crate::api::contents;
 use crate::api::file::File;
 use crate::api::node_config::NodeConfig;
@@ -100,7 +100,7 @@ impl Serialize for Change {
 }
 
 fn selects(config: &NodeConfig, member: &Member) -> bool {
-    config.spec.node_selector.matches(|key| member.label(key))
+    config.spec.selects(|key| member.label(key))
 }
 
 /// Whether one of these selects the node, or would let go of it.
@@ -110,8 +110,13 @@ pub fn concerns(planned: &[NodeConfig], member: &Member) -> bool {
     planned.iter().any(|config| selects(config, member) || has(config))
 }
 
-/// `planned` take the place of those in `present` that have their names.
-pub fn preview(planned: &[NodeConfig], present: &[NodeConfig], members: &[Member]) -> Preview {
+/// `work` on each member, with all NodeConfigs. `planned` take the place of those in `present` that have their names.
+pub(super) fn each_with<'a, T: Send>(
+    planned: &[NodeConfig],
+    present: &[NodeConfig],
+    members: &'a [Member],
+    work: impl Fn(&[Config], &Member) -> T + Sync,
+) -> Vec<(T, &'a str)> {
     let namesake =
         |of: &NodeConfig, among: &[NodeConfig]| among.iter().position(|it| it.metadata.name == of.metadata.name);
     let mut all: Vec<NodeConfig> = present.to_vec();
@@ -137,9 +142,24 @@ pub fn preview(planned: &[NodeConfig], present: &[NodeConfig], members: &[Member
         if has_no_node || namesake(object, planned).is_some() { config.among(given.clone()) } else { config }
     };
     let configs: Vec<Config> = all.iter().zip(&good).map(config).collect();
+    each(members, |member| work(&configs, member))
+}
 
+fn selected<'c, 'a>(configs: &'c [Config<'a>], member: &Member) -> Vec<&'c Config<'a>> {
+    configs.iter().filter(|it| it.selects(|key| member.label(key), &member.spec)).collect()
+}
+
+/// The node once it has what these NodeConfigs ask of it.
+pub(super) fn node_after(configs: &[Config], member: &Member) -> Result<upgrade::Node, Unknown> {
+    let spec = wanted(&selected(configs, member), configs, member).map_err(|it| Unknown { reason: it.to_string() })?;
+    let foreseen = foresee(member, &spec).map_err(|(_, reason)| Unknown { reason })?;
+    let inventory = Inventory::parse(&member.inventory).map_err(|reason| Unknown { reason })?;
+    Ok(upgrade::Node::with(member, &inventory, foreseen.plan.kubelet.files.target, spec.sources))
+}
+
+pub fn preview(planned: &[NodeConfig], present: &[NodeConfig], members: &[Member]) -> Preview {
     let (mut effects, mut drains, mut interruptions) = (Vec::new(), Vec::new(), Vec::new());
-    for ((effect, drain, interruption), node) in each(members, |member| consequences(&configs, member)) {
+    for ((effect, drain, interruption), node) in each_with(planned, present, members, consequences) {
         effects.push((effect, node));
         drains.extend(drain);
         interruptions.extend(interruption);
@@ -162,8 +182,7 @@ fn name_contents(files: &mut [File], members: &[Member]) {
 
 fn consequences(configs: &[Config], member: &Member) -> (Effect, Option<Drain>, Option<Interruption>) {
     let (node, pods) = (|| member.name().to_owned(), &member.workloads.pods);
-    let selected: Vec<&Config> =
-        configs.iter().filter(|it| it.selects(|key| member.label(key), &member.spec)).collect();
+    let selected = selected(configs, member);
     let spec = match wanted(&selected, configs, member) {
         Ok(spec) => spec,
         Err(refusal) => {

@@ -1,4 +1,4 @@
-//! Asks a container runtime two questions through CRI, which is gRPC. The messages have only the fields that are read.
+//! Asks a container runtime questions through CRI, which is gRPC. The messages have only the fields that are read.
 
 use std::error::Error;
 use std::io;
@@ -38,6 +38,15 @@ struct Condition {
     holds: bool,
 }
 
+#[cfg(target_os = "linux")]
+#[derive(Message)]
+struct VersionResponse {
+    #[prost(string, tag = "2")]
+    name: String,
+    #[prost(string, tag = "3")]
+    version: String,
+}
+
 #[derive(Message)]
 struct Sandboxes {
     #[prost(message, repeated, tag = "1")]
@@ -72,22 +81,36 @@ async fn call<T: Message + Default>(client: &SendRequest<Bytes>, method: &str) -
     Ok(T::decode(bytes.get(EMPTY.len()..).unwrap_or_default())?)
 }
 
-pub async fn status(stream: io::Result<impl AsyncRead + AsyncWrite + Unpin>) -> Result<RuntimeStatus, String> {
+async fn exchange<T>(
+    stream: io::Result<impl AsyncRead + AsyncWrite + Unpin>,
+    ask: impl AsyncFnOnce(&SendRequest<Bytes>) -> Result<T, Box<dyn Error>>,
+) -> Result<T, String> {
     let exchange = async {
         let (client, connection) = h2::client::handshake(stream?).await?;
-        let ask = async {
-            let StatusResponse { status } = call(&client, "Status").await?;
-            let Sandboxes { items } = call(&client, "ListPodSandbox").await?;
-            let conditions = status.into_iter().flat_map(|status| status.conditions);
-            Ok::<_, Box<dyn Error>>(RuntimeStatus {
-                conditions: conditions.filter(|it| it.holds).map(|it| it.name).collect(),
-                pods: items.into_iter().filter(|it| it.state == 0).map(|it| it.id).collect(),
-            })
-        };
         tokio::select! {
-            answer = ask => answer,
+            answer = ask(&client) => answer,
             _ = connection => Err("it has closed the connection".into()),
         }
     };
     timeout(TIME_LIMIT, exchange).await.map_err(|_| "it does not answer".to_owned())?.map_err(|error| error.to_string())
+}
+
+pub async fn status(stream: io::Result<impl AsyncRead + AsyncWrite + Unpin>) -> Result<RuntimeStatus, String> {
+    let ask = async |client: &SendRequest<Bytes>| {
+        let StatusResponse { status } = call(client, "Status").await?;
+        let Sandboxes { items } = call(client, "ListPodSandbox").await?;
+        let conditions = status.into_iter().flat_map(|status| status.conditions);
+        Ok(RuntimeStatus {
+            conditions: conditions.filter(|it| it.holds).map(|it| it.name).collect(),
+            pods: items.into_iter().filter(|it| it.state == 0).map(|it| it.id).collect(),
+        })
+    };
+    exchange(stream, ask).await
+}
+
+/// As the kubelet reports it.
+#[cfg(target_os = "linux")]
+pub async fn version(stream: io::Result<impl AsyncRead + AsyncWrite + Unpin>) -> Result<String, String> {
+    let VersionResponse { name, version } = exchange(stream, async |client| call(client, "Version").await).await?;
+    Ok(format!("{name}://{}", version.trim_start_matches('v')))
 }

@@ -21,7 +21,7 @@ pub fn has_address(address: IpAddr) -> bool {
 }
 
 /// Its disk, its processes and its programs.
-pub trait Machine: ServiceControl + GuardControl {
+pub trait Machine: ServiceControl + GuardControl + UpgradeControl {
     fn disk(&self) -> &impl Disk;
 
     fn hostname(&self) -> String;
@@ -111,6 +111,24 @@ pub trait ServiceControl {
 
     /// What the service logged between two moments.
     async fn log(&self, launch: &Launch, from: SystemTime, to: SystemTime) -> String;
+}
+
+/// What sees a node through an upgrade.
+pub trait UpgradeControl {
+    /// The name of a program of the host's that upgrades nodes, and runs now.
+    fn upgrader(&self) -> Option<String> {
+        None
+    }
+
+    /// Has the host run `guard --upgrade` when this kubelet's binary changes and at each boot, or with `None` no longer.
+    async fn watch_the_binary(&self, _launch: Option<&Launch>) -> Result<()> {
+        Ok(())
+    }
+
+    /// As a Node's `containerRuntimeVersion` has it.
+    async fn runtime_version(&self, _endpoint: &str) -> Option<String> {
+        None
+    }
 }
 
 /// What lets a guard finish a change that this process does not.

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use super::child::NoAnswer;
-use super::machine::{GuardControl, Machine, Process, ServiceControl, ServiceState};
+use super::machine::{GuardControl, Machine, Process, ServiceControl, ServiceState, UpgradeControl};
 use super::root::{Disk, Root};
 use crate::error::{Result, refuse};
 use crate::kubelet::effects::Effect;
@@ -153,6 +153,8 @@ impl ServiceControl for LocalMachine {
         async fn log(&Launch, SystemTime, SystemTime) -> String;
     }
 }
+
+impl UpgradeControl for LocalMachine {}
 
 impl GuardControl for LocalMachine {
     never! {

@@ -5,7 +5,6 @@ pub mod config_file;
 pub mod container;
 pub mod defaults;
 pub mod drop_ins;
-#[allow(dead_code, reason = "upgrade-check is to call it")]
 pub mod dropped_flags;
 pub mod effective;
 pub mod effects;
@@ -17,11 +16,9 @@ pub mod index;
 pub mod key;
 pub mod launch;
 mod list_edit;
-#[allow(dead_code, reason = "upgrade-check is to call it")]
 pub mod moved_defaults;
 pub mod process;
 pub mod providers;
-#[allow(dead_code, reason = "upgrade-check is to call it")]
 pub mod requirements;
 pub mod runtime;
 pub mod secrets;

@@ -14,6 +14,7 @@ use crate::api::node_config::{CloudProvider, CloudProviderMode, KubeletSpec, Nod
 use crate::api::paths::{BindMount, DevicePlugins, HostPath};
 use crate::api::service::Service;
 use crate::api::state::NodeConfigStateSpec;
+use crate::api::versions::VersionRange;
 use crate::files::clean;
 
 pub const GATES: &str = "featureGates";
@@ -38,6 +39,9 @@ pub struct Declared {
     pub kernel_modules: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<File>,
+    /// Only in a node's request, where each NodeConfig has a `Declared` of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub versions: Option<VersionRange>,
 }
 
 /// Both specs have the fields of `Declared`, by the same names.
@@ -45,7 +49,7 @@ macro_rules! declared_in_both_specs {
     ($($field:ident),+) => {
         impl NodeConfigSpec {
             pub(crate) fn declared(&self) -> Declared {
-                Declared { $($field: self.$field.clone()),+ }
+                Declared { $($field: self.$field.clone(),)+ versions: None }
             }
 
             pub(crate) fn declaring(self, declared: Declared) -> Self {
@@ -55,7 +59,7 @@ macro_rules! declared_in_both_specs {
 
         impl NodeConfigStateSpec {
             pub(crate) fn declared(&self) -> Declared {
-                Declared { $($field: self.$field.clone()),+ }
+                Declared { $($field: self.$field.clone(),)+ versions: None }
             }
 
             pub(crate) fn declaring(self, declared: Declared) -> Self {
@@ -122,8 +126,17 @@ pub enum Setting {
 }
 
 pub fn flatten(declared: &Declared) -> Vec<Setting> {
-    let Declared { kubelet: spec, device_plugins, bind_mounts, host_paths, services, sysctls, kernel_modules, files } =
-        declared;
+    let Declared {
+        kubelet: spec,
+        device_plugins,
+        bind_mounts,
+        host_paths,
+        services,
+        sysctls,
+        kernel_modules,
+        files,
+        ..
+    } = declared;
     let flag = |name: &String, value: Option<&String>| Setting::Flag { name: name.clone(), value: value.cloned() };
     let gates = spec.feature_gates.iter().map(|(name, on)| (values::path(&[GATES, name]), (*on).into()));
     let mut config = values::leaves(&spec.config);
@@ -157,8 +170,17 @@ pub fn flatten(declared: &Declared) -> Vec<Setting> {
 
 pub fn assemble<'a>(settings: impl IntoIterator<Item = &'a Setting>) -> Declared {
     let mut declared = Declared::default();
-    let Declared { kubelet: spec, device_plugins, bind_mounts, host_paths, services, sysctls, kernel_modules, files } =
-        &mut declared;
+    let Declared {
+        kubelet: spec,
+        device_plugins,
+        bind_mounts,
+        host_paths,
+        services,
+        sysctls,
+        kernel_modules,
+        files,
+        ..
+    } = &mut declared;
     for setting in settings {
         match setting.clone() {
             Setting::Service(service) => services.push(service),

@@ -21,6 +21,11 @@ pub enum Request {
     /// Takes the place of the last such request.
     Local(Declared),
     Restore,
+    /// Takes out what a kubelet that goes between these minor versions has outlived, and leaves the rest.
+    Upgraded {
+        from: u32,
+        to: u32,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -85,7 +90,7 @@ impl Request {
         match self {
             Self::Cluster { declared, .. } => all_of(declared),
             Self::Local(spec) => flatten(spec),
-            Self::Restore => Vec::new(),
+            Self::Restore | Self::Upgraded { .. } => Vec::new(),
         }
     }
 
@@ -126,6 +131,10 @@ impl Intent {
         let taken_over = SettingIndex::of(&asked);
         let mut next = match request {
             Request::Restore => Self::default(),
+            Request::Upgraded { from, to } => {
+                let next = self.for_version(*from, *to);
+                return (next.clone(), next.settings());
+            }
             Request::Local(spec) => Self {
                 declared: self.declared.clone(),
                 local: spec.clone(),

@@ -21,6 +21,7 @@ mod snapshot;
 pub mod step;
 mod sysctls;
 pub mod undo;
+pub mod versions;
 mod watch;
 
 use std::time::Duration;

@@ -26,7 +26,10 @@ pub fn request_for(spec: &NodeConfigStateSpec) -> Result<Request> {
     for source in &spec.sources {
         let own = settings.iter().filter(|setting| source.settings.contains(&setting.name()));
         match (source.leaving, source.deletion_policy) {
-            (false, _) => _ = declared.insert(source.uid.clone(), assemble(own)),
+            (false, _) => {
+                declared
+                    .insert(source.uid.clone(), Declared { versions: source.kubelet_version.clone(), ..assemble(own) });
+            }
             (true, DeletionPolicy::Restore) => restored.push(source.uid.clone()),
             (true, DeletionPolicy::Keep) => kept.push(source.uid.clone()),
         }
@@ -39,7 +42,7 @@ impl Request {
         match self {
             Self::Cluster { declared, .. } => declared.values_mut().collect(),
             Self::Local(declared) => vec![declared],
-            Self::Restore => Vec::new(),
+            Self::Restore | Self::Upgraded { .. } => Vec::new(),
         }
     }
 
@@ -48,7 +51,7 @@ impl Request {
         for declared in self.parts().into_iter().filter(|declared| !declared.kubelet.computed.is_empty()) {
             let results =
                 flatten(declared).iter().map(|it| computed::evaluate(it, node)).collect::<Result<Vec<_>>>()?;
-            *declared = assemble(results.iter().flatten());
+            *declared = Declared { versions: declared.versions.take(), ..assemble(results.iter().flatten()) };
         }
         Ok(self)
     }

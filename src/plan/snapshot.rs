@@ -40,6 +40,9 @@ pub struct Record {
     /// The `PLANNER` that last agreed with `files`.
     #[serde(default)]
     pub planner: u32,
+    /// The minor version that `files` were last known to be right for.
+    #[serde(default, rename = "kubeletMinor", skip_serializing_if = "Option::is_none")]
+    pub kubelet_minor: Option<u32>,
 }
 
 pub struct NodeSnapshot<'a> {
@@ -114,6 +117,7 @@ impl<'a> NodeSnapshot<'a> {
     pub fn plan(self, request: &Request, facts: &NodeFacts, options: &ApplyOptions) -> Result<Plan> {
         let (files, os, version) = (&self.files, self.files.os(), facts.version.as_ref());
         launch::require_changeable(files)?;
+        let request = &request.for_version(facts.minor());
         let asked = request.settings();
         if let Some(computed) = asked.iter().find(|setting| matches!(setting, Setting::Computed(_))) {
             refuse!("{}: has not been evaluated for this node", computed.name());
@@ -197,7 +201,7 @@ impl<'a> NodeSnapshot<'a> {
                 doubt: doubt.or(judged.doubt),
             },
             before: self.record.clone(),
-            after: Record { intent, planner: PLANNER, ..Record::default() },
+            after: Record { intent, planner: PLANNER, kubelet_minor: self.minor_after(facts), ..Record::default() },
             reads: Reads::default(),
         };
         kubelet::plan(&input, &mut plan);
@@ -206,6 +210,12 @@ impl<'a> NodeSnapshot<'a> {
         }
         plan.arrange_steps(facts);
         Ok(Plan { reads: self.files.into_reads(), ..plan })
+    }
+
+    /// A binary that has yet to start says nothing for the files.
+    fn minor_after(&self, facts: &NodeFacts) -> Option<u32> {
+        let is_untried = facts.live().is_some() && facts.process().is_none_or(|process| process.binary_is_replaced);
+        self.record.kubelet_minor.filter(|_| is_untried).or(facts.minor()).or(self.record.kubelet_minor)
     }
 
     /// As the kubelet chooses it, where nobody has said.

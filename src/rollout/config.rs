@@ -91,8 +91,8 @@ impl<'a> Config<'a> {
     where
         L: Fn(&str) -> Option<&'n str>,
     {
-        let selector = &self.object.spec.node_selector;
-        if self.is_deleted() || self.has_matched() || nodes.clone().any(|(label, _)| selector.matches(label)) {
+        let spec = &self.object.spec;
+        if self.is_deleted() || self.has_matched() || nodes.clone().any(|(label, _)| spec.selects(label)) {
             return self;
         }
         let holders = nodes.filter(|(_, given)| self.is_given_in(given)).count();
@@ -109,13 +109,13 @@ impl<'a> Config<'a> {
     pub fn selects<'n>(&self, label: impl Fn(&str) -> Option<&'n str>, given: &NodeConfigStateSpec) -> bool {
         match self.is_emptied {
             true => self.is_given_in(given) || self.was_good_for(label),
-            false => !self.is_deleted() && self.object.spec.node_selector.matches(label),
+            false => !self.is_deleted() && self.object.spec.selects(label),
         }
     }
 
     /// Whether its last good settings were for nodes with these labels.
     pub fn was_good_for<'n>(&self, label: impl Fn(&str) -> Option<&'n str>) -> bool {
-        self.good.as_ref().is_some_and(|good| good.object.spec.node_selector.matches(label))
+        self.good.as_ref().is_some_and(|good| good.object.spec.selects(label))
     }
 
     fn is_given_in(&self, spec: &NodeConfigStateSpec) -> bool {
@@ -123,7 +123,8 @@ impl<'a> Config<'a> {
     }
 
     pub fn selector_hash(&self) -> String {
-        hash(&json!(self.object.spec.node_selector))
+        let NodeConfigSpec { node_selector, kubelet_version, .. } = &self.object.spec;
+        hash(&kubelet_version.as_ref().map_or_else(|| json!(node_selector), |range| json!([node_selector, range])))
     }
 
     /// Of the last selector that is known to have matched a node.
@@ -147,7 +148,7 @@ impl<'a> Config<'a> {
     }
 
     fn is_as_last_good(&self) -> bool {
-        let has_the_selector = |good: &Config| good.object.spec.node_selector == self.object.spec.node_selector;
+        let has_the_selector = |good: &Config| good.selector_hash() == self.selector_hash();
         self.is_good(&self.revision) && self.good.as_deref().is_some_and(has_the_selector)
     }
 

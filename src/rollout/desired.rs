@@ -102,8 +102,8 @@ impl<'a> DesiredSpecs<'a> {
 fn is_joining(view: &NodeView, now: Timestamp) -> bool {
     let is_untouched = view.spec.release == 0 && view.spec.sources.is_empty();
     let is_new = is_untouched && (view.node.has_startup_taint || view.age(now) < YOUTH);
-    let is_catching_up =
-        view.spec.turn.joining && matches!(view.outcome(), None | Some(Reason::Pending | Reason::Draining));
+    let is_catching_up = view.spec.turn.joining
+        && matches!(view.outcome(), None | Some(Reason::Pending | Reason::Draining | Reason::Upgrading));
     (is_new || is_catching_up) && view.selected.iter().any(|config| config.good.is_some())
 }
 
@@ -147,9 +147,10 @@ fn work_out<'a>(selected: &[&'a Config<'a>], leaving: &[&ConfigSource], configs:
 impl ConfigSource {
     /// An edit that changes only the pace, such as a pause, is not worth a write to every node.
     pub(super) fn says_the_same(&self, other: &Self) -> bool {
-        let Self { name: _, uid, generation: _, revision, settings, deletion_policy, leaving } = self;
-        (uid, revision, settings, deletion_policy, leaving)
-            == (&other.uid, &other.revision, &other.settings, &other.deletion_policy, &other.leaving)
+        let Self { name: _, uid, generation: _, revision, settings, deletion_policy, leaving, kubelet_version } = self;
+        *kubelet_version == other.kubelet_version
+            && (uid, revision, settings, deletion_policy, leaving)
+                == (&other.uid, &other.revision, &other.settings, &other.deletion_policy, &other.leaving)
     }
 }
 

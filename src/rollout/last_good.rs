@@ -57,8 +57,13 @@ pub fn last_good(object: &NodeConfig) -> Option<NodeConfig> {
 
 /// It with no settings, which is what a node had of it before its first revision.
 pub fn blank(object: &NodeConfig) -> NodeConfig {
-    let NodeConfigSpec { node_selector, rollout, deletion_policy, allow_unsafe, .. } = object.spec.clone();
-    with_spec(object, NodeConfigSpec { node_selector, rollout, deletion_policy, allow_unsafe, ..Default::default() }, 0)
+    let NodeConfigSpec { node_selector, kubelet_version, rollout, deletion_policy, allow_unsafe, .. } =
+        object.spec.clone();
+    with_spec(
+        object,
+        NodeConfigSpec { node_selector, kubelet_version, rollout, deletion_policy, allow_unsafe, ..Default::default() },
+        0,
+    )
 }
 
 /// The annotation that stands for the NodeConfig as it is now.

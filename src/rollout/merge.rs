@@ -97,6 +97,7 @@ pub fn merge(configs: &[&Config]) -> Result<NodeConfigStateSpec, Conflict> {
             .collect(),
         deletion_policy: config.object.spec.deletion_policy,
         leaving: false,
+        kubelet_version: config.object.spec.kubelet_version.clone(),
     };
     let sources: Vec<ConfigSource> = ranked.iter().map(source).collect();
     let terms = terms(&ranked, &sources);

@@ -16,7 +16,7 @@ pub struct Selection<'a> {
 
 impl<'a> Selection<'a> {
     pub fn new(configs: &'a [Config<'a>]) -> Self {
-        let keys = configs.iter().flat_map(|config| config.object.spec.node_selector.keys()).collect();
+        let keys = configs.iter().flat_map(|config| config.object.spec.selector_keys()).collect();
         Self { configs, keys, known: BTreeMap::new() }
     }
 

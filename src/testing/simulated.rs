@@ -18,7 +18,7 @@ use crate::apply::NodeReconciler;
 use crate::error::{Error, Result, io_error};
 use crate::files::{Entry, Files, Os};
 use crate::host::child::NoAnswer;
-use crate::host::machine::{GuardControl, Machine, Process, ServiceControl, ServiceState};
+use crate::host::machine::{GuardControl, Machine, Process, ServiceControl, ServiceState, UpgradeControl};
 use crate::host::probe::{Answer, Probe};
 use crate::host::root::Disk;
 use crate::kubelet::effective::Effective;
@@ -104,6 +104,8 @@ pub struct Simulated {
     pub lacks: Cell<Option<Effect>>,
     /// 33 unless set.
     pub minor: Cell<Option<u32>>,
+    pub upgrades_until: Cell<Option<Instant>>,
+    pub watches_the_binary: Cell<bool>,
     pub hides_its_version: Cell<bool>,
     pub has_closed_pages: Cell<bool>,
     /// Until when its pages answer 401.
@@ -556,6 +558,17 @@ impl ServiceControl for &Simulated {
 
     async fn log(&self, _: &Launch, _: SystemTime, _: SystemTime) -> String {
         "E1225 08:00:00.000000       7 run.go:72] \"command failed\" err=\"bad limit, token hunter2abc\"".to_owned()
+    }
+}
+
+impl UpgradeControl for &Simulated {
+    fn upgrader(&self) -> Option<String> {
+        self.upgrades_until.get().filter(|end| Instant::now() < *end).map(|_| "kubeadm".to_owned())
+    }
+
+    async fn watch_the_binary(&self, launch: Option<&Launch>) -> Result<()> {
+        self.watches_the_binary.set(launch.is_some());
+        Ok(())
     }
 }
 

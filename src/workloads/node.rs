@@ -36,6 +36,9 @@ pub struct NodeRecord {
     pub capacity: Quantities,
     pub allocatable: Quantities,
     pub kubelet_version: String,
+    pub kernel_version: String,
+    /// Such as `containerd://1.7.24`.
+    pub runtime_version: String,
     pub os: String,
     pub arch: String,
     /// The size of the images that it lists.
@@ -105,6 +108,8 @@ struct NodeInfo {
     operating_system: String,
     architecture: String,
     kubelet_version: String,
+    kernel_version: String,
+    container_runtime_version: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -144,6 +149,8 @@ impl From<Wire> for NodeRecord {
             capacity: status.capacity,
             allocatable: status.allocatable,
             kubelet_version: status.node_info.kubelet_version,
+            kernel_version: status.node_info.kernel_version,
+            runtime_version: status.node_info.container_runtime_version,
             os: status.node_info.operating_system,
             arch: status.node_info.architecture,
             image_bytes: status.images.iter().map(|image| image.size_bytes).sum(),

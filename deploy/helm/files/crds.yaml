@@ -381,6 +381,26 @@ spec:
                 x-kubernetes-validations:
                 - message: a flag cannot be in both args and removeArgs
                   rule: "!has(self.args) || !has(self.removeArgs) || self.removeArgs.all(name, !(name in self.args))"
+              kubeletVersion:
+                description: Of those, only the nodes whose kubelet is of these versions. A node that is upgraded past them is rid of the settings before its new kubelet starts.
+                nullable: true
+                properties:
+                  max:
+                    description: The newest, with all its patch releases.
+                    maxLength: 5
+                    nullable: true
+                    pattern: ^1[.][0-9]{1,3}$
+                    type: string
+                  min:
+                    description: The oldest, in quotes, such as `"1.30"`.
+                    maxLength: 5
+                    nullable: true
+                    pattern: ^1[.][0-9]{1,3}$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: min must not be above max
+                  rule: "!has(self.min) || !has(self.max) || int(self.min.substring(2)) <= int(self.max.substring(2))"
               nodeSelector:
                 description: Selects nodes by their labels. An empty selector, `{}`, selects every node.
                 properties:
@@ -1540,6 +1560,26 @@ spec:
                       description: The generation that was merged. A later one that changes nothing for this node is not written here.
                       format: int64
                       type: integer
+                    kubeletVersion:
+                      description: The versions that it is for.
+                      nullable: true
+                      properties:
+                        max:
+                          description: The newest, with all its patch releases.
+                          maxLength: 5
+                          nullable: true
+                          pattern: ^1[.][0-9]{1,3}$
+                          type: string
+                        min:
+                          description: The oldest, in quotes, such as `"1.30"`.
+                          maxLength: 5
+                          nullable: true
+                          pattern: ^1[.][0-9]{1,3}$
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: min must not be above max
+                        rule: "!has(self.min) || !has(self.max) || int(self.min.substring(2)) <= int(self.max.substring(2))"
                     leaving:
                       default: false
                       description: True once the NodeConfig is deleted or no longer selects the node.
@@ -1832,6 +1872,11 @@ spec:
                 type: array
               unchecked:
                 description: What the new pod of the last change could not show, and why.
+                items:
+                  type: string
+                type: array
+              upgradeObstacles:
+                description: Up to ten settings, or needs of the host, that the next minor version of the kubelet would exit on.
                 items:
                   type: string
                 type: array

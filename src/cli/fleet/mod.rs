@@ -6,6 +6,7 @@ mod show;
 pub mod status;
 #[cfg(test)]
 mod tests;
+pub mod upgrade;
 
 use std::process::ExitCode;
 
@@ -20,8 +21,6 @@ use crate::api::node_config::NodeConfig;
 use crate::api::validate::is_object_name;
 use crate::fleet::preview::{self, Outcome};
 use crate::fleet::{self, Member};
-use crate::kubelet::tables::MINORS;
-use crate::kubelet::version::KubeletVersion;
 use crate::plan::preflight::Target;
 
 fn print<T: Serialize>(answer: &T, report: &Report, text: fn(&T, bool) -> String) -> Result<()> {
@@ -83,22 +82,4 @@ pub async fn import(node: &str, name: Option<&str>, cluster: &Cluster, format: F
         Format::Json => output::print_json(&import.manifest),
         Format::Text => output::print(&show::import(&import)?),
     }
-}
-
-/// Fails unless the way is known to be clear.
-pub async fn upgrade_check(to: &KubeletVersion, report: &Report) -> Result<ExitCode> {
-    let (first, last) = MINORS.into_inner();
-    ensure!(
-        MINORS.contains(&to.minor),
-        "this nodeconfig knows kubelets 1.{first} to 1.{last}; use one that knows {to}"
-    );
-    let client = &read::connect(&report.cluster).await?;
-    let (mut configs, members) = tokio::try_join!(read::configs(client), selected(client, report))?;
-    configs.retain(|it| {
-        report.selector.is_none() || members.iter().any(|node| preview::concerns(std::slice::from_ref(it), node))
-    });
-    let check = fleet::upgrade::check(&configs, &members, to);
-    print(&check, report, show::upgrade)?;
-    let is_clear = check.node_configs.is_empty() && check.nodes.is_empty() && check.unknown.is_empty();
-    Ok(if is_clear { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -10,7 +10,7 @@ use crate::fleet::history::Revision;
 use crate::fleet::import::Import;
 use crate::fleet::preview::{Change, Drain, Effect, Interruption, Outcome, Overridden, Preview};
 use crate::fleet::progress::{Phase, Progress, Step};
-use crate::fleet::upgrade::{Check, Obstacle};
+use crate::fleet::upgrade::{Check, MovedDefault, Obstacle};
 use crate::fleet::{Group, Unknown, cis};
 use crate::text::{one_line, printable};
 use crate::yaml;
@@ -213,13 +213,27 @@ pub fn upgrade(check: &Check, all: bool) -> String {
         format!("{}\n{}\n", one_line(&it.name, LINE), table(&rows.map(|(kind, text)| vec![kind.to_owned(), text])))
     };
     let verdict = match (check.node_configs.len(), check.nodes.len()) {
-        (0, 0) if check.unknown.is_empty() => "That version takes every gate, flag and provider in use.\n".to_owned(),
-        (0, 0) => "That version takes every gate, flag and provider that is known to be in use.\n".to_owned(),
+        (0, 0) if check.unknown.is_empty() => "Nothing stands in the way of that version.\n".to_owned(),
+        (0, 0) => "Nothing that is known stands in the way of that version.\n".to_owned(),
         (declared, found) => format!("To correct before the upgrade: {declared} in NodeConfigs, {found} on nodes.\n"),
     };
+    let warning = |it: &Group<Obstacle>| {
+        one_line(&format!("warning: {}, on {}: {}", it.about.name, names(&it.nodes, 1, all), it.about.cause), 2 * LINE)
+            + "\n"
+    };
+    // Gates are many, and most are other components'.
+    let (gates, fields): (Vec<_>, Vec<_>) =
+        check.defaults.iter().partition(|it| it.about.name.starts_with("featureGates."));
+    let moved = |it: &&Group<MovedDefault>| {
+        let MovedDefault { name, from, to } = &it.about;
+        format!("  {}\n", one_line(&format!("{name}: {from} -> {to}, on {}", names(&it.nodes, 1, all)), LINE))
+    };
+    let defaults = some(&[fields, gates].concat(), 6, all, moved);
     [
-        some(&check.node_configs, 6, all, |it| obstacle(it, &[])),
-        some(&check.nodes, 10, all, |it| obstacle(&it.about, &it.nodes)),
+        some(&check.node_configs, 4, all, |it| obstacle(it, &[])),
+        some(&check.nodes, 8, all, |it| obstacle(&it.about, &it.nodes)),
+        some(&check.warnings, 3, all, warning),
+        if defaults.is_empty() { defaults } else { format!("Defaults that change:\n{defaults}\n") },
         unknown(&check.unknown, all),
         verdict,
     ]

@@ -45,7 +45,7 @@ async fn the_output_is_as_it_was() {
     let import = fleet::import::import(&members[4], "workers").unwrap();
     holds("import.yaml", &show::import(&import).unwrap());
     let declared = [config("kubelet: {featureGates: {SidecarContainers: false}}")];
-    let check = fleet::upgrade::check(&declared, &members, &"1.34".parse().unwrap());
+    let check = fleet::upgrade::tests::checked(&declared, &members, "1.34");
     both("upgrade-check", &show::upgrade(&check, false), &check);
 
     let config = from_yaml(
@@ -71,7 +71,7 @@ async fn a_fleet_in_which_every_node_differs_fits_on_two_screens() {
         members.push(member(&host(&arguments), &format!("n{number}")).await);
     }
     let preview = preview::preview(&[config("kubelet: {config: {maxPods: 150}}")], &[], &members);
-    let check = fleet::upgrade::check(&[], &members, &"1.34".parse().unwrap());
+    let check = fleet::upgrade::tests::checked(&[], &members, "1.34");
     for text in
         [show::plan(&preview, false), show::audit(&fleet::audit::audit(&members), false), show::upgrade(&check, false)]
     {

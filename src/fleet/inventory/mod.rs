@@ -14,6 +14,7 @@ use crate::kubelet::effective::Effective;
 use crate::kubelet::evidence::{Known, ObservedKubelet};
 use crate::kubelet::flags::CommandLine;
 use crate::kubelet::launch::{Arg, Launch, Source};
+use crate::kubelet::requirements::Host;
 use crate::kubelet::secrets::{self, HIDDEN};
 use crate::kubelet::settings::{Declared, Setting, assemble};
 use crate::kubelet::tables::FLAGS;
@@ -46,6 +47,7 @@ pub struct Inventory {
     refusal: Option<String>,
     version: Option<String>,
     hostname: String,
+    host: Host,
     /// Without its arguments.
     launch: Launch,
     now: Picture,
@@ -68,6 +70,7 @@ pub struct Inventory {
 pub struct Parts<'a> {
     pub version: Option<&'a KubeletVersion>,
     pub hostname: String,
+    pub host: Host,
     pub now: &'a Effective,
     pub own: &'a Effective,
     pub seen: &'a ObservedKubelet,
@@ -124,7 +127,7 @@ impl Picture {
 
 impl Inventory {
     pub fn of(parts: Parts) -> Self {
-        let Parts { version, hostname, now, own, seen, mut standing, pinned, refusal, files } = parts;
+        let Parts { version, hostname, host, now, own, seen, mut standing, pinned, refusal, files } = parts;
         let (picture, original) = (Picture::of(now), Picture::of(own));
         let words = || seen.command_line.flags.iter().map(|flag| flag_word(&flag.name, &flag.value)).collect();
         standing.retain(|it| it.is_the_kubelets() && !secrets::is_secret(&it.name()));
@@ -134,6 +137,7 @@ impl Inventory {
             refusal,
             version: version.map(ToString::to_string),
             hostname,
+            host,
             launch: Launch { argv: Vec::new(), ..now.launch.clone() },
             own: (original != picture).then_some(original),
             now: picture,
@@ -179,6 +183,10 @@ impl Inventory {
 
     pub fn hostname(&self) -> &str {
         &self.hostname
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
     }
 
     pub fn refusal(&self) -> Option<&str> {

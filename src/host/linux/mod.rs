@@ -11,6 +11,7 @@ mod namespace;
 mod process;
 mod programs;
 pub mod selinux;
+mod upgrade;
 mod usage;
 
 use std::cell::{Cell, RefCell};

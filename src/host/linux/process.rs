@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
@@ -104,7 +105,9 @@ pub fn find_contained() -> Option<Process> {
 
 /// As `Files::kubelet_owners`. It looks again only once the process that it found has gone.
 pub fn kubelet_owners() -> Vec<String> {
-    static LAST: Mutex<(Option<(u32, u64)>, Vec<String>)> = Mutex::new((None, Vec::new()));
+    /// Its pid and its start.
+    type Run = (u32, u64);
+    static LAST: Mutex<(Option<Run>, Vec<String>)> = Mutex::new((None, Vec::new()));
     let Ok(mut last) = LAST.lock() else { return Vec::new() };
     if last.0.is_none_or(|(pid, ticks)| start_ticks(pid) != Some(ticks)) {
         let kubelets = names().filter(|(pid, name)| is_a_kubelets_process(name) && is_on_the_hosts_network(*pid));
@@ -151,6 +154,12 @@ fn is_on_the_hosts_network(pid: u32) -> bool {
 
 pub fn is_no_older(pid: u32, than: &Process) -> bool {
     start_ticks(than.pid).is_some_and(|ticks| start_ticks(pid) >= Some(ticks))
+}
+
+/// A pod has an /etc of its own, and what it runs does nothing to the node.
+pub fn one_of_the_hosts(is_wanted: impl Fn(&str) -> bool) -> Option<String> {
+    let root = |pid: u32| fs::metadata(format!("/proc/{pid}/root/etc")).ok().map(|etc| (etc.dev(), etc.ino()));
+    names().find(|(pid, name)| is_wanted(name) && exists(*pid) && root(*pid) == root(1)).map(|(_, name)| name)
 }
 
 pub fn any_runs(program: &str) -> bool {

@@ -25,7 +25,7 @@ use self::scm::disk::ServiceDisk;
 use self::scm::manager::{ServiceManager, State};
 pub use self::service::{run_as_service, shutdown_signal};
 use super::child::NoAnswer;
-use super::machine::{GuardControl, Machine, Process, ServiceControl, ServiceState, has_address};
+use super::machine::{GuardControl, Machine, Process, ServiceControl, ServiceState, UpgradeControl, has_address};
 use super::root::{Disk, Root};
 use crate::error::{Result, refusal, refuse};
 use crate::files::{Files, Os};
@@ -213,6 +213,8 @@ impl ServiceControl for LocalMachine {
         self.log.borrow().between(from, to)
     }
 }
+
+impl UpgradeControl for LocalMachine {}
 
 impl GuardControl for LocalMachine {
     async fn arm_guard(&self, _: &Launch, _: &[String]) -> Result<()> {

@@ -20,8 +20,8 @@ const REFUSED: [Rule; 3] = [
     ("/proc/* /sys/* /dev/*", "is the kernel's; see sysctls and kernelModules"),
     ("/run/* /var/run/*", "would be gone at the next boot; choose another path"),
     (
-        "/.sha256/* /var/lib/nodeconfig/* c:/programdata/nodeconfig/journal.json c:/programdata/nodeconfig/lock \
-         c:/programdata/nodeconfig/programs/*",
+        "/.sha256/* /.runnable/* /var/lib/nodeconfig/* /var/lib/nodeconfig-guard/* /var/lib/google/nodeconfig/* \
+         c:/programdata/nodeconfig/journal.json c:/programdata/nodeconfig/lock c:/programdata/nodeconfig/programs/*",
         "is where nodeconfig keeps what undoes a change; choose another path",
     ),
 ];

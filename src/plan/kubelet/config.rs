@@ -277,7 +277,7 @@ fn unset_in_flag(draft: &mut Draft, field: &Field, paths: &BTreeSet<&Path>) -> R
 fn edit_in_place(draft: &mut Draft, file: &str, changes: &[(Path, Option<Value>)]) -> Result<()> {
     let [(first, _), ..] = changes else { return Ok(()) };
     let own_main = files::join(draft.files.os().own_directory(), OWN_MAIN);
-    let copy = rewritten::lasting_copy(draft, file, &own_main).map_err(|fault| fault.about(&config_name(first)))?;
+    let copy = rewritten::lasting_copy(draft, file, &own_main).map_err(|fault| fault.about(config_name(first)))?;
     let file = copy.as_deref().unwrap_or(file);
     if !files::may_edit(&draft.files, file)? {
         let hint = if draft.version.is_none() { ", or pass --kubelet-version if it is 1.30 or later" } else { "" };

@@ -83,9 +83,9 @@ pub fn plan(input: &Input) -> Result<FilePlan> {
     let changes = input.current.map(|current| changes::between(current, &target)).unwrap_or_default();
     // Files that give the kubelet what it should have are left as they are, if they last.
     let would_lapse = |path: &String| wanted.is_closed(path);
-    let kept = input
-        .current
-        .filter(|_| changes.is_empty() && !input.settings.is_empty() && !input.owned.keys().any(would_lapse));
+    // A flag that is to go changes no value where its field has the same, and must go all the same.
+    let has_them = |current: &Effective| !input.settings.is_empty() && settings.iter().all(|it| current.has(it));
+    let kept = input.current.filter(|it| changes.is_empty() && has_them(it) && !input.owned.keys().any(would_lapse));
     let is_open = |path: &String| kept.is_none() || input.supervisor.step_of(path).is_some();
     let paths: BTreeSet<&String> = wanted.edits().keys().filter(|path| is_open(path)).collect();
     let mut owned = edit::between(&original, &wanted, &paths)?;

@@ -91,6 +91,13 @@ fn a_value_goes_into_the_flag_that_overrides_the_file() {
 }
 
 #[test]
+fn a_flag_that_is_to_go_goes_though_its_field_gets_the_same_value() {
+    let mut node = Tree::new("flags-only", "1.29");
+    assert!(node.apply("{removeArgs: [max-pods], config: {maxPods: 40}}").restarts);
+    assert_eq!((node.flag("max-pods"), node.value(&["maxPods"])), (None, json!(40)));
+}
+
+#[test]
 fn a_node_that_complies_in_another_spelling_is_left_alone() {
     let plan = Tree::new("flags-only", "1.29").apply("{config: {maxPods: 40}, args: {v: '2'}, removeArgs: [node-ip]}");
     assert!(plan.writes.is_empty() && !plan.restarts);

@@ -17,7 +17,8 @@ const PROGRAMS: &str = "/bin /boot /etc /lib /lib64 /opt /proc /sbin /usr/bin /u
 const STATE: &str = "/etc/kubernetes /home /root /run /tmp /var/log /var/run /var/tmp";
 /// As for those, and nothing is mounted beneath them either.
 const TREES: &str = "/dev /etc/nodeconfig /etc/systemd /opt/nodeconfig /proc /sys /var/lib/containerd /var/lib/containers \
-    /var/lib/docker /var/lib/kubelet/pki /var/lib/kubelet/pods /var/lib/nodeconfig";
+    /var/lib/docker /var/lib/kubelet/pki /var/lib/kubelet/pods /var/lib/nodeconfig /var/lib/nodeconfig-guard \
+    /var/lib/google/nodeconfig";
 /// The kubelet writes to these, beside its own directory and what that holds.
 const WORKED_IN: &str =
     "/run /sys/fs/cgroup /var/lib/kubelet/device-plugins /var/log/containers /var/log/pods /var/run";

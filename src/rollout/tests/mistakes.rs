@@ -40,6 +40,20 @@ fn an_edit_that_leaves_no_node_changes_nothing_until_it_is_corrected_or_deleted(
 }
 
 #[test]
+fn a_range_of_versions_lets_go_of_each_node_that_is_upgraded_past_it_and_is_ready_with_none() {
+    let mut fleet = Fleet::of(3);
+    ["n1", "n2"].into_iter().for_each(|node| fleet.label(node, "{(kubeletVersion): '31'}"));
+    fleet.apply("a", &level("1", "kubeletVersion: {min: '1.9', max: '1.31'}"));
+    fleet.settle();
+    assert_eq!(fleet.levels(), ["1", "1", "-"]);
+    fleet.label("n1", "{(kubeletVersion): '32'}");
+    assert_eq!((fleet.settle().as_str(), fleet.says("a").as_str()), ("n1", "Verified Ready"));
+    fleet.label("n2", "{(kubeletVersion): '32'}");
+    fleet.settle();
+    assert_eq!((fleet.levels(), fleet.says("a").as_str()), (vec!["-"; 3], "NoMatchingNodes Ready"));
+}
+
+#[test]
 fn a_pool_that_empties_is_ready_and_a_selector_that_never_matched_is_not() {
     let mut fleet = pool_of_two();
     fleet.remove("n1");

@@ -1,5 +1,7 @@
 //! An upgrade of nodeconfig itself, from the last release's own image and manifests.
 
+mod kubelets;
+
 use crate::cluster::*;
 
 #[test]
