@@ -3,7 +3,8 @@
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
-pub const MINORS: RangeInclusive<u32> = 24..=36;
+const FIRST: u32 = 24;
+pub const MINORS: RangeInclusive<u32> = FIRST..=FIRST + FLAGS.width() - 1;
 
 pub const GATES: Table = Table(include_str!("tables/gates.txt"), 0);
 pub const FLAGS: Table = Table(include_str!("tables/flags.txt"), 1);
@@ -29,6 +30,22 @@ impl Table {
         self.0
     }
 
+    /// How many versions it covers: the letters of its first row.
+    const fn width(self) -> u32 {
+        let (mut text, mut is_comment, mut width) = (self.0.as_bytes(), false, 0);
+        while let [byte, rest @ ..] = text {
+            match *byte {
+                b'#' => is_comment = true,
+                b'\n' => is_comment = false,
+                _ if is_comment => {}
+                b' ' => break,
+                _ => width += 1,
+            }
+            text = rest;
+        }
+        width
+    }
+
     fn parse(self) -> Vec<Row> {
         let row = |line: &'static str| {
             let (letters, rest) = line.split_once(' ')?;
@@ -48,14 +65,16 @@ impl Table {
 }
 
 impl Row {
-    /// `None` for a version outside the tables.
+    /// `None` where the tables cannot tell. Past their end, what was removed or locked stays so.
     fn letter(self, minor: u32) -> Option<char> {
-        self.letters.chars().nth(minor.checked_sub(*MINORS.start())?.try_into().ok()?)
+        let column = usize::try_from(minor.min(*MINORS.end()).checked_sub(FIRST)?).ok()?;
+        let letter = char::from(*self.letters.as_bytes().get(column)?);
+        (minor <= *MINORS.end() || !letter.is_ascii_lowercase()).then_some(letter)
     }
 
     /// A version outside the tables counts as the nearest one in them.
     pub fn is_present_in(self, minor: u32) -> bool {
-        !self.is_absent_in(minor.clamp(*MINORS.start(), *MINORS.end()))
+        !self.is_absent_in(minor.max(FIRST))
     }
 
     pub fn is_absent_in(self, minor: u32) -> bool {

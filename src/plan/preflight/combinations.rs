@@ -10,9 +10,10 @@ use crate::kubelet::tables;
 use crate::kubelet::view::View;
 
 /// Fields that the kubelet exits on while their gate is off.
-const GATED: [(Key, &str); 17] = [
+const GATED: [(Key, &str); 18] = [
     (key!("cpuManagerPolicyOptions"), "CPUManagerPolicyOptions"),
     (key!("crashLoopBackOff.maxContainerRestartPeriod"), "KubeletCrashLoopBackOffMax"),
+    (key!("defaultPodSysctls"), "DefaultPodSysctls"),
     (key!("enableSystemLogQuery"), "NodeLogQuery"),
     (key!("imageMaximumGCAge"), "ImageMaximumGCAge"),
     (key!("imagePullCredentialsVerificationPolicy"), "KubeletEnsureSecretPulledImages"),
@@ -167,6 +168,12 @@ const RULES: &[fn(&View) -> Option<String>] = &[
         let room = ((1 << 32) / ids - 1).max(0);
         (view.number(key!("maxPods"))? > room && view.gate("UserNamespacesSupport") != Some(false))
             .then(|| format!("userNamespaces.idsPerPod leaves ids for {room} pods, and maxPods must be no higher"))
+    },
+    |view| {
+        // The former default passes, since tools wrote it into config files.
+        let is_own = view.get(key!("memoryThrottlingFactor"))?.as_f64()? != 0.9;
+        (is_own && view.minor? >= 37 && !view.gate("MemoryQoS")?)
+            .then(|| "memoryThrottlingFactor needs the feature gate MemoryQoS".to_owned())
     },
     |view| view.is_set(key!("runOnce"))?.then(|| "runOnce must be false".to_owned()),
     |view| {

@@ -13,16 +13,17 @@ const CPU: Key = key!("cpuManagerPolicyOptions");
 const TOPOLOGY: Key = key!("topologyManagerPolicyOptions");
 const MAX_NUMA_NODES: &str = "max-allowable-numa-nodes";
 
-/// One letter for each minor version of the tables: alpha, beta, stable, or unknown.
+/// One letter for each minor version from the first of the tables: alpha, beta, stable, or unknown. They are from each
+/// manager's `policy_options.go`, and a version past their end is not judged.
 const OPTIONS: [(Key, &str, &str); 8] = [
-    (CPU, "bbbbbbbbbssss", "full-pcpus-only"),
-    (CPU, "aaaaaaaaabbbb", "distribute-cpus-across-numa"),
-    (CPU, "-aaaaaaaaaaaa", "align-by-socket"),
-    (CPU, "-------aaaaaa", "distribute-cpus-across-cores"),
-    (CPU, "--------abbss", "strict-cpu-reservation"),
-    (CPU, "--------aabbs", "prefer-align-cpus-by-uncorecache"),
-    (TOPOLOGY, "--aabbbbsssss", "prefer-closest-numa-nodes"),
-    (TOPOLOGY, "-------bbbbss", MAX_NUMA_NODES),
+    (CPU, "bbbbbbbbbsssss", "full-pcpus-only"),
+    (CPU, "aaaaaaaaabbbbb", "distribute-cpus-across-numa"),
+    (CPU, "-aaaaaaaaaaaaa", "align-by-socket"),
+    (CPU, "-------aaaaaaa", "distribute-cpus-across-cores"),
+    (CPU, "--------abbsss", "strict-cpu-reservation"),
+    (CPU, "--------aabbss", "prefer-align-cpus-by-uncorecache"),
+    (TOPOLOGY, "--aabbbbssssss", "prefer-closest-numa-nodes"),
+    (TOPOLOGY, "-------bbbbsss", MAX_NUMA_NODES),
 ];
 
 const EXCLUSIVE: [(&str, &str); 4] = [
@@ -40,7 +41,9 @@ pub fn option(map: &str, name: &str, value: &str, target: Target) -> Checked {
     let known = || OPTIONS.iter().filter(|(of, ..)| of.name == map);
     let Some((_, stages, _)) = known().find(|(.., known)| *known == name) else {
         let names: Vec<&str> = known().map(|(.., name)| *name).collect();
-        return if target.is_in_the_tables() { one_of(&names.join(" "), name) } else { Ok(()) };
+        let are_all_known = target.is_in_the_tables()
+            && known().all(|(_, stages, _)| target.may_be(..*MINORS.start() + stages.len() as u32));
+        return if are_all_known { one_of(&names.join(" "), name) } else { Ok(()) };
     };
     require(stage(stages, target.minor()) != Some('-'), || {
         let since = MINORS.zip(stages.chars()).find(|(_, stage)| *stage != '-').map_or(0, |(minor, _)| minor);
@@ -130,7 +133,7 @@ fn static_memory(view: &View) -> Option<String> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn every_option_covers_every_version() {
-        assert!(super::OPTIONS.iter().all(|(_, stages, _)| stages.len() == super::MINORS.count()));
+    fn every_option_covers_the_same_versions() {
+        assert!(super::OPTIONS.iter().all(|(_, stages, _)| stages.len() == super::OPTIONS[0].1.len()));
     }
 }

@@ -76,7 +76,7 @@ pub struct Findings {
     pub warnings: Vec<String>,
     /// What the tables hold against a gate's or a flag's name. A vendor's kubelet may know better.
     pub doubt: Option<Error>,
-    /// Whether a name was declared that the tables cannot judge.
+    /// Whether a name was declared for a kubelet that is older than the tables.
     unjudged: bool,
 }
 

@@ -66,9 +66,24 @@ pub fn check(setting: &Setting, target: Target, findings: &mut Findings) -> Resu
         }
     }
     let doubts = doubts(setting, target);
-    findings.unjudged |= !doubts.is_empty() && target.minor().is_some_and(|minor| !MINORS.contains(&minor));
+    findings.unjudged |= !doubts.is_empty() && target.minor().is_some_and(|minor| minor < *MINORS.start());
+    findings.warnings.extend(perhaps_new(setting, target).map(|it| named(it).to_string()));
     findings.doubt = findings.doubt.take().or(doubts.into_iter().flatten().next().map(|it| named(it.text())));
     Ok(())
+}
+
+/// A gate or a flag that no version in the tables has, for a kubelet that is newer than they are.
+fn perhaps_new(setting: &Setting, target: Target) -> Option<String> {
+    let minor = target.minor().filter(|minor| minor > MINORS.end())?;
+    let is_set = matches!(setting, Setting::Config { value: Value::Bool(_), .. });
+    let gate = setting.gate().filter(|_| is_set).map(|name| (GATES, name));
+    let flags = setting.flags().into_iter().filter_map(|(name, value)| value.map(|_| (FLAGS, name)));
+    let (table, name) = gate.into_iter().chain(flags).find(|(table, name)| table.row(name).is_none())?;
+    let hint = did_you_mean(name, table.rows().filter(|row| row.is_present_in(minor)).map(|row| row.name));
+    Some(format!(
+        "unknown up to 1.{}, and 1.{minor} is outside the tables, so only the kubelet itself can judge it{hint}",
+        MINORS.end()
+    ))
 }
 
 /// Why the target does not have `name`, if the tables can tell that it does not.

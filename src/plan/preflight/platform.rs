@@ -55,7 +55,8 @@ pub fn faults(view: &View, os: Os) -> Vec<String> {
     let mut foreign: Vec<String> = flags.map(|flag| format!("--{flag}")).collect();
     let fields =
         LINUX_FIELDS.into_iter().filter(|name| is_windows && view.get(*name).is_some_and(|value| !value.is_null()));
-    foreign.extend(fields.map(|key| key.to_string()));
+    let sysctls = Some(key!("defaultPodSysctls")).filter(|map| is_windows && view.is_set(*map) == Some(true));
+    foreign.extend(fields.chain(sysctls).map(|key| key.to_string()));
 
     let policy = if is_windows { "Static" } else { "BestEffort" };
     let has_the_manager = !is_windows || view.gate("WindowsCPUAndMemoryAffinity") == Some(true);

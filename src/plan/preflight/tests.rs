@@ -101,6 +101,34 @@ fn what_depends_on_the_node_or_an_unknown_version_is_a_warning() {
     }
 }
 
+#[test]
+fn what_was_removed_or_locked_stays_so_past_the_tables() {
+    for version in ["1.37.0", "1.38", "1.99.1"] {
+        for (kubelet, cause) in [
+            ("args: {container-runtime: remote}", "was removed after 1.26"),
+            ("args: {containerd: /run/other.sock}", "was removed after 1.36"),
+            ("args: {storage-driver-db: stats}", "was removed after 1.36"),
+            ("featureGates: {SidecarContainers: true}", "was removed after 1.36"),
+            ("config: {featureGates: {GangScheduling: true}}", "was removed after 1.36"),
+            ("featureGates: {HostnameOverride: false}", "locked to true"),
+        ] {
+            let refusal = offline(version, kubelet).expect_err(kubelet);
+            assert!(refusal.to_string().contains(cause), "{version}, {kubelet}: {refusal}");
+        }
+        let known = "{args: {housekeeping-interval: 30s}, featureGates: {EventedPLEG: false}}";
+        assert_eq!(offline(version, known), Ok(vec![]), "{version}");
+    }
+    let warnings = offline("1.99", "{args: {max-pod: '5', v: '2'}}").unwrap();
+    assert!(matches!(&warnings[..], [only] if only.starts_with("args.max-pod: ") && only.contains("\"max-pods\"?")));
+}
+
+#[test]
+fn a_gate_may_need_one_of_the_client_library() {
+    let refusal =
+        offline("1.36", "featureGates: {AtomicFIFO: false, StaleControllerConsistencyJob: true}").unwrap_err();
+    assert!(refusal.to_string().contains("needs AtomicFIFO"), "{refusal}");
+}
+
 fn on_tree(disk: &Memory, kubelet: &str, allowed: &[&str]) -> Result<()> {
     let terms = ApplyOptions {
         allow_unsafe: allowed.iter().map(|name| (*name).to_owned()).collect(),

@@ -234,6 +234,10 @@ impl Leaf<'_> {
             "kubeReserved" | "systemReserved" => {
                 one_of("cpu memory ephemeral-storage pid", key).and_then(|()| formats::amount(text))
             }
+            "defaultPodSysctls" => {
+                require(!key.ends_with('*'), || "must name one sysctl, with no *")?;
+                formats::sysctl(key, self.target)
+            }
             "qosReserved" => {
                 one_of("memory", key)?;
                 let is_whole = formats::percentage(text).is_some_and(|it| it.is_ok()) && !text.contains('.');

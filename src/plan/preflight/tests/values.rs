@@ -81,7 +81,9 @@ fn the_answer_turns_with_the_version() {
         ("1.27", "1.26", &format!("{dual_stack}, featureGates: {{AllAlpha: true}}")),
         ("1.33", "1.32", &option("strict-cpu-reservation")),
         ("1.34", "1.33", &option("prefer-align-cpus-by-uncorecache")),
-        ("1.37", "1.36", &option("yet-to-come")),
+        ("1.99", "1.37", &option("yet-to-come")),
+        ("1.36", "1.37", "config: {memoryThrottlingFactor: 0.7}, featureGates: {MemoryQoS: false}"),
+        ("1.37", "1.36", "config: {memoryReservationPolicy: TieredReservation}"),
         (
             "1.28",
             "1.27",
@@ -90,6 +92,23 @@ fn the_answer_turns_with_the_version() {
     ] {
         assert_eq!(validate(takes, ANY, kubelet).err(), None, "{takes}: {kubelet}");
         assert!(validate(rejects, ANY, kubelet).is_err(), "{rejects}: {kubelet}");
+    }
+}
+
+#[test]
+fn default_sysctls_need_their_gate_linux_and_a_namespace() {
+    let with =
+        |name| format!("config: {{defaultPodSysctls: {{'{name}': '1'}}}}, featureGates: {{DefaultPodSysctls: true}}");
+    assert_eq!(validate("1.37", LINUX, &with("net.ipv4.ip_forward")), Ok(vec![]));
+    for (version, selector, kubelet, cause) in [
+        ("1.36", ANY, with("net.ipv4.ip_forward"), "is new in 1.37"),
+        ("1.37", WINDOWS, with("net.ipv4.ip_forward"), "exits on defaultPodSysctls on Windows"),
+        ("1.37", ANY, with("vm.swappiness"), "belongs to the whole node"),
+        ("1.37", ANY, with("net.*"), "with no *"),
+        ("1.37", ANY, "config: {defaultPodSysctls: {kernel.sem: '1'}}".to_owned(), "needs the feature gate"),
+    ] {
+        let faults = validate(version, selector, &kubelet).expect_err(&kubelet);
+        assert!(faults[0].contains(cause), "{kubelet}: {faults:?}");
     }
 }
 
