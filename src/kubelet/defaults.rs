@@ -85,7 +85,7 @@ pub fn under(main: Option<&Map<String, Value>>, version: Option<&KubeletVersion>
         (path(&["serializeImagePulls"]), json!(parallel_pulls < 2)),
     ];
     let merges = minor >= 33 && set(MERGE_THRESHOLDS) == Some(&json!(true));
-    let has_thresholds = if legacy { minor < 25 } else { set(EVICTION_HARD).is_none() || merges };
+    let has_thresholds = if legacy { minor < 26 } else { set(EVICTION_HARD).is_none() || merges };
     if has_thresholds {
         defaults.extend(thresholds(version, os));
     }

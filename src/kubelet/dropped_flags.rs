@@ -5,6 +5,9 @@ use serde_json::Value;
 use super::flags;
 use super::values::{self, Path};
 
+const CONTAINERD: &str = "/run/containerd/containerd.sock";
+const MACHINE_IDS: [&str; 2] = ["/etc/machine-id", "/var/lib/dbus/machine-id"];
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Successor {
     /// It can just be removed.
@@ -30,6 +33,22 @@ pub fn successor(flag: &str, value: &str) -> Successor {
              ACR lose their credentials"
         }
         "container-runtime" if value != "remote" => "move the node to containerd, CRI-O or cri-dockerd",
+        // cAdvisor keeps to its defaults for these.
+        "containerd" if value.trim_start_matches("unix://").trim_start_matches("/var") != CONTAINERD => {
+            "make /run/containerd/containerd.sock a link to this socket, or cAdvisor's metrics lose the containers"
+        }
+        "containerd-namespace" if value != "k8s.io" => {
+            "run the pods in containerd's namespace k8s.io, or cAdvisor's metrics lose the containers"
+        }
+        "boot-id-file" if value != "/proc/sys/kernel/random/boot_id" => {
+            "let the kubelet read its boot id from /proc/sys/kernel/random/boot_id"
+        }
+        "machine-id-file" if !value.split(',').all(|path| MACHINE_IDS.contains(&path)) => {
+            "put that id into /etc/machine-id, or the Node reports another machineID"
+        }
+        "enable-load-reader" if is(true) => {
+            "stop relying on container_cpu_load_average_10s and container_tasks_state, which are no longer exported"
+        }
         "keep-terminated-pod-volumes" if is(true) => {
             "copy what you need from the volumes of ended pods, since the kubelet will clean them up"
         }
@@ -45,4 +64,56 @@ pub fn successor(flag: &str, value: &str) -> Successor {
         _ => return Successor::None,
     };
     Successor::Manual(advice)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::kubelet::fields;
+    use crate::kubelet::tables::{FLAGS, MINORS};
+
+    /// Nothing is lost with these. A flag that a new version drops belongs here or in `successor`.
+    const IDLE: &str = "add-dir-header alsologtostderr application-metrics-count-limit cloud-config container-hints \
+        event-storage-age-limit event-storage-event-limit global-housekeeping-interval log-backtrace-at \
+        log-cadvisor-usage log-file-max-size logtostderr one-output pod-infra-container-image skip-headers \
+        skip-log-headers stderrthreshold storage-driver-buffer-duration storage-driver-db storage-driver-host \
+        storage-driver-password storage-driver-secure storage-driver-table storage-driver-user";
+
+    #[test]
+    fn every_dropped_flag_has_been_decided() {
+        let dropped = FLAGS.rows().filter(|row| row.is_removed_by(*MINORS.end())).map(|row| row.name);
+        let idle = dropped.filter(|flag| ["0", "1"].iter().all(|value| successor(flag, value) == Successor::None));
+        assert_eq!(idle.collect::<Vec<_>>(), IDLE.split_whitespace().collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_flag_with_a_field_moves_there_with_its_type() {
+        for (flag, text, name, value) in [
+            ("experimental-kernel-memcg-notification", "true", "kernelMemcgNotification", json!(true)),
+            ("iptables-drop-bit", "0x10", "iptablesDropBit", json!(16)),
+            ("iptables-masquerade-bit", "13", "iptablesMasqueradeBit", json!(13)),
+        ] {
+            assert!(fields::containing(&values::dotted(name)).unwrap().kind.admits(&value));
+            assert_eq!(successor(flag, text), Successor::Config(values::dotted(name), value));
+        }
+    }
+
+    #[test]
+    fn a_person_is_needed_only_where_the_value_did_something() {
+        for (flag, idle, in_use) in [
+            ("azure-container-registry-config", "", "/etc/kubernetes/azure.json"),
+            ("container-runtime", "remote", "docker"),
+            ("containerd", "unix:///var/run/containerd/containerd.sock", "/run/k3s/containerd/containerd.sock"),
+            ("enable-load-reader", "false", "true"),
+            ("keep-terminated-pod-volumes", "false", "true"),
+            ("log-file", "", "/var/log/kubelet.log"),
+            ("machine-id-file", "/etc/machine-id", "/rootfs/etc/machine-id"),
+            ("register-schedulable", "true", "false"),
+        ] {
+            assert_eq!(successor(flag, idle), Successor::None, "{flag}");
+            assert!(matches!(successor(flag, in_use), Successor::Manual(_)), "{flag}");
+        }
+    }
 }

@@ -3,7 +3,7 @@
 
 mod host;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 pub use host::Host;
 
@@ -19,7 +19,8 @@ use crate::files::Os;
 /// From here on `failCgroupV1` is true by default (KEP-5573).
 pub const FAILS_ON_CGROUP_V1_SINCE: u32 = 35;
 const FAIL_CGROUP_V1: &str = "failCgroupV1";
-const USE_CGROUP_V2: &str = "boot it with systemd.unified_cgroup_hierarchy=1 or from a newer image";
+const SINGLE_OOM_KILL: &str = "singleProcessOOMKill";
+const USE_CGROUP_V2: &str = "boot the node with systemd.unified_cgroup_hierarchy=1 or from a newer image";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unmet {
@@ -94,13 +95,19 @@ impl Upgrade<'_> {
         self.kubelet.get(&[field])?.as_bool()
     }
 
-    /// `cmd/kubelet/app/server.go` exits, and `cgroupVersionCheck` in `K/kubelet_linux.go` warns (KEP-4569, KEP-5573).
+    /// `K/apis/config/validation/validation_linux.go` exits, and `cgroupVersionCheck` warns (KEP-4569, KEP-5573).
     fn cgroups(&self) -> Option<Unmet> {
         let to = self.to;
-        let has_the_field = |minor| FIELDS.row(FAIL_CGROUP_V1).is_some_and(|row| row.is_present_in(minor));
+        let has = |field, minor| FIELDS.row(field).is_some_and(|row| row.is_present_in(minor));
+        let has_the_field = |minor| has(FAIL_CGROUP_V1, minor);
         self.host.has_cgroup_v1.filter(|is_v1| *is_v1 && has_the_field(to))?;
         let set = self.is_on(FAIL_CGROUP_V1);
         if !set.unwrap_or(to >= FAILS_ON_CGROUP_V1_SINCE) {
+            if self.is_on(SINGLE_OOM_KILL) == Some(false) && has(SINGLE_OOM_KILL, to) {
+                let cause = format!("the node has cgroup v1 and {SINGLE_OOM_KILL} is false, so kubelet 1.{to} exits");
+                let fix = format!("{USE_CGROUP_V2}, or leave the setting out");
+                return Some(Unmet::fatal("cgroups", cause, &fix).cured_by(SINGLE_OOM_KILL, Value::Null));
+            }
             let state = if to >= FAILS_ON_CGROUP_V1_SINCE { "deprecated" } else { "in maintenance mode" };
             let cause = format!("the node has cgroup v1, which is {state} in 1.{to}");
             return Some(Unmet::warning("cgroups", cause, USE_CGROUP_V2));
@@ -163,7 +170,7 @@ impl Upgrade<'_> {
             let cause = format!("{has}, and kubelet 1.{to} warns that it may be unstable on cgroup v2 before 5.8");
             return Some(Unmet::warning("kernel", cause, "upgrade the kernel to 5.10 or later"));
         }
-        // `DefaultSysSpec` of the k8s.io/system-validators that each version has.
+        // `DefaultSysSpec` of k8s.io/system-validators, which is at 1.8 up to 1.31, at 1.9 up to 1.33, and then later.
         let (is_supported, supported) = match to {
             ..32 => (kernel >= (3, 10), "3.10 or later"),
             32..34 => (kernel >= (4, 19), "4.19 or later"),
