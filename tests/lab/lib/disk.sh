@@ -1,27 +1,5 @@
 # shellcheck shell=bash
-# Builds a node's disk: a cached Debian system, the files in node/, a kubelet and an identity.
-
-GUEST_PACKAGES=linux-image-cloud-amd64,systemd,systemd-sysv,udev,dbus,kmod,mount,procps,iproute2
-GUEST_PACKAGES+=,containerd,runc,containernetworking-plugins,iptables
-GUEST_PACKAGES+=,busybox-static,curl,python3,openssh-server
-EQUIPMENT=podman,nfs-kernel-server,python3-grpcio
-
-system_with() { echo "$CACHE/debian-$(cksum <<<"$1" | cut -d' ' -f1)"; }
-BASE=$(system_with "$GUEST_PACKAGES")
-
-build_system() { # packages
-  local system
-  system=$(system_with "$1")
-  [[ -d $system ]] && return
-  say "Building a Debian 12 system for the nodes in $system (once, a few minutes)"
-  rm -rf --one-file-system "$system.new"
-  mmdebstrap --quiet --variant=essential --include="$1" \
-    --keyring=/usr/share/keyrings/debian-archive-keyring.gpg bookworm "$system.new"
-  rm -f "$system.new"/etc/{hostname,hosts,resolv.conf}
-  # A test starts those that it needs.
-  find "$system.new/etc/systemd/system" -type l \( -name 'podman*' -o -name 'nfs-server*' -o -name 'rpcbind*' \) -delete
-  mv "$system.new" "$system"
-}
+# Builds a node's disk: a cached Debian system, the files in node/ and node-KIND/, a kubelet and an identity.
 
 need_kubelet() { need_conda "kubelet-$1" "kubernetes-node=$1"; }
 
@@ -37,11 +15,12 @@ write_own_files() ( # node version directory kind
   local node=$1 own=$3 unit
   umask 022
   cp -r "$HERE/node" "$own"
+  [[ ! -d $HERE/node-$4 ]] || cp -r "$HERE/node-$4/." "$own"
   chmod -R go=rX "$own"
   find "$own" -type f -exec sed -i "s|@NODE@|$node|; s|@ADDRESS@|$(address_of "$node")|
     s|@GATEWAY@|$NODE_NET.1|; s|@SERVICES@|$SERVICE_NET.0/24|; s|@PODS@|$(pods_of "$node")|" {} +
   [[ $4 != vsphere ]] || sed -i "s/--node-ip=[0-9.]*/--cloud-provider=$4/" "$own/var/lib/kubelet/kubeadm-flags.env"
-  install -D "$CACHE/kubelet-$2/bin/kubelet" "$own/usr/bin/kubelet"
+  [[ $4 == arm64 ]] || install -D "$CACHE/kubelet-$2/bin/kubelet" "$own/usr/bin/kubelet"
   install -D -m 644 "$STATE/ca.crt" "$own/etc/kubernetes/pki/ca.crt"
   install -D -m 600 "$STATE/ssh.pub" "$own/root/.ssh/authorized_keys"
   kubeconfig_for "$node" "/O=system:nodes/CN=system:node:$node" >"$own/etc/kubernetes/kubelet.conf"
@@ -53,16 +32,24 @@ write_own_files() ( # node version directory kind
   done
 )
 
+# Only the guest ever loads the policy. Here the labels are plain attributes.
+label() { # root
+  chroot "$1" semodule --noreload --install /etc/selinux/lab.cil
+  chroot "$1" setfiles -Fm /etc/selinux/default/contexts/files/file_contexts /
+}
+
 build_disk() { # node version kind
-  local own=$STATE/$1/own root=$STATE/$1/root packages=$GUEST_PACKAGES
-  [[ $3 != equipped ]] || packages+=,$EQUIPMENT
-  build_system "$packages"
+  local own=$STATE/$1/own root=$STATE/$1/root
+  build_system "$3"
+  [[ $3 != arm64 ]] || need_packages qemu-system-arm
   need_kubelet "$2"
   mkdir "$STATE/$1"
-  ln -s "$(system_with "$packages")" "$STATE/$1/system"
+  ln -s "$(system_for "$3")" "$STATE/$1/system"
+  echo "$3" >"$STATE/$1/kind"
   write_own_files "$1" "$2" "$own" "$3"
   cp -al "$STATE/$1/system/." "$root"
   cp -a --remove-destination "$own/." "$root"
+  [[ $3 != selinux ]] || label "$root"
   mke2fs -qF -t ext4 -d "$root" "$STATE/$1/base" 4G >/dev/null
   qemu-img create -qf qcow2 -b base -F raw "$STATE/$1/disk"
   rm -rf --one-file-system "$own" "$root"

@@ -4,6 +4,7 @@
 
 address_of() { echo "$NODE_NET.$((10 + ${1#n}))"; }
 pods_of() { echo "$POD_NET.$((32 * ${1#n}))/27"; }
+kind_of() { cat "$STATE/$1/kind"; }
 
 on_node() {
   inside ssh -q -F none -i "$STATE/ssh" -o BatchMode=yes -o StrictHostKeyChecking=no \
@@ -26,12 +27,22 @@ load_image() { on_node "$1" ctr -n k8s.io images import - <"$2" >/dev/null; }
 # needs on a worker, so the lab can run a real in-tree provider with no cloud behind it.
 power_on() { # node [qemu option...]
   local kernel=("$STATE/$1"/system/boot/vmlinuz-*) initrd=("$STATE/$1"/system/boot/initrd.img-*) id=0${1#n}
+  local disk=file=$STATE/$1/disk,format=qcow2 boot="root=/dev/vda console=ttyS0"
+  local machine=(qemu-system-x86_64 -accel "$ACCELERATOR" -initrd "${initrd[0]}" -drive "$disk,if=virtio")
   is_stopped "$1" || return 0
-  start_daemon "$1" qemu-system-x86_64 -accel "$ACCELERATOR" -m 2048 -nodefaults -display none -serial stdio \
+  case $(kind_of "$1") in
+    selinux) boot+=" security=selinux enforcing=1" ;;
+    cgroup1) boot+=" systemd.unified_cgroup_hierarchy=0" ;;
+    immutable) boot+=" init=/usr/local/sbin/immutable" ;;
+    arm64)
+      # It has no initrd, and NVMe is the one disk that its kernel needs no module for.
+      machine=(qemu-system-aarch64 -M virt -cpu cortex-a72 -drive "$disk,if=none,id=disk" -device 'nvme,drive=disk,serial=1')
+      boot="root=/dev/nvme0n1 rootwait console=ttyAMA0"
+      ;;
+  esac
+  start_daemon "$1" "${machine[@]}" -m 2048 -nodefaults -display none -serial stdio \
     -monitor "unix:$STATE/$1.monitor,server,nowait" "${@:2}" \
-    -kernel "${kernel[0]}" -initrd "${initrd[0]}" \
-    -append "root=/dev/vda rw console=ttyS0 quiet mitigations=off systemd.hostname=$1" \
-    -drive "file=$STATE/$1/disk,if=virtio,format=qcow2" -device virtio-rng-pci \
+    -kernel "${kernel[0]}" -append "$boot rw quiet mitigations=off systemd.hostname=$1" -device virtio-rng-pci \
     -smbios "type=1,serial=VMware-42 00 00 00 00 00 00 00-00 00 00 00 00 00 00 $id" \
     -netdev "tap,id=lan,ifname=$1,script=no,downscript=no" \
     -device "virtio-net-pci,netdev=lan,romfile=,mac=00:50:56:00:00:$id"
@@ -44,12 +55,13 @@ power_off() {
 
 await_node() {
   await on_node "$1" curl -fsS http://127.0.0.1:10248/healthz
+  [[ $(kind_of "$1") != arm64 ]] || return 0
   await inside kubectl wait "node/$1" --for=condition=Ready --timeout=30s
 }
 
 create_node() { # node version [kind]
   # The other in-tree providers would call an instance metadata address.
-  [[ ${3:-} =~ ^(vsphere|equipped)?$ ]] || usage
+  [[ ${3:-} =~ ^(vsphere|equipped|selinux|cgroup1|docker|immutable|arm64)?$ ]] || usage
   [[ ! -e $STATE/$1 ]] || die "node $1 exists already"
   build_disk "$1" "$2" "${3:-}"
   plug_in "$1"
