@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Builds a node's disk: a cached Debian system, the files in node/ and node-KIND/, a kubelet and an identity.
 
+BASE=$(system_for '')
+
 need_kubelet() { need_conda "kubelet-$1" "kubernetes-node=$1"; }
 
 # One image serves as the pod sandbox and as a workload.

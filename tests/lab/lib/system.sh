@@ -22,7 +22,6 @@ packages_for() { # kind
 }
 
 system_for() { echo "$CACHE/debian-$(packages_for "$1" | cksum | cut -d' ' -f1)"; } # kind
-BASE=$(system_for '')
 
 # No arm64 program can run here, so no package is configured. This is as much of that as a boot needs.
 configure_unpacked() { # system
