@@ -44,12 +44,13 @@ configure_unpacked() { # system
 }
 
 build_system() { # kind
-  local system suite=bookworm options=(--variant=essential)
+  local system setting suite=bookworm options=(--variant=essential)
   system=$(system_for "$1")
   [[ -d $system ]] && return
   if [[ $1 == selinux ]]; then
+    suite=trixie options+=(--setup-hook="$OFFER_FORKY")
     # An index is judged by its date as this machine's own apt would judge it.
-    suite=trixie options+=(--setup-hook="$OFFER_FORKY" --aptopt="$(apt-config dump Acquire::Check-{Valid-Until,Date})")
+    while read -r setting; do options+=(--aptopt="$setting"); done < <(apt-config dump Acquire::Check-{Valid-Until,Date})
   fi
   [[ $1 != arm64 ]] || { options=(--variant=extract --architectures=arm64) && need_packages kmod; }
   say "Building a Debian $suite system for the nodes in $system (once, a few minutes)"
