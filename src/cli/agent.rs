@@ -1,9 +1,12 @@
 //! `agent`, `agent install` and `agent uninstall`.
 
+mod host_process;
+
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use kube::Api;
+use tracing::warn;
 
 use super::arguments::{Agent, AgentAction, Format};
 use super::output;
@@ -30,7 +33,10 @@ pub async fn run(arguments: Agent) -> Result<()> {
         None => {
             output::start_log(arguments.log.log_format);
             let name = node_name()?;
-            agent::run(machine, &name, arguments.kubeconfig.as_deref(), arguments.observe_only).await
+            let made = if arguments.kubeconfig.is_some() { Ok(None) } else { host_process::kubeconfig(&launch) };
+            let made = made.inspect_err(|why| warn!("{why:#}; trying the API's Service instead")).unwrap_or_default();
+            let kubeconfig = arguments.kubeconfig.as_deref().or(made.as_deref());
+            agent::run(machine, &name, kubeconfig, arguments.observe_only).await
         }
         Some(AgentAction::Install) => {
             ensure!(
