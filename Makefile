@@ -5,6 +5,10 @@ BUILD := $(or $(CARGO_TARGET_DIR),target)
 BINARY := $(BUILD)/$(TARGET)/release/nodeconfig
 IMAGE ?= localhost/nodeconfig:$(VERSION)
 ARCHIVE := $(BUILD)/nodeconfig-image.tar
+PLATFORMS := amd64 arm64 windows
+PROGRAM_amd64 := $(BUILD)/x86_64-unknown-linux-gnu/release/nodeconfig
+PROGRAM_arm64 := $(BUILD)/aarch64-unknown-linux-gnu/release/nodeconfig
+PROGRAM_windows := $(BUILD)/x86_64-pc-windows-gnu/release/nodeconfig.exe
 PROGRAMS := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 LAB := tests/lab/lab
 LAB_TEST := tests/lab/with-lab cargo test --locked --test lab -- --test-threads=1
@@ -18,7 +22,7 @@ export NODECONFIG_ARCHIVE := $(abspath $(ARCHIVE))
 export NODECONFIG_WINDOWS := $(abspath $(BUILD)/x86_64-pc-windows-gnu/debug)
 export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER := $(abspath tests/windows/wine)
 
-.PHONY: help demo picture down test test-all programs unit lab-test install-test windows-test windows-programs faults checks histories names values upgrade-test fuzz bench bench-fleet lint binary cli exe image manifests install-file compiler
+.PHONY: help demo picture down test test-all programs unit lab-test install-test windows-test windows-programs faults checks histories names values upgrade-test fuzz bench bench-fleet lint binary cli exe image images push manifests install-file compiler
 .NOTPARALLEL:
 
 help: ## List the tasks
@@ -106,9 +110,23 @@ cli: binary ## Put that binary into Cargo's bin directory, also as a kubectl plu
 exe: compiler ## Build nodeconfig.exe for Windows
 	scripts/windows-cargo build --release
 
-image: binary ## Build the container image, with no container engine; IMAGE=name:tag names it
+image: binary ## Build this machine's container image, with no container engine; IMAGE=name:tag names it
 	rm -rf $(BUILD)/image && install -D $(BINARY) $(BUILD)/image/nodeconfig
-	scripts/pack-image $(BUILD)/image $(IMAGE) '["/nodeconfig"]' $(ARCHIVE)
+	scripts/pack-image $(BUILD)/image $(IMAGE) '["/nodeconfig"]' $(ARCHIVE) $(ARCH)
+
+images: ## Build the amd64, arm64 and Windows images under one name; PLATFORMS='amd64 arm64' for fewer
+	$(foreach it,$(or $(PLATFORMS),none),$(if $(PROGRAM_$(it)),,$(error PLATFORMS takes amd64, arm64 and windows, not $(it))))
+	$(foreach it,$(sort $(PLATFORMS)),$(MAKE) $(if $(filter windows,$(it)),exe,binary ARCH=$(it)) &&) true
+	scripts/pack-index $(IMAGE) $(BUILD)/nodeconfig-images.tar $(foreach it,$(sort $(PLATFORMS)),$(it)=$(PROGRAM_$(it)))
+
+push: ## Push those as IMAGE=registry/name:tag, and write the one file that installs them
+	@scripts/push '$(IMAGE)'
+	@rm -f $(BUILD)/pushed $(BUILD)/install.yaml
+	@$(MAKE) images
+	scripts/push $(IMAGE) $(BUILD)/nodeconfig-images.tar >$(BUILD)/pushed
+	scripts/manifests install "$$(cat $(BUILD)/pushed)" $(filter windows,$(PLATFORMS)) >$(BUILD)/install.yaml
+	@echo "Pushed $$(cat $(BUILD)/pushed). To install it:"
+	@echo "  kubectl apply --server-side -f $(BUILD)/install.yaml"
 
 manifests: compiler ## Generate crds/ and docs/api.md from the Rust types, and the manifests in deploy/ from the chart
 	mkdir -p $(BUILD) && cargo run --locked --quiet -- crds >$(BUILD)/crds.yaml && mv $(BUILD)/crds.yaml crds/nodeconfig.yaml

@@ -1,4 +1,4 @@
-# Required: the name:tag or name@digest of an image that you built with `make image`.
+# Required: the name:tag or name@digest of an image, as `make push` prints it.
 image: ""
 imagePullPolicy: ""
 imagePullSecrets: []
@@ -38,7 +38,7 @@ agent:
     requests: {cpu: 5m, memory: 16Mi}
 
 windows:
-  # Set this to run the agent on Windows nodes too, as a HostProcess pod.
+  # Set this to run the agent on Windows nodes too, as a HostProcess pod. What `make push` pushed serves for both.
   image: ""
   nodeSelector: {}
   podLabels: {}

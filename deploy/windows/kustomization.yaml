@@ -4,4 +4,4 @@ resources: [agent.yaml]
 labels:
   - pairs: {app.kubernetes.io/part-of: nodeconfig}
 images:
-  - {name: nodeconfig-windows, newName: localhost/nodeconfig-windows, newTag: 0.1.0}
+  - {name: nodeconfig-windows, newName: localhost/nodeconfig, newTag: 0.1.0}

@@ -1,5 +1,9 @@
 {{- define "nodeconfig.image" -}}
-{{ required "no image is published; build one with `make image`, push it, and set image=NAME:TAG" .Values.image | quote }}
+{{ required "no image is published; push one with `make push IMAGE=NAME:TAG`, and set image=NAME:TAG" .Values.image | quote }}
+{{- end }}
+
+{{- define "nodeconfig.label" -}}
+kubectl label --overwrite namespace {{ .Release.Namespace }} pod-security.kubernetes.io/enforce=privileged
 {{- end }}
 
 {{/* Takes a list of the pod's name and its part of the values. */}}
