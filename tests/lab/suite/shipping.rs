@@ -1,7 +1,14 @@
 //! The Helm chart, in place of the lab's own installation.
 
+mod admission;
+mod host_process;
+mod images;
+mod waits;
+
 use crate::cluster::*;
 use crate::commands::text;
+
+const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 
 fn helm(line: &str) {
     lab(&format!("helm {line} --namespace nodeconfig-helm --wait --timeout 5m"));
