@@ -1,5 +1,7 @@
 //! Runs the Argo CD health check as Argo CD does: in Lua 5.1, without the standard libraries that it leaves out.
 
+mod applications;
+
 use std::process::Command;
 
 use serde_json::Value;
