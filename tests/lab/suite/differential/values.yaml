@@ -47,6 +47,8 @@ single:
   - cpuManagerReconcilePeriod --cpu-manager-reconcile-period: [5s]
   - crashLoopBackOff.maxContainerRestartPeriod: [1m, 1s, 999ms, 300s, 301s]
     featureGates.KubeletCrashLoopBackOffMax: [true]
+  - defaultPodSysctls: [{net.ipv4.ip_forward: "1"}, {vm.swappiness: "1"}, {"net.*": "1"}]
+    featureGates.DefaultPodSysctls: [true, false]
   - enableContentionProfiling --contention-profiling: [true, false]
   - enableControllerAttachDetach --enable-controller-attach-detach: [true, false]
   - enableDebugFlagsHandler: [true, false]
