@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// What these are on every standard installation.
-const VARIABLES: [(&str, &str); 5] = [
+pub const VARIABLES: [(&str, &str); 5] = [
     ("SystemDrive", "C:"),
     ("SystemRoot", r"C:\Windows"),
     ("windir", r"C:\Windows"),

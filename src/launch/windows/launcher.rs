@@ -1,30 +1,31 @@
 //! The launcher for a kubelet that a Windows service starts: directly, through kube-log-runner, through
-//! NSSM, or through a start script under NSSM.
+//! NSSM, or through a start script.
 
 use std::ops::Range;
 
-use super::{Scm, TextFile};
+use super::{Scm, TextFile, log_file};
 use crate::error::{Result, refusal, refuse};
 use crate::files::{self, Files, Os, Overlay};
 use crate::kubelet::flags::CommandLine;
-use crate::kubelet::launch::{Arg, Launch, LaunchFile, Script, Source};
+use crate::kubelet::launch::{Arg, Launch, LaunchFile, Source};
 use crate::launch::Launcher;
+use crate::launch::windows::command_line;
 use crate::launch::windows::list::{List, Syntax};
 use crate::launch::windows::registry::{self, APP_DIRECTORY, APP_PARAMETERS, APP_STDERR, APPLICATION, IMAGE_PATH};
-use crate::launch::windows::{command_line, script};
+use crate::launch::windows::script::{self, Change, Command, Reading};
 
 const SYSTEM32: &str = "/c/Windows/System32";
 
-/// The launch, and the one place where its arguments can be edited.
-struct Found {
-    launch: Launch,
-    file: TextFile,
-    /// The registry value that holds the list, where the file is not the list itself.
-    value: Option<&'static str>,
-    syntax: Syntax,
-    list: List,
-    /// For each argument, its place in the list. The script's own have none.
-    places: Vec<Option<usize>>,
+/// Where the arguments can be edited.
+enum Place {
+    /// In this value of the service's key, from this word of it on.
+    Value {
+        key: TextFile,
+        name: &'static str,
+        list: List,
+        first: usize,
+    },
+    Script(Box<Reading>),
 }
 
 fn is_named(path: &str, name: &str) -> bool {
@@ -37,8 +38,16 @@ fn expand(text: &str, source: &Source) -> Result<String> {
         .map_err(|name| refusal!("{source}: nodeconfig cannot tell what %{name}% is; write it out"))
 }
 
-fn find(files: &dyn Files) -> Result<Option<Found>> {
-    let Some(key) = TextFile::read(files, &registry::path("kubelet"))? else { return Ok(None) };
+fn find(files: &dyn Files) -> Result<Option<(Launch, Place)>> {
+    let Some(key) = TextFile::read(files, &registry::path("kubelet"))? else {
+        if files.read(&registry::path("rke2"))?.is_some() {
+            refuse!(
+                "the service rke2 starts this node's kubelet, which nodeconfig follows only on Linux; set kubelet-arg in \
+                 C:\\etc\\rancher\\rke2\\config.yaml"
+            );
+        }
+        return Ok(None);
+    };
     let export = key.export()?;
     let source_of = |name: &str| Source::line(&key.path, export.line(name));
     let text_of = |name: &str| export.text(name).map(|text| expand(text, &source_of(name))).transpose();
@@ -66,8 +75,12 @@ fn find(files: &dyn Files) -> Result<Option<Found>> {
     let (source, outside) = (source_of(value), words.len());
     words.extend(command_line::words(&text_of(value)?.unwrap_or_default()));
     let program = words.first().cloned().unwrap_or_default();
-    if ["powershell", "pwsh"].iter().any(|shell| is_named(&program, shell)) {
-        return through_script(files, launch, &words, &source).map(Some);
+    if script::is_an_interpreter(&program) {
+        let (line, program) = (export.text(value).unwrap_or_default(), (outside > 0).then_some(program.as_str()));
+        let command = Command { key: &key, value, line, program, directory: &launch.working_directory };
+        let reading = script::read(files, &command)?;
+        reading.describe(&mut launch);
+        return Ok(Some((launch, Place::Script(reading.into()))));
     }
     let at = words.iter().position(|word| is_named(word, "kubelet"));
     let list = Syntax::CommandLine
@@ -78,97 +91,48 @@ fn find(files: &dyn Files) -> Result<Option<Found>> {
     else {
         refuse!(
             "{source}: the service runs {program}, and nodeconfig cannot see the kubelet's arguments through it; it \
-             follows kubelet.exe, kube-log-runner.exe, NSSM and PowerShell, with quotes around a path that has a space"
+             follows kubelet.exe, kube-log-runner.exe, NSSM, PowerShell and batch files, with quotes around a path that has a \
+             space"
         );
     };
     launch.binary = words.get(at).cloned().unwrap_or_default();
     launch.argv = words.iter().skip(at + 1).map(|text| Arg { text: text.clone(), source: source.clone() }).collect();
-    // The runner's flags have one dash or two.
-    let own: Vec<String> = words
-        .iter()
-        .map(|word| word.replacen("--log-file", "-log-file", 1).replacen("-log-file", "--log-file", 1))
-        .collect();
-    let logs = [own.get(..at), own.get(at..)]
-        .into_iter()
-        .flatten()
-        .find_map(|words| CommandLine::parse(words).value("log-file"));
+    let logs = [words.get(..at), words.get(at..)].into_iter().flatten().find_map(log_file);
     launch.log_file = logs.map(|path| launch.locate(&path)).or(launch.log_file.take());
-    let places = (at + 1 - outside..list.words.len()).map(Some).collect();
-    Ok(Some(Found { launch, file: key, value: Some(value), syntax: Syntax::CommandLine, list, places }))
+    Ok(Some((launch, Place::Value { key, name: value, list, first: at + 1 - outside })))
 }
 
-fn through_script(files: &dyn Files, mut launch: Launch, words: &[String], source: &Source) -> Result<Found> {
-    let Some(path) = words.last().filter(|word| word.to_lowercase().ends_with(".ps1")).map(|word| launch.locate(word))
-    else {
-        refuse!("{source}: nodeconfig follows PowerShell only to a .ps1 file that takes no arguments; use one");
+/// Makes the change, and reads the result back.
+fn make(files: &mut Overlay, change: &Change) -> Result<()> {
+    let (launch, place) = find(files)?.ok_or_else(|| refusal!("the kubelet's service has gone; check the node"))?;
+    let (key, name, list, first) = match place {
+        Place::Value { key, name, list, first } => (key, name, list, first),
+        Place::Script(reading) => {
+            return script::edit(files, &reading, change, &|files| match find(files).ok()?? {
+                (_, Place::Script(reading)) => Some(*reading),
+                (_, Place::Value { .. }) => None,
+            });
+        }
     };
-    let read = |path: &str| {
-        TextFile::read(files, path)?
-            .ok_or_else(|| refusal!("{path}: does not exist, so the kubelet cannot start; create it"))
+    let (at, word) = match change {
+        Change::Replace(at, word) => (at.clone(), *word),
+        Change::Add(word, _) => (launch.argv.len()..launch.argv.len(), Some(*word)),
     };
-    let start = read(&path)?;
-    let reading = script::read(&start.text).map_err(|why| {
-        refusal!(
-            "{}: nodeconfig cannot follow this start script safely, since {why}; make the change there, or have the \
-             service run kubelet.exe itself",
-            start.path
-        )
-    })?;
-    let file = read(&launch.locate(&reading.data_file))?;
-    let list =
-        reading.syntax.parse(&file.text).map_err(|form| refusal!("{}: must be {form}; correct it", file.path))?;
-    let from_data = list.words.iter().enumerate().map(|(index, word)| {
-        (Some(index), Arg { text: word.text.clone(), source: Source::line(&file.path, list.line_of(word)) })
-    });
-    let own =
-        reading.fixed.into_iter().map(|(text, line)| (None, Arg { text, source: Source::line(&start.path, line) }));
-    let (mut places, mut argv): (Vec<_>, Vec<_>) = from_data.chain(own).unzip();
-    for flag in CommandLine::parse(&argv).flags.into_iter().rev().filter(|flag| reading.hidden.contains(&flag.name)) {
-        places.drain(flag.words.clone());
-        argv.drain(flag.words);
-    }
-    let beside = || Os::Windows.native(&files::join(files::parent(&start.path), "kubelet.exe"));
-    (launch.launcher, launch.binary, launch.argv) = ("start-script", reading.binary.unwrap_or_else(beside), argv);
-    launch.files.extend(
-        [(&start, "script"), (&file, "arguments")].map(|(file, role)| LaunchFile { path: file.path.clone(), role }),
-    );
-    let note = |flag: &String| format!("{}: works out --{flag} as it runs, so that is not shown", start.path);
-    launch.notes.extend(reading.hidden.iter().map(note));
-    launch.script = Some(Script { path: start.path.clone(), hidden: reading.hidden.into_iter().collect() });
-    Ok(Found { launch, file, value: None, syntax: reading.syntax, list, places })
-}
-
-/// Puts `word`, or nothing, in the place of these arguments, and reads the result back.
-fn splice(files: &mut Overlay, at: Option<Range<usize>>, word: Option<&str>, not_before: usize) -> Result<()> {
-    let gone = || refusal!("the kubelet's service has gone; check the node");
-    let Found { launch, file, value, syntax, list, places } = find(files)?.ok_or_else(gone)?;
-    let end = places.iter().flatten().count();
-    let at = at.unwrap_or(end..end);
-    let last = at.end.max(not_before);
-    if let Some(Arg { text, source }) = launch.argv.get(end..last).and_then(<[Arg]>::last) {
-        let flag = text.split('=').next().unwrap_or_default();
-        refuse!("{source}: the start script sets {flag} itself, and nodeconfig never edits a script; change it there");
-    }
     let spelled = word.map(|word| {
         let flag = word.split('=').next().unwrap_or_default();
-        syntax
+        Syntax::CommandLine
             .spell(word)
             .map_err(|what| refusal!("{flag}: its value holds {what}; set it under config, or leave that out"))
     });
-    let first = places.get(at.start).copied().flatten().unwrap_or(list.words.len());
-    let edited = list.splice(first..first + at.len(), spelled.transpose()?.as_slice());
-    let text = match value {
-        Some(name) => edited.and_then(|line| file.export().ok()?.with_text(name, &line)),
-        None => edited,
-    };
+    let edited = list.splice(first + at.start..first + at.end, spelled.transpose()?.as_slice());
+    let text = edited.and_then(|line| key.export().ok()?.with_text(name, &line));
     let mut wanted = launch.words();
     wanted.splice(at, word.map(str::to_owned));
     let mut trial = files.clone();
-    trial.put(&file.path, text.map(|text| file.encoding.encode(&text)))?;
-    if !files::may_edit(files, &file.path)?
-        || !find(&trial).is_ok_and(|it| it.is_some_and(|it| it.launch.words() == wanted))
+    trial.put(&key.path, text.map(|text| key.encoding.encode(&text)))?;
+    if !files::may_edit(files, &key.path)? || !find(&trial).is_ok_and(|it| it.is_some_and(|it| it.0.words() == wanted))
     {
-        refuse!("{}: no edit there gives the kubelet exactly the arguments wanted; check for an open quote", file.path);
+        refuse!("{}: no edit there gives the kubelet exactly the arguments wanted; check for an open quote", key.path);
     }
     *files = trial;
     Ok(())
@@ -180,14 +144,26 @@ impl Launcher for Scm {
     }
 
     fn observe(&self, files: &dyn Files) -> Result<Option<Launch>> {
-        Ok(find(files)?.map(|found| found.launch))
+        Ok(find(files)?.map(|(launch, _)| launch))
     }
 
     fn add(&self, files: &mut Overlay, word: &str, not_before: usize, supersedes: Option<Range<usize>>) -> Result<()> {
-        splice(files, supersedes, Some(word), not_before)
+        let Some(at) = supersedes else { return make(files, &Change::Add(word, not_before)) };
+        make(files, &Change::Replace(at, Some(word)))
+            .or_else(|cause| make(files, &Change::Add(word, not_before)).map_err(|_| cause))
     }
 
     fn remove(&self, files: &mut Overlay, index: usize) -> Result<()> {
-        splice(files, Some(index..index + 1), None, 0)
+        make(files, &Change::Replace(index..index + 1, None))
+    }
+
+    /// A flag and its value go together, since in a script either alone may not be a thing that can go.
+    fn remove_all(&self, files: &mut Overlay, indices: &[usize]) -> Result<()> {
+        let line = CommandLine::parse(&self.observe(files)?.unwrap_or_default().argv);
+        let is_one_flag = |a: &usize, b: &usize| line.flags.iter().any(|flag| flag.words == (*a..b + 1));
+        indices.chunk_by(is_one_flag).rev().try_for_each(|words| {
+            let first = words.first().copied().unwrap_or_default();
+            make(files, &Change::Replace(first..first + words.len(), None))
+        })
     }
 }

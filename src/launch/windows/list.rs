@@ -30,6 +30,14 @@ pub struct List {
     separator: String,
 }
 
+fn is_safe(c: char) -> bool {
+    c.is_ascii_alphanumeric() || SAFE_IN_A_SCRIPT.contains(c)
+}
+
+pub fn is_plain(word: &str) -> bool {
+    word.chars().all(is_safe)
+}
+
 impl Syntax {
     pub fn of_data_file(path: &str) -> Option<Self> {
         match file_name(&path.replace('\\', "/")).to_lowercase().as_str() {
@@ -65,7 +73,7 @@ impl Syntax {
                 None => Ok(command_line::quote(word)),
             };
         }
-        match word.chars().find(|c| !c.is_ascii_alphanumeric() && !SAFE_IN_A_SCRIPT.contains(*c)) {
+        match word.chars().find(|c| !is_safe(*c)) {
             Some(c) => Err(format!("{c:?}, which the start script may take for code")),
             None if self == Self::ConfigArgs => Ok(Value::from(word).to_string()),
             None => Ok(word.to_owned()),
@@ -105,10 +113,6 @@ fn config_args(text: &str) -> Option<(usize, Vec<Word>)> {
 impl List {
     pub fn texts(&self) -> Vec<&str> {
         self.words.iter().map(|word| word.text.as_str()).collect()
-    }
-
-    pub fn line_of(&self, word: &Word) -> usize {
-        1 + self.text.get(..word.range.start).unwrap_or_default().matches('\n').count()
     }
 
     /// The text with these words replaced by others, which are spelled already.

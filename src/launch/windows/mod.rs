@@ -11,12 +11,17 @@ mod tests;
 
 use self::list::Syntax;
 use self::registry::{APP_PARAMETERS, Export, IMAGE_PATH};
+pub use self::script::is_signed;
+#[cfg(test)]
+pub use self::script::tests::{cases, node};
 use crate::error::{Result, refusal};
 use crate::files::{Files, is_drive};
+use crate::kubelet::flags::CommandLine;
 use crate::text::Encoding;
 
 pub struct Scm;
 
+#[derive(Clone)]
 struct TextFile {
     path: String,
     text: String,
@@ -38,6 +43,12 @@ impl TextFile {
     }
 }
 
+/// The `--log-file` among these words. kube-log-runner's flags have one dash or two.
+fn log_file(words: &[String]) -> Option<String> {
+    let with_two = |word: &String| word.replacen("--log-file", "-log-file", 1).replacen("-log-file", "--log-file", 1);
+    CommandLine::parse(&words.iter().map(with_two).collect::<Vec<_>>()).value("log-file")
+}
+
 /// Whether the node has this service, set to start at boot.
 pub fn starts_at_boot(files: &dyn Files, service: &str) -> Result<bool> {
     TextFile::read(files, &registry::path(service))?.map_or(Ok(false), |key| Ok(key.export()?.starts_at_boot()))
@@ -55,13 +66,20 @@ pub fn readable(bytes: &[u8]) -> String {
     text
 }
 
+/// Whether the file is a start script, or has flags for one in a form that only the script knows.
+pub fn holds_words(path: &str) -> bool {
+    let path = path.to_lowercase();
+    Syntax::of_data_file(&path).is_some()
+        || [".ps1", ".psm1", ".cmd", ".bat", ".txt", ".env"].iter().any(|ending| path.ends_with(ending))
+}
+
 /// Takes our edit, from `before` to `after`, out of `now`. `None` if the file is in none of these formats.
 pub fn undo(path: &str, [before, after, now]: [&[u8]; 3]) -> Option<Vec<u8>> {
     let ((before, _), (after, _)) = (Encoding::decode(before)?, Encoding::decode(after)?);
     let (mut now, encoding) = Encoding::decode(now)?;
     if registry::service_of(path).is_none() {
         let syntax = Syntax::of_data_file(path).filter(|_| path.split('/').nth(1).is_some_and(is_drive))?;
-        return Some(encoding.encode(&list::undo(syntax, &before, &after, &now).unwrap_or(now)));
+        return Some(encoding.encode(&list::undo(syntax, &before, &after, &now)?));
     }
     for name in [IMAGE_PATH, APP_PARAMETERS] {
         let value = |text: &str| Export::parse(text).ok()?.text(name).map(str::to_owned);

@@ -25,36 +25,6 @@ fn only_names_between_percent_signs_are_variables() {
 }
 
 #[test]
-fn a_script_gives_its_data_file_and_tells_fixed_flags_from_those_it_works_out() {
-    let reading = script::read(
-        r#"<# "--no=1" #> $data = Get-Content 'D:\k\kubeclusterconfig.json' # "--neither=1"
-$list += "--cert-dir=$env:SystemDrive\pki", "--node-ip=$($all -join ",")", '--resolv-conf=""'
-if ($old) { $list += "--runtime-cgroups=a" }
-if ($list -like "--v*") { kubectl --kubeconfig=other get nodes }
-& "$dir\kubelet.exe" $list"#,
-    );
-    let reading = reading.unwrap();
-    assert_eq!((reading.data_file.as_str(), reading.binary), (r"D:\k\kubeclusterconfig.json", None));
-    assert_eq!(reading.fixed, [(r"--cert-dir=C:\pki".to_owned(), 2), ("--resolv-conf=".to_owned(), 2)]);
-    assert_eq!(Vec::from_iter(reading.hidden), ["node-ip", "runtime-cgroups"]);
-}
-
-#[test]
-fn a_script_that_cannot_be_followed_says_why() {
-    for (script, why) in [
-        (r"c:\k\kubelet.exe --v=2", "reads neither"),
-        (r#"Get-Content "$dir\kubeadm-flags.env"; kubelet.exe"#, "unclear which data file"),
-        ("$flags | Out-File /kubeadm-flags.env\nkubelet.exe", "line 1 writes /kubeadm-flags.env anew"),
-        ("Get-Content /kubeadm-flags.env\nkubelet.exe --config=$file", "works out --config"),
-        ("Get-Content /kubeadm-flags.env\nkubelet.exe --$name=1", "line 2 works out a flag's name"),
-        ("Get-Content /kubeadm-flags.env\n. ./other.ps1", "does not name kubelet.exe"),
-    ] {
-        let fault = script::read(script).err().unwrap();
-        assert!(fault.contains(why), "{script}: {fault}");
-    }
-}
-
-#[test]
 fn undoing_keeps_what_others_did_to_the_same_line() {
     let key = |line: &str| Encoding::Utf16Le.encode(&render("kubelet", &[(IMAGE_PATH, Data::Text(line.to_owned()))]));
     let [before, after, now] = [
@@ -81,12 +51,5 @@ proptest! {
         let edited = Export::parse(&text).unwrap().with_text(IMAGE_PATH, &new).unwrap();
         let export = Export::parse(&edited).unwrap();
         prop_assert_eq!([export.text(IMAGE_PATH), export.text(APP_PARAMETERS)], [Some(new.as_str()), Some("b")]);
-    }
-
-    #[test]
-    fn no_script_makes_its_reader_panic(script in r#"(["'`$(){}<#>@\n é]|--a=|kubelet\.exe|kubeadm-flags\.env){0,24}"#) {
-        if let Ok(reading) = script::read(&script) {
-            prop_assert!(reading.fixed.iter().all(|(word, _)| !word.contains('\0')));
-        }
     }
 }

@@ -39,7 +39,7 @@ pub fn place(draft: &mut Draft, base: &Effective, settings: &[Setting]) -> Resul
     place_in_main(draft, settings)?;
     place_gates(draft, settings)?;
     for leaves in by_use_of_a_flag(&lacking(draft, settings)) {
-        place_past_flag(draft, leaves)?;
+        place_past_flag(draft, leaves, settings)?;
     }
     if prefers_flags(draft) {
         for leaves in by_use_of_a_flag(&lacking(draft, settings)) {
@@ -164,16 +164,46 @@ fn place_gates(draft: &mut Draft, settings: &[Setting]) -> Result<()> {
 }
 
 /// A flag beats every config file, so the value goes into the flag, or the flag goes.
-fn place_past_flag(draft: &mut Draft, leaves: &[Leaf]) -> Result<()> {
+fn place_past_flag(draft: &mut Draft, leaves: &[Leaf], settings: &[Setting]) -> Result<()> {
     let [(path, value), ..] = leaves else { return Ok(()) };
     let Some(field @ Field { flag: Some(flag), .. }) = fields::containing(path) else { return Ok(()) };
-    match field.kind {
-        _ if !draft.has_flag(flag) || field.name == GATES => Ok(()),
+    let placed = match field.kind {
+        _ if !draft.has_flag(flag) || field.name == GATES => return Ok(()),
         Kind::TextMap | Kind::BoolMap => draft.append_flag(flag, &flags::encode_map(field, pairs(leaves))),
-        Kind::TextList | Kind::List => draft.set_flag(flag, None),
-        Kind::ListMap => Err(overridden_whole(draft, path, flag)),
+        Kind::TextList | Kind::List => return draft.set_flag(flag, None),
+        Kind::ListMap => return Err(overridden_whole(draft, path, flag)),
         _ => draft.set_flag(flag, Some(&flags::encode_scalar(field, value))),
+    };
+    match placed {
+        // Windows has text that a flag cannot carry.
+        Err(cause) if draft.files.os() == Os::Windows => {
+            move_to_config(draft, field, flag, settings).map_err(|_| cause)
+        }
+        placed => placed,
     }
+}
+
+/// Takes a flag away, and leaves its field with just the entries that it had, besides those that are declared.
+fn move_to_config(draft: &mut Draft, field: &Field, flag: &str, settings: &[Setting]) -> Result<()> {
+    let map = field.path();
+    let entries = |draft: &Draft| -> Vec<Leaf> {
+        let all = draft.effective.within(&map).filter(|(path, _)| path.len() > map.len());
+        all.map(|(path, leaf)| (path.clone(), leaf.value.clone())).collect()
+    };
+    let is_declared = |path: &Path| settings.iter().any(|setting| setting.config_path().as_ref() == Some(path));
+    let mut kept = entries(draft);
+    kept.retain(|(path, _)| !is_declared(path));
+    draft.set_flag(flag, None)?;
+    let declared = settings.iter().filter_map(|setting| match setting {
+        Setting::Config { path, value } if path.starts_with(&map) && !value.is_null() => {
+            Some((path.clone(), value.clone()))
+        }
+        _ => None,
+    });
+    kept.extend(declared);
+    write(draft, &kept, settings)?;
+    let uncovered = entries(draft).into_iter().map(|(path, _)| path).filter(|path| kept.iter().all(|it| it.0 != *path));
+    unset(draft, &uncovered.collect::<Vec<_>>(), settings)
 }
 
 /// Built-in flags would beat a file, and a kubelet that is embedded or contained may not see a new one.

@@ -9,7 +9,7 @@ use crate::files::Os;
 use crate::kubelet::providers::Provider;
 use crate::kubelet::values::path;
 use crate::launch;
-use crate::launch::windows::list::Syntax;
+use crate::launch::windows::list::{self, Syntax};
 use crate::plan::Edits;
 use crate::testing::{Memory, seeded, settings, tree};
 
@@ -235,16 +235,29 @@ fn a_windows_migration_leaves_every_other_byte_of_the_command_line() {
 }
 
 #[test]
-fn what_a_start_script_decides_is_refused_by_the_scripts_name() {
-    for kubelet in
-        ["removeArgs: [hostname-override]", "args: {cgroups-per-qos: 'true'}", "config: {cgroupsPerQOS: null}"]
-    {
-        let refusal = Tree::new("windows-script-kubeadm", "1.29").try_apply(&settings(kubelet)).unwrap_err();
-        assert!(
-            refusal.to_string().contains("/c/k/start.ps1") && refusal.to_string().contains("change it there"),
-            "{refusal}"
-        );
-    }
+fn what_a_start_script_works_out_is_refused_by_the_scripts_name() {
+    let mut node = Tree::new("windows-script-kubeadm", "1.29");
+    let refusal = node.try_apply(&settings("removeArgs: [hostname-override]")).unwrap_err().to_string();
+    assert!(refusal.contains("/c/k/start.ps1") && refusal.contains("change it there"), "{refusal}");
+}
+
+#[test]
+fn a_threshold_that_a_data_file_cannot_spell_moves_to_the_config_with_the_flags_others() {
+    let mut node = Tree::new("windows-script-kubeadm", "1.29");
+    node.disk.set("/c/k/start.ps1", &format!("{}# SIG # Begin signature block\n", node.disk.text("/c/k/start.ps1")));
+    node.disk.replace("/c/var/lib/kubelet/kubeadm-flags.env", "pool=a", "pool=a --eviction-hard=nodefs.available<7%");
+    node.disk.replace(
+        "/c/var/lib/kubelet/config.yaml",
+        "featureGates",
+        "evictionHard: {imagefs.available: 1%}\nfeatureGates",
+    );
+    let original = node.disk.all();
+    let plan = node.apply("config: {evictionHard: {memory.available: 700Mi}}");
+    let thresholds = node.effective().unwrap().main.unwrap().settings["evictionHard"].clone();
+    assert_eq!(thresholds, json!({"memory.available": "700Mi", "nodefs.available": "7%"}));
+    assert_eq!((node.flag("eviction-hard"), plan.warnings), (None, vec![]));
+    node.apply("{}");
+    assert_eq!(node.disk.all(), original);
 }
 
 /// Settings that do not overlap one another, the last with text that a careless quote would break.
@@ -307,13 +320,13 @@ proptest! {
         let mut node = Tree::running(&fixture, version);
         let (original, base) = (node.disk.all(), node.effective().unwrap());
         for mut settings in rounds {
-            // A start script could take such text for code, and then it is refused.
-            let is_plain = |setting: &Setting| setting.flags().iter().all(|(_, value)| value.is_none_or(|value| Syntax::KubeadmFlags.spell(value).is_ok()));
+            let is_plain = |setting: &Setting| setting.flags().iter().all(|(_, value)| value.is_none_or(list::is_plain));
             let is_safe = |setting: &Setting| match (&base.launch.script, base.launch.os) {
                 (_, Os::Linux) if fixture == "args-file" => text_of(setting).is_none_or(|text| !text.contains([' ', '"', '\'', '$'])),
                 (_, Os::Linux) if fixture == "k0s" && setting.flags() == [("v", None)] => false,
                 (_, Os::Linux) if fixture == "k0s" && (version != "1.33" || setting.config_path().is_none()) => text_of(setting).is_none_or(|text| !text.contains(' ')),
-                (Some(_), Os::Windows) => is_plain(setting),
+                // A script cannot pass on every text, and then it is refused.
+                (Some(_), Os::Windows) => is_plain(setting) || Tree::running(&fixture, version).try_apply(std::slice::from_ref(setting)).is_ok(),
                 (None, Os::Windows) => setting.flags().iter().all(|(_, value)| value.is_none_or(|value| Syntax::CommandLine.spell(value).is_ok())),
                 (_, Os::Linux) => true,
             };

@@ -10,6 +10,8 @@ mod items;
 mod leftovers;
 mod lines;
 #[cfg(test)]
+mod script_tests;
+#[cfg(test)]
 mod sequences;
 #[cfg(test)]
 mod tests;
@@ -23,7 +25,7 @@ use self::document::Context;
 pub use self::leftovers::leftovers;
 use super::{Edit, Edits};
 use crate::error::{Error, Result, refusal, refuse};
-use crate::files::{DEV_NULL, Files, Overlay};
+use crate::files::{DEV_NULL, Files, Os, Overlay};
 use crate::kubelet::container::Mount;
 use crate::kubelet::effective::Effective;
 use crate::kubelet::launch::{Launch, OWN_FILE_HEADER};
@@ -31,6 +33,7 @@ use crate::kubelet::values::{self, Path};
 use crate::kubelet::version::KubeletVersion;
 use crate::launch::Launcher;
 use crate::launch::windows;
+use crate::text::Encoding;
 
 /// Something as it was before our change, as our change left it, and as it is now.
 #[derive(Clone, Copy)]
@@ -170,6 +173,12 @@ impl<'a> Undo<'a> {
                 draft.put(path, Some(undone))?;
                 continue;
             }
+            if draft.os() == Os::Windows && windows::holds_words(path) {
+                let (undone, has_all) = self.without_our_words(bytes, context)?;
+                draft.put(path, Some(undone))?;
+                is_whole &= has_all;
+                continue;
+            }
             let texts = bytes.map(|bytes| str::from_utf8(bytes).ok()).all();
             if let Some(texts) = texts.filter(|texts| document::is_one(path, texts.after)) {
                 draft.write(path, document::undo(path, texts, context)?)?;
@@ -181,6 +190,21 @@ impl<'a> Undo<'a> {
             }
         }
         Ok((draft, is_whole))
+    }
+
+    /// For a Windows start script, in whatever encoding it has now. Also whether that is known to be all.
+    fn without_our_words(&self, bytes: &Sides<Vec<u8>>, context: Context) -> Result<(Vec<u8>, bool)> {
+        let Some(decoded) = bytes.map(|bytes| Encoding::decode(bytes)).all() else {
+            return Ok((bytes.now.clone(), false));
+        };
+        if windows::is_signed(&decoded.now.0) {
+            return Err(self.refusal("it is signed now; take nodeconfig's flags out of it, and sign it again"));
+        }
+        if !context.keeps_spelling {
+            return Ok((bytes.now.clone(), false));
+        }
+        let (text, has_all) = lines::undo_words(decoded.map(|(text, _)| text.as_str()));
+        Ok((decoded.now.1.encode(&text), has_all))
     }
 
     /// The old files no longer give a kubelet among the node's others, so there is no telling what our settings were.
