@@ -22,7 +22,7 @@ export NODECONFIG_ARCHIVE := $(abspath $(ARCHIVE))
 export NODECONFIG_WINDOWS := $(abspath $(BUILD)/x86_64-pc-windows-gnu/debug)
 export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER := $(abspath tests/windows/wine)
 
-.PHONY: help demo picture down test test-all programs unit lab-test install-test windows-test windows-programs faults checks histories names values upgrade-test fuzz bench bench-fleet lint binary cli exe image images push manifests install-file compiler
+.PHONY: help demo picture down test test-all programs unit lab-test install-test windows-test powershell-test windows-programs faults checks histories names values upgrade-test fuzz bench bench-fleet lint binary cli exe image images push manifests install-file compiler
 .NOTPARALLEL:
 
 help: ## List the tasks
@@ -42,7 +42,7 @@ test: programs ## Run the quick tests: all that need no guest, and a change, a r
 	@nice $(MAKE) unit windows-test & $(LAB_TEST) controller:: windows::; lab=$$?; wait $$! && exit $$lab
 	@$(LAB_TEST) a_value_that_a_flag_overrides the_guard_and_the_journal
 
-test-all: unit windows-test lab-test upgrade-test ## Run those, and every other test on real nodes
+test-all: unit windows-test powershell-test lab-test upgrade-test ## Run those, and every other test on real nodes
 
 programs: image windows-programs
 	cargo test --locked --no-run
@@ -54,6 +54,9 @@ windows-programs: compiler
 
 windows-test: windows-programs ## Run nodeconfig.exe against Wine's service manager
 	scripts/windows-cargo test --test windows
+
+powershell-test: compiler ## Hold the reading and editing of start scripts to real PowerShell; SCRIPTS=n for more
+	tests/windows/with-powershell cargo test --locked --test powershell
 
 unit: compiler ## Run the tests that need no cluster
 	cargo test --locked

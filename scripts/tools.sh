@@ -14,7 +14,7 @@ as_root() {
 
 need_packages() {
   local package missing=()
-  command -v dpkg-query >/dev/null || die "this needs Debian or Ubuntu, to install: $*"
+  command -v dpkg-query >/dev/null || die "this needs Debian, to install: $*"
   for package in "$@"; do
     [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
       missing+=("$package")

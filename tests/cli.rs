@@ -127,8 +127,11 @@ fn inspect_gives_what_each_fixture_expects() {
 }
 
 /// What nodeconfig refuses of the trees in the shape of public projects, with words of the refusal.
-const REFUSED_IN_THE_SURVEY: [(&str, &str); 2] =
-    [("microshift", "within MicroShift"), ("nixos", "NixOS's configuration")];
+const REFUSED_IN_THE_SURVEY: [(&str, &str); 3] = [
+    ("microshift", "within MicroShift"),
+    ("nixos", "NixOS's configuration"),
+    ("windows-rke2", "follows only on Linux"),
+];
 
 #[test]
 fn the_set_ups_of_public_projects_are_read_changed_and_restored() {

@@ -14,14 +14,14 @@ use crate::kubelet::flags::CommandLine;
 use crate::kubelet::launch::Launch;
 
 /// For where a start script works the path out as it runs.
-const USUAL: [&str; 3] = ["/etc/kubernetes/kubelet.conf", "/var/lib/kubelet/kubeconfig", "/k/config"];
+pub const USUAL_KUBECONFIGS: [&str; 3] = ["/etc/kubernetes/kubelet.conf", "/var/lib/kubelet/kubeconfig", "/k/config"];
 
 fn kubeconfig(disk: &dyn Files, launch: &Launch) -> Result<(String, Kubeconfig)> {
     let named = CommandLine::parse(&launch.argv).value("kubeconfig").map(|path| launch.locate(&path));
     let places = named
         .into_iter()
         .chain(launch.embedding.iter().flat_map(|it| it.kubeconfig.clone()))
-        .chain(USUAL.map(|path| launch.locate(path)));
+        .chain(USUAL_KUBECONFIGS.map(|path| launch.locate(path)));
     for path in places {
         if let Some(text) = disk.read_text(&path)? {
             // A parser's message may quote the key.

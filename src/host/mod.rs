@@ -29,4 +29,5 @@ pub mod root;
 mod scm;
 pub mod stack;
 
+pub use credentials::USUAL_KUBECONFIGS;
 pub use platform::{AGENT_SERVICE, Events, LocalMachine, prepare_process, run_as_service, shutdown_signal};

@@ -74,7 +74,8 @@ fn skew(kubelet: u32, server: u32) -> Option<Unmet> {
         Some(_) => return None,
     };
     let cause = format!("kubelet 1.{kubelet} would be {cause} the API server (1.{server}), which is not supported");
-    Some(Unmet::fatal("versionSkew", cause, &fix))
+    // The check comes before the upgrade, whose first step brings the control plane to the next version.
+    Some(Unmet { is_fatal: kubelet.checked_sub(server) != Some(1), ..Unmet::fatal("versionSkew", cause, &fix) })
 }
 
 /// The first two numbers of a version.

@@ -15,14 +15,12 @@ use crate::kubelet::launch::Launch;
 /// containerd sets it in such a pod, and in no other.
 const MOUNT_POINT: &str = "CONTAINER_SANDBOX_MOUNT_POINT";
 const TOKEN: &str = "var/run/secrets/kubernetes.io/serviceaccount/token";
-/// For where a start script works the path out as it runs.
-const USUAL: [&str; 3] = ["/etc/kubernetes/kubelet.conf", "/var/lib/kubelet/kubeconfig", "/k/config"];
 
 /// A kubeconfig that holds no secret, and lasts as long as the result. `None` outside such a pod.
 pub fn kubeconfig(launch: &Launch) -> Result<Option<TempPath>> {
     let Some(root) = std::env::var_os(MOUNT_POINT) else { return Ok(None) };
     let named = CommandLine::parse(&launch.argv).value("kubeconfig");
-    let places = named.as_deref().into_iter().chain(USUAL);
+    let places = named.as_deref().into_iter().chain(crate::host::USUAL_KUBECONFIGS);
     let mut places = places.map(|path| PathBuf::from(launch.os.native(&launch.locate(path))));
     let path = places.find(|path| path.is_file()).context("the kubelet's kubeconfig was not found")?;
     let config = json!({

@@ -218,9 +218,15 @@ impl Node {
             }
             findings.fatal.push(finding);
         }
-        findings.fatal.extend(self.in_values(to).map(|obstacle| Finding { obstacle, cure: Vec::new() }));
-        for unmet in requirements::unmet(&self.host, &self.kubelet, self.version.as_ref(), to, api_server) {
-            let Unmet { name, cause, fix, is_fatal, cure } = unmet;
+        let unmet = requirements::unmet(&self.host, &self.kubelet, self.version.as_ref(), to, api_server);
+        // A rule of the host may be about the same value, and has a cure for it.
+        let has_a_cure = |obstacle: &Obstacle| {
+            let names = |path: &[String]| path.last().is_some_and(|field| obstacle.cause.contains(field.as_str()));
+            unmet.iter().any(|it| matches!(&it.cure, Some(Setting::Config { path, .. }) if names(path)))
+        };
+        let in_values = self.in_values(to).filter(|obstacle| !has_a_cure(obstacle));
+        findings.fatal.extend(in_values.map(|obstacle| Finding { obstacle, cure: Vec::new() }));
+        for Unmet { name, cause, fix, is_fatal, cure } in unmet {
             let obstacle = Obstacle { name: format!("host.{name}"), cause, source: "the host".to_owned(), fix };
             match is_fatal {
                 true => findings.fatal.push(Finding { obstacle, cure: cure.into_iter().collect() }),

@@ -66,6 +66,18 @@ async fn a_flag_moves_to_its_field_only_on_the_nodes_that_have_it() {
     assert!(rest.is_clear(), "{rest:?}");
 }
 
+#[test]
+fn a_value_that_a_rule_of_the_host_cures_is_found_once() {
+    let disk = Memory::fixture("kubeadm");
+    disk.set("/var/lib/kubelet/kubeadm-flags.env", "");
+    disk.replace("/var/lib/kubelet/config.yaml", "NodeSwap: false", "NodeSwap: true");
+    disk.replace("/var/lib/kubelet/config.yaml", "kind:", "memorySwap: {swapBehavior: UnlimitedSwap}\nkind:");
+    let version = Some("1.29.4".parse().unwrap());
+    let kubelet = Effective::read(&disk, crate::launch::detect(&disk).unwrap().1, None).unwrap();
+    let node = Node { kubelet, version, host: Default::default(), sources: Vec::new() };
+    assert_eq!(node.obstacles_to_the_next(), ["host.swap"]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn what_needs_a_person_is_left_and_said() {
     let members =

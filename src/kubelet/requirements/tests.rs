@@ -114,6 +114,7 @@ fn a_kubelet_may_be_behind_the_api_server_but_never_ahead() {
     ] {
         assert_eq!(skew(kubelet, server).map(|it| it.fix).as_deref(), fix, "{kubelet} with {server}");
     }
+    assert_eq!([30, 35, 36].map(|kubelet| skew(kubelet, 34).unwrap().is_fatal), [true, false, true]);
 }
 
 fn read(tree: &[(&str, &str)]) -> Host {
