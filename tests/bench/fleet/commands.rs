@@ -28,7 +28,7 @@ pub async fn measure(binary: &str) -> Result<String> {
     for (name, script, last_words) in [
         ("plan", r#"echo "$1" | "$0" plan -f -"#, " nodes would restart.\n"),
         ("audit", r#""$0" audit"#, "Unknown: 0.\n"),
-        ("upgrade-check", r#""$0" upgrade-check --to 1.34 || true"#, "Defaults that change"),
+        ("upgrade-check", r#""$0" upgrade-check --to 1.35 || true"#, "Defaults that change"),
         ("status", r#""$0" status"#, "Verified"),
     ] {
         let (seconds, lines) = time(binary, script, last_words).await?;

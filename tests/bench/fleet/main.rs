@@ -111,6 +111,10 @@ async fn measure(binary: &str, count: usize) -> Result<()> {
         Ok(configs.as_array().into_iter().flatten().all(|it| it["status"]["history"][0]["outcome"] == "Completed"))
     })
     .await?;
+    if std::env::var_os("COMMANDS_ONLY").is_some() {
+        print!("nodes\t{count}\n{}", commands::measure(binary).await?);
+        return Ok(());
+    }
     // A leader that dies within one renewal of a release leaves its successor something to fence off.
     sleep(Duration::from_secs(7)).await;
     let first_peak = first.peak_mebibytes()?;
