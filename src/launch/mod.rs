@@ -22,6 +22,7 @@ mod yaml_list;
 mod yaml_map;
 
 pub use self::launcher::{Definition, Launcher, Supervisor};
+#[cfg(target_os = "linux")]
 pub use self::programs::{is_a_kubelets_process, is_kubelet};
 use self::yaml_file::{built_in, document, editable_text, items, put, text};
 use crate::error::{Result, refusal, refuse};

@@ -29,6 +29,7 @@ pub fn is_kubelet(program: &str) -> bool {
 }
 
 /// Whether a process of this name is a kubelet or has one within it. k3s renames itself.
+#[cfg(target_os = "linux")]
 pub fn is_a_kubelets_process(name: &str) -> bool {
     is_kubelet(name) || ["hyperkube", "k3s", "k3s-agent", "k3s-server", "kubelite", "openshift"].contains(&name)
 }

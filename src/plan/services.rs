@@ -22,6 +22,7 @@ const RUNNABLE: &str = "/.runnable";
 pub const ENV: &str = "/usr/bin/env";
 
 /// The program, if `path` asks where it can run.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has noexec mounts"))]
 pub fn wants_to_run(path: &str) -> Option<&str> {
     path.strip_prefix(RUNNABLE).filter(|program| program.starts_with('/'))
 }

@@ -35,7 +35,7 @@ use crate::kubelet::launch::{Embedding, Launch};
 use crate::kubelet::runtime::RuntimeStatus;
 use crate::kubelet::trial::Trial;
 use crate::kubelet::version::KubeletVersion;
-use crate::launch::systemd::is_kubelet;
+use crate::launch::is_kubelet;
 use crate::plan::check::extend_once;
 use crate::plan::mounts::MountView;
 use crate::workloads::pressure::Usage;

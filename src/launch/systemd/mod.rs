@@ -15,7 +15,6 @@ pub mod words;
 pub use self::command::{Command, Spot};
 pub use self::env_file::is_variable_name;
 pub use self::service::UNIT_DIRECTORIES;
-pub use super::programs::is_kubelet;
 use crate::files::Files;
 
 pub struct Systemd;
