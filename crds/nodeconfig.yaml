@@ -1577,9 +1577,6 @@ spec:
                           pattern: ^1[.][0-9]{1,3}$
                           type: string
                       type: object
-                      x-kubernetes-validations:
-                      - message: min must not be above max
-                        rule: "!has(self.min) || !has(self.max) || int(self.min.substring(2)) <= int(self.max.substring(2))"
                     leaving:
                       default: false
                       description: True once the NodeConfig is deleted or no longer selects the node.

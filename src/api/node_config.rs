@@ -60,6 +60,11 @@ pub struct NodeConfigSpec {
     /// Of those, only the nodes whose kubelet is of these versions. A node that is upgraded past them is rid of the
     /// settings before its new kubelet starts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    // On the type, this rule would cost more than the API server allows for a NodeConfigState's list of sources.
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "!has(self.min) || !has(self.max) || int(self.min.substring(2)) <= int(self.max.substring(2))",
+        "message": "min must not be above max",
+    }]))]
     pub kubelet_version: Option<VersionRange>,
     /// Whether it is `Ready` while its selector has yet to match a node, as for a pool that starts with none.
     #[serde(default)]

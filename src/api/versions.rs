@@ -10,10 +10,6 @@ pub const VERSION_LABEL: &str = "(kubeletVersion)";
 
 /// A range of minor versions, both ends included.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "!has(self.min) || !has(self.max) || int(self.min.substring(2)) <= int(self.max.substring(2))",
-    "message": "min must not be above max",
-}]))]
 #[non_exhaustive]
 pub struct VersionRange {
     /// The oldest, in quotes, such as `"1.30"`.
