@@ -14,6 +14,7 @@ mod drift;
 mod failures;
 mod faults;
 mod files;
+mod guests;
 mod harm;
 mod hosts;
 mod launchers;
