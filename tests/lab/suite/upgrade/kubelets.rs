@@ -19,10 +19,14 @@ fn bring(program: &str, version: &str) {
     lab(&format!("copy n3 {}/{program} /root/{program}", String::from_utf8(folder).unwrap().trim()));
 }
 
+/// A 1.31 kubelet restarts the containers of an older one, so the agent may be away for a moment.
 fn upgrade_check(arguments: &str) -> Value {
     let binary = std::env::var("NODECONFIG_BINARY").unwrap();
     let line = format!("run {binary} upgrade-check -l kubernetes.io/hostname=n3 -o json {arguments}");
-    serde_json::from_slice(&attempt(&line.split(' ').collect::<Vec<_>>(), "").stdout).unwrap()
+    eventually("the agent to have reported", || {
+        let answer: Value = serde_json::from_slice(&attempt(&line.split(' ').collect::<Vec<_>>(), "").stdout).unwrap();
+        (answer.get("rest").unwrap_or(&answer)["unknown"] == json!([])).then_some(answer)
+    })
 }
 
 /// The lab's API server stays at its one version throughout.
