@@ -10,12 +10,6 @@ const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 /// Each is an Application and its folder. The first uses client-side apply.
 const SIDES: [&str; 2] = ["client", "server"];
 
-fn start() {
-    let script = format!("{PROJECT}/tests/lab/lib/argocd.sh");
-    assert!(Command::new(&script).arg("prepare").status().unwrap().success());
-    feed(&["run", &script], "");
-}
-
 fn in_git(script: &str, input: &str) -> String {
     feed(&["run", "sh", "-ec", &format!("cd \"$(dirname \"$KUBECONFIG\")/git\"\n{script}"), PROJECT], input)
 }
@@ -88,7 +82,7 @@ fn declare(side: &str, node: &str, config: &str) {
 #[test]
 fn a_commit_is_healthy_once_its_node_has_it_a_bad_one_degraded_and_a_revert_and_a_prune_undo_them() {
     let _lab = fresh();
-    start();
+    lab("argocd");
     let (pairs, original) = (SIDES.into_iter().zip(NODES), NODES.map(files));
     let ends_as = |revision: &str, health: &str| {
         for (side, node) in pairs.clone() {
@@ -128,7 +122,7 @@ fn a_commit_is_healthy_once_its_node_has_it_a_bad_one_degraded_and_a_revert_and_
 fn nodeconfig_itself_and_every_sample_stay_in_sync() {
     const ANY: &str = "Healthy|Degraded|Progressing|Suspended";
     let _lab = crate::controller::control_plane();
-    start();
+    lab("argocd");
     let installation =
         Command::new(format!("{PROJECT}/scripts/manifests")).args(["install", "a.invalid/a:1", "windows"]).output();
     let installation = String::from_utf8(installation.unwrap().stdout).unwrap();
