@@ -14,7 +14,7 @@ pub mod words;
 
 pub use self::command::{Command, Spot};
 pub use self::env_file::is_variable_name;
-pub use self::service::UNIT_DIRECTORIES;
+pub use self::service::{UNIT_DIRECTORIES, stop_ends_children};
 use crate::files::Files;
 
 pub struct Systemd;

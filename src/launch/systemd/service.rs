@@ -61,6 +61,12 @@ pub struct Service {
     directives: Vec<Placed>,
 }
 
+/// Whether systemd kills what this unit's program has started when it stops the unit, as it does by default.
+pub fn stop_ends_children(files: &dyn Files, unit: &str) -> Result<bool> {
+    let spares = |placed: &Placed| ["process", "none"].contains(&placed.directive.value.as_str());
+    Ok(Service::read(files, unit)?.is_some_and(|service| !service.list("KillMode").last().is_some_and(spares)))
+}
+
 impl Service {
     pub fn read(files: &dyn Files, unit: &str) -> Result<Option<Self>> {
         let Some((name, path)) = find_unit(files, unit)? else { return Ok(None) };

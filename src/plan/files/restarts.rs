@@ -74,7 +74,7 @@ pub(super) fn plan(
             }
             _ => {
                 plan.require(Need::Change, cause(service));
-                restart(service, process, files, live, plan)?;
+                restart(service, process, live, plan)?;
             }
         }
         has_readers = true;
@@ -82,23 +82,12 @@ pub(super) fn plan(
     Ok(has_readers)
 }
 
-fn restart(
-    service: &str,
-    process: Option<&Process>,
-    files: &dyn Files,
-    live: &LiveFacts,
-    plan: &mut Plan,
-) -> Result<()> {
+fn restart(service: &str, process: Option<&Process>, live: &LiveFacts, plan: &mut Plan) -> Result<()> {
     if step::restarted(&plan.steps).any(|(name, _)| name == service) {
         return Ok(());
     }
     let bound = live.bound.get(service).cloned().unwrap_or_default();
-    for name in bound.iter().map(|name| stem(name)).chain([service]) {
-        require_possible(name)?;
-        if name == "docker" && !docker_keeps_its_containers(files) {
-            refuse!("a restart of {service} would end every container of Docker's; turn on its live-restore first");
-        }
-    }
+    bound.iter().map(|name| stem(name)).chain([service]).try_for_each(require_possible)?;
     let (kubelet, mut dependents): (Vec<String>, Vec<String>) =
         bound.into_iter().partition(|name| is_the_kubelet(name, &plan.kubelet));
     if !kubelet.is_empty() {
@@ -110,9 +99,4 @@ fn restart(
     plan.steps.push(Step::Restart { service: service.to_owned(), instance, dependents });
     plan.check(Subject::Runs(service.to_owned()), Deadline::Now);
     Ok(())
-}
-
-fn docker_keeps_its_containers(files: &dyn Files) -> bool {
-    let config = files.read("/etc/docker/daemon.json").ok().flatten().unwrap_or_default();
-    serde_json::from_slice::<serde_json::Value>(&config).is_ok_and(|config| config["live-restore"] == true)
 }

@@ -168,6 +168,37 @@ async fn a_credential_provider_comes_and_goes_with_its_flags_and_cannot_go_witho
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_runtime_is_not_restarted_where_its_containers_would_end_with_it() {
+    const UNIT: &str = "/usr/lib/systemd/system/containerd.service";
+    const DROP_IN: &str = "/etc/systemd/system/containerd.service.d/a.conf";
+    const DOCKER: &str = "/etc/docker/daemon.json";
+    let (spares, live) = ("[Service]\nKillMode=process\n", r#"{"live-restore": true}"#);
+    for (own, declared, cause) in [
+        ((UNIT, "[Service]\nDelegate=yes\n"), (RUNTIME_CONFIG, "new"), Some("give the node KillMode=process")),
+        ((UNIT, "[Service]\nKillMode=mixed\n"), (DROP_IN, spares), Some("give the node KillMode=process")),
+        ((UNIT, spares), (DROP_IN, "[Service]\nKillMode=mixed\n"), Some("keep KillMode=process")),
+        ((UNIT, spares), (RUNTIME_CONFIG, "new"), None),
+        ((DOCKER, "{}"), (DOCKER, live), Some("give the node live-restore")),
+        ((DOCKER, live), (DOCKER, "{}"), Some("keep live-restore")),
+        ((DOCKER, live), (DOCKER, r#"{"live-restore": true, "debug": true}"#), None),
+    ] {
+        let host = node();
+        host.disk.set(&UNIT.replace("containerd", "docker"), &format!("{spares}ExecStart=/usr/bin/dockerd\n"));
+        host.run_service("docker");
+        host.disk.set(own.0, &own.1.replace("[Service]", "[Service]\nExecStart=/usr/bin/containerd"));
+        let original = host.disk.all();
+        let outcome = apply(&host, &format!("files: [{{path: {}, content: {:?}}}]", declared.0, declared.1)).await;
+        let Some(cause) = cause else {
+            outcome.unwrap();
+            continue;
+        };
+        let failure = outcome.unwrap_err();
+        assert!(failure.reason() == Reason::Refused && failure.to_string().contains(cause), "{failure}");
+        assert_eq!(host.disk.all(), original);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_would_endanger_the_node_is_refused() {
     let host = node();
     let original = host.disk.all();

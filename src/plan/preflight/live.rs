@@ -2,7 +2,7 @@
 //! drain.
 
 use super::saved_state::{self, Outdated};
-use super::{Registration, Situation, owners};
+use super::{Registration, Situation, owners, runtimes};
 use crate::api::rollout::DrainPolicy;
 use crate::api::service::stem;
 use crate::error::{Result, refusal, refuse};
@@ -38,6 +38,7 @@ impl Plan {
         let (live, is_a_tree) = (facts.live(), matches!(facts.origin, Origin::Tree));
         if let Some(live) = live {
             self.require_preconditions(live)?;
+            runtimes::require_lasting_containers(&self.steps, files, &self.as_planned(files))?;
         }
         if !matches!(facts.origin, Origin::Inventory) {
             owners::check(files, self, live.map(|live| live.for_preflight.has_an_owner))?;

@@ -15,6 +15,7 @@ mod names;
 pub mod owners;
 mod platform;
 mod restart;
+mod runtimes;
 mod saved_state;
 mod security;
 mod structures;
