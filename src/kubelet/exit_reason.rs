@@ -1,5 +1,8 @@
 //! Finds the line in a dead kubelet's log that says why it died.
 
+/// The least weight of a line with which a kubelet gives up.
+const GAVE_UP: u8 = 4;
+
 /// The severity letter and the message of a klog line: `E1225 07:35:13.88 388 file.go:54] message`.
 fn klog(line: &str) -> Option<(char, &str)> {
     let (header, message) = line.split_once("] ")?;
@@ -36,23 +39,25 @@ pub fn find(log: &str) -> Option<String> {
 
 /// A line with which the kubelet itself gave up.
 pub fn fatal(log: &str) -> Option<String> {
-    heaviest(log, 4)
+    heaviest(log, GAVE_UP)
 }
 
-/// Without the lines of a kubelet that systemd has started since the last one died.
-fn up_to_the_next_start(log: &str) -> Vec<&str> {
-    let mut lines: Vec<&str> = log.lines().collect();
-    let exit = lines.iter().rposition(|line| klog(line).is_none() && line.contains("Main process exited"));
-    let next =
-        exit.and_then(|exit| Some(exit + lines.iter().skip(exit).position(|line| line.starts_with("Started "))?));
-    lines.truncate(next.unwrap_or(usize::MAX));
-    lines
+/// The line at which systemd has started another kubelet since the last one died.
+fn next_start(lines: &[&str]) -> Option<usize> {
+    let exit = lines.iter().rposition(|line| klog(line).is_none() && line.contains("Main process exited"))?;
+    Some(exit + lines.iter().skip(exit).position(|line| line.starts_with("Started "))?)
 }
 
+/// A busy journal files a kubelet's last lines after the next start, so a fatal one counts there too.
 fn heaviest(log: &str, least: u8) -> Option<String> {
-    let lines = up_to_the_next_start(log);
-    let weighed = lines.iter().enumerate().map(|(index, line)| (weight(line), index, *line));
-    let (_, index, line) = weighed.filter(|(weight, ..)| *weight >= least).max()?;
+    let lines: Vec<&str> = log.lines().collect();
+    let end = next_start(&lines).unwrap_or(usize::MAX);
+    let (_, index, line) = lines
+        .iter()
+        .enumerate()
+        .map(|(index, line)| (weight(line), index, *line))
+        .filter(|&(weight, index, _)| weight >= if index < end { least } else { GAVE_UP })
+        .max_by_key(|&(weight, index, _)| (weight >= GAVE_UP, index < end, weight, index))?;
     let mut words = klog(line).map_or(line, |(_, message)| message).to_owned();
     // klog writes a value of several lines between `=<` and `>`.
     if words.ends_with("=<") {
@@ -73,6 +78,25 @@ mod tests {
         let log = "Started kubelet.service\nkubelet.service: Main process exited, code=exited, status=1/FAILURE\n\
                    E0101 05:00:00.000000 7 a.go:1] ours\nStarted kubelet.service\nE0101 05:00:01.000000 8 a.go:1] theirs";
         assert_eq!(find(log).unwrap(), "ours");
+    }
+
+    #[test]
+    fn last_words_count_wherever_a_busy_journal_has_filed_them() {
+        let words = "E0101 05:00:00.900000 7 server.go:199] \"Failed to listen and serve\"";
+        let others = [
+            "E0101 05:00:00.000000 7 a.go:1] harmless",
+            "kubelet.service: Main process exited, code=exited, status=1/FAILURE",
+            "Started kubelet.service",
+            "E0101 05:00:01.000000 8 a.go:1] theirs",
+        ];
+        for place in 0..=others.len() {
+            let mut lines = others.to_vec();
+            lines.insert(place, words);
+            assert_eq!(fatal(&lines.join("\n")).unwrap(), "\"Failed to listen and serve\"", "{place}");
+            assert_eq!(find(&lines.join("\n")), fatal(&lines.join("\n")), "{place}");
+        }
+        let both = format!("{words}\n{}\npanic: theirs", others.join("\n"));
+        assert_eq!(find(&both).unwrap(), "\"Failed to listen and serve\"");
     }
 
     const NOISE: &str = "E1225 07:35:21.3  423 log.go:32] \"RuntimeConfig failed\" err=\"x\"\n";

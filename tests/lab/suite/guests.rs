@@ -67,7 +67,8 @@ fn changes_survives_and_restores(faults: &[(&str, fn())]) {
         strike(signal, "/nodeconfig agent", || apply("guest", &format!("{ALL}, {BAD}")));
         undone();
         // The agent comes back, and tries once more.
-        assert!(message(&reaches("nc/guest", "RolledBack")).contains(":22: bind:"));
+        let said = message(&reaches("nc/guest", "RolledBack")).to_owned();
+        assert!(said.contains(":22: bind:"), "after {signal}: {said}");
         assert_eq!((settings(), configz("n1")), (changed.clone(), expected.clone()));
         apply("guest", &format!("{ALL}, {GOOD}"));
         verified("guest");
