@@ -245,7 +245,12 @@ pub fn start_pods(nodes: &[&str]) {
               containers: [{{name: sleeper, image: 'lab.invalid/busybox:1', command: [sleep, '9999']}}]}}}}"
         ));
     }
-    nodes.iter().for_each(|node| _ = lab(&format!("kubectl wait pod/on-{node} --for=condition=Ready --timeout=200s")));
+    nodes.iter().for_each(|node| wait_for_pod(&format!("on-{node}")));
+}
+
+/// Waits until the pod is Ready.
+pub fn wait_for_pod(name: &str) {
+    lab(&format!("kubectl wait pod/{name} --for=condition=Ready --timeout=200s"));
 }
 
 /// A node with its agent running. `version` is empty, or begins with a space.

@@ -79,7 +79,7 @@ fn an_image_is_pulled_through_the_mirror_with_the_plugins_credentials_and_deleti
     source("Secret", "login", "stringData", json!({"password": PASSWORD}));
     becomes("nc/credential-provider", "at a new revision", |it| it["status"]["history"][1]["outcome"] == "Completed");
     pull("pulled");
-    lab("kubectl wait pod/pulled --for=condition=Ready --timeout=200s");
+    wait_for_pod("pulled");
     assert_eq!((kubelet_starts("n1"), sh("n1", "stat -c %a /etc/kubernetes/password").as_str()), (before + 1, "600"));
     let logs = lab("kubectl -n nodeconfig-system logs -l app.kubernetes.io/name --tail=-1");
     let shown = lab("kubectl get nc,ncs,events,controllerrevisions -A -o yaml") + &logs;

@@ -29,7 +29,7 @@ fn a_threshold_that_is_already_met_evicts_nothing_and_a_narrower_sysctl_list_end
           containers: [{name: c, image: 'lab.invalid/busybox:1', command: [sleep, '9999']}]}}",
     );
     // A pod answers `exec` before its status names its container.
-    lab("kubectl wait pod/tuned --for=condition=Ready --timeout=200s");
+    wait_for_pod("tuned");
     assert_eq!(in_pod("tuned", "cat /proc/sys/net/core/somaxconn"), "2048");
     let before = (container("tuned"), pid("n1"), files("n1"));
     refused("config: {evictionHard: {nodefs.available: 95%}}", "of nodefs.available");

@@ -44,7 +44,7 @@ fn a_change_that_leaves_a_pod_unready_is_rolled_back_but_one_that_was_failing_is
     lab(
         r#"kubectl patch node n1 --subresource status -p {"status":{"capacity":{"example.com/dongle":"2"},"allocatable":{"example.com/dongle":"2"}}}"#,
     );
-    lab("kubectl wait pod/fussy --for=condition=Ready --timeout=200s");
+    wait_for_pod("fussy");
     apply("pods", &format!("{N1}, kubelet: {{args: {{pod-max-pids: '4712'}}}}, rollout: {{minReadySeconds: 3}}"));
     reaches("nc/pods", "Verified");
     assert_eq!(
